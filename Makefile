@@ -1,0 +1,95 @@
+# make && make install && make installcheck, as for any extension. See docs/development.md.
+
+PG_CONFIG ?= pg_config
+CXXFLAGS ?= -O2 -g1
+BUILD ?= build
+
+VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" datahub_fdw.control)
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+PG_MAJOR := $(shell $(PG_CONFIG) --version 2>/dev/null | sed 's/[^0-9]*\([0-9]*\).*/\1/')
+PG_BUILD := $(BUILD)/pg$(PG_MAJOR)
+
+# Fixed before PGXS replaces CXX and the flags with those of the machine that built the server.
+WARNINGS := -Wall -Wextra $(if $(filter 1,$(WERROR)),-Werror)
+BASE_FLAGS := -std=c++20 -Iinclude -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
+	-fstack-protector-strong $(WARNINGS) $(CPPFLAGS)
+COMPILE := $(CXX) $(BASE_FLAGS) $(CXXFLAGS)
+LINK := $(CXX) -pthread $(CXXFLAGS) $(LDFLAGS) -Wl,--as-needed
+
+# PostgreSQL's headers rely on both -f options.
+SERVER_FLAGS = -isystem $(includedir_server) -D_GNU_SOURCE -fno-strict-aliasing -fwrapv
+EMULATOR_FLAGS = $(shell pkg-config --cflags cpp-httplib)
+VERSION_FLAGS = -DDATAHUB_FDW_VERSION='"$(VERSION)"'
+CODEC_LIBS = -lcrypto -llz4 -lzstd -lz -lisal
+CLIENT_LIBS = -lcurl $(CODEC_LIBS)
+
+sources = $(sort $(shell find $(1) -name '*.cpp' 2>/dev/null))
+CLIENT_SOURCES := $(call sources,src/client)
+SERVER_SOURCES := $(filter-out $(CLIENT_SOURCES),$(call sources,src))
+EMULATOR_SOURCES := $(call sources,emulator)
+UNIT_SOURCES := $(call sources,test/unit)
+
+# Only the server's objects see PostgreSQL's headers; the rest serve every major version.
+CLIENT_OBJECTS := $(CLIENT_SOURCES:%.cpp=$(BUILD)/%.o)
+SERVER_OBJECTS := $(SERVER_SOURCES:%.cpp=$(PG_BUILD)/%.o)
+EMULATOR_OBJECTS := $(EMULATOR_SOURCES:%.cpp=$(BUILD)/%.o)
+UNIT_OBJECTS := $(UNIT_SOURCES:%.cpp=$(BUILD)/%.o)
+
+EMULATOR := $(BUILD)/datahub-emulator
+UNIT_TESTS := $(BUILD)/unit-tests
+SCRIPT_PARTS := $(sort $(wildcard extension/$(VERSION)/*.sql))
+INSTALL_SCRIPT := $(BUILD)/datahub_fdw--$(VERSION).sql
+
+EXTENSION = datahub_fdw
+MODULES = $(PG_BUILD)/datahub_fdw
+DATA = $(wildcard extension/datahub_fdw--*.sql)
+DATA_built = $(INSTALL_SCRIPT)
+SCRIPTS_built = $(if $(EMULATOR_SOURCES),$(EMULATOR))
+REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
+REGRESS_OPTS = --encoding=UTF8 --no-locale --load-extension=datahub_fdw
+EXTRA_CLEAN = $(BUILD)
+override with_llvm = no
+
+.DEFAULT_GOAL := all
+ifdef PGXS
+include $(PGXS)
+else
+# `make demo` and `make test` must get by without PGXS: they are what installs it.
+all install installcheck:
+	$(error PostgreSQL's server headers were not found: set PG_CONFIG, or run `make demo`)
+endif
+
+$(PG_BUILD)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) $(SERVER_FLAGS) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
+
+$(EMULATOR_OBJECTS): OBJECT_FLAGS = $(EMULATOR_FLAGS)
+$(PG_BUILD)/src/module.o: OBJECT_FLAGS = $(VERSION_FLAGS)
+$(PG_BUILD)/src/module.o: datahub_fdw.control
+
+# Changes when a file comes or goes, so that nothing of a removed one stays in a product.
+INPUTS := $(CLIENT_SOURCES) $(SERVER_SOURCES) $(EMULATOR_SOURCES) $(UNIT_SOURCES) $(SCRIPT_PARTS)
+$(BUILD)/inputs: FORCE
+	@mkdir -p $(@D)
+	@echo $(INPUTS) | cmp -s - $@ || echo $(INPUTS) > $@
+
+$(MODULES).so: $(SERVER_OBJECTS) $(CLIENT_OBJECTS) $(BUILD)/inputs
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-z,relro,-z,now -o $@ $(filter %.o,$^) $(CLIENT_LIBS)
+
+$(EMULATOR): $(EMULATOR_OBJECTS) $(BUILD)/inputs
+	$(LINK) -o $@ $(EMULATOR_OBJECTS) $(shell pkg-config --libs cpp-httplib) -lssl $(CODEC_LIBS)
+
+$(UNIT_TESTS): $(UNIT_OBJECTS) $(CLIENT_OBJECTS) $(BUILD)/inputs
+	$(LINK) -o $@ $(filter %.o,$^) -lgtest_main -lgmock -lgtest $(CLIENT_LIBS)
+
+$(INSTALL_SCRIPT): $(SCRIPT_PARTS) $(BUILD)/inputs
+	awk 'FNR == 1 && NR > 1 { print "" } { print }' $(SCRIPT_PARTS) > $@
+
+.PHONY: FORCE
+-include $(patsubst %.o,%.d,$(CLIENT_OBJECTS) $(SERVER_OBJECTS) $(EMULATOR_OBJECTS) $(UNIT_OBJECTS))
+include $(wildcard mk/*.mk)
