@@ -4,7 +4,7 @@ PG_CONFIG ?= pg_config
 CXXFLAGS ?= -O2 -g1
 BUILD ?= build
 
-VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" datahub_fdw.control)
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" datahub_fdw.control)
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
 PG_MAJOR := $(shell $(PG_CONFIG) --version 2>/dev/null | sed 's/[^0-9]*\([0-9]*\).*/\1/')
 PG_BUILD := $(BUILD)/pg$(PG_MAJOR)
@@ -19,7 +19,7 @@ LINK := $(CXX) -pthread $(CXXFLAGS) $(LDFLAGS) -Wl,--as-needed
 # PostgreSQL's headers rely on both -f options.
 SERVER_FLAGS = -isystem $(includedir_server) -D_GNU_SOURCE -fno-strict-aliasing -fwrapv
 EMULATOR_FLAGS = $(shell pkg-config --cflags cpp-httplib)
-VERSION_FLAGS = -DDATAHUB_FDW_VERSION='"$(VERSION)"'
+VERSION_FLAGS = -DDATAHUB_FDW_VERSION='"$(EXTVERSION)"'
 CODEC_LIBS = -lcrypto -llz4 -lzstd -lz -lisal
 CLIENT_LIBS = -lcurl $(CODEC_LIBS)
 
@@ -37,13 +37,13 @@ UNIT_OBJECTS := $(UNIT_SOURCES:%.cpp=$(BUILD)/%.o)
 
 EMULATOR := $(BUILD)/datahub-emulator
 UNIT_TESTS := $(BUILD)/unit-tests
-SCRIPT_PARTS := $(sort $(wildcard extension/$(VERSION)/*.sql))
-INSTALL_SCRIPT := $(BUILD)/datahub_fdw--$(VERSION).sql
+SCRIPT_PARTS := $(sort $(wildcard extension/$(EXTVERSION)/*.sql))
+EXTENSION_SCRIPT := $(BUILD)/datahub_fdw--$(EXTVERSION).sql
 
 EXTENSION = datahub_fdw
 MODULES = $(PG_BUILD)/datahub_fdw
 DATA = $(wildcard extension/datahub_fdw--*.sql)
-DATA_built = $(INSTALL_SCRIPT)
+DATA_built = $(EXTENSION_SCRIPT)
 SCRIPTS_built = $(if $(EMULATOR_SOURCES),$(EMULATOR))
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale --load-extension=datahub_fdw
@@ -87,7 +87,7 @@ $(EMULATOR): $(EMULATOR_OBJECTS) $(BUILD)/inputs
 $(UNIT_TESTS): $(UNIT_OBJECTS) $(CLIENT_OBJECTS) $(BUILD)/inputs
 	$(LINK) -o $@ $(filter %.o,$^) -lgtest_main -lgmock -lgtest $(CLIENT_LIBS)
 
-$(INSTALL_SCRIPT): $(SCRIPT_PARTS) $(BUILD)/inputs
+$(EXTENSION_SCRIPT): $(SCRIPT_PARTS) $(BUILD)/inputs
 	awk 'FNR == 1 && NR > 1 { print "" } { print }' $(SCRIPT_PARTS) > $@
 
 .PHONY: FORCE
