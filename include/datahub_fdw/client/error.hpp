@@ -1,0 +1,72 @@
+// What the client throws, apart from std::bad_alloc.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+
+namespace datahub::client {
+
+enum class ErrorKind {
+    NameLookup,       // the endpoint's or the proxy's host name did not resolve
+    Network,          // no connection, or it broke
+    Timeout,          // connect_timeout or request_timeout passed
+    Tls,              // the certificate or the handshake was refused
+    Throttled,        // the service's LimitExceeded
+    ServiceUnwell,    // a 5xx status, or a topic that is offline
+    ShardUnavailable, // a shard stayed OPENING, CLOSING or the like for too long
+    BadReply,         // truncated, corrupt, or not DataHub's
+    LimitExceeded,    // one of the client's own limits (limits.hpp)
+    Unauthorized,     // a wrong key, an expired token, or a wrong clock
+    NoPermission,
+    NoSuchProject,
+    NoSuchTopic,
+    NoSuchShard,
+    AlreadyExists,
+    Rejected,       // any other refusal by the service, or a record that it would refuse
+    Unsupported,    // a field type, row encoding or schema version that cannot be decoded
+    BadSetting,     // the endpoint, a name, a key, credentials_file or ca_file
+    Gap,            // records expired before they were read
+    PastEnd,        // the position lies beyond the end of the shard
+    TopicRecreated, // the topic is not the one that the position came from
+};
+
+// The texts follow PostgreSQL's style and hold no secret, token or signature. What they quote from
+// the service or the user is short, printable ASCII, so they are valid in every server encoding.
+class Error : public std::exception {
+public:
+    Error(ErrorKind kind, std::string message, std::string detail = {}, std::string hint = {});
+
+    ErrorKind kind() const { return kind_; }
+    const char *what() const noexcept override { return message_.c_str(); }
+    const std::string &message() const { return message_; }
+    // Ends with the request id if there is one. Like those below, it may be empty.
+    const std::string &detail() const { return detail_; }
+    const std::string &hint() const { return hint_; }
+    // The service's ErrorCode.
+    const std::string &code() const { return code_; }
+    const std::string &request_id() const { return request_id_; }
+
+    // Whether the fault may mend by itself. The client has already retried max_retries times.
+    bool passing() const;
+
+    // For Gap: the first sequence that can still be read after those that are lost.
+    int64_t oldest_sequence() const { return oldest_sequence_; }
+
+    Error &set_code(std::string code);
+    Error &set_request_id(std::string_view id);
+    Error &set_oldest_sequence(int64_t sequence);
+    Error &add_detail(std::string_view sentence);
+
+private:
+    ErrorKind kind_;
+    std::string message_;
+    std::string detail_;
+    std::string hint_;
+    std::string code_;
+    std::string request_id_;
+    int64_t oldest_sequence_ = -1;
+};
+
+} // namespace datahub::client

@@ -1,0 +1,68 @@
+// Writing records to a topic: at least once, and in order within each shard.
+//
+//     for each row:  wait while publisher.full();  publisher.add(row);
+//     publisher.flush();  wait until publisher.done();
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/page.hpp"
+
+namespace datahub::client {
+
+struct PublishOptions {
+    Protocol protocol = Protocol::Auto;
+    Compression compression = Compression::Auto;
+};
+
+struct OutgoingRecord {
+    // Null or Text cells by index of Topic::schema, in UTF-8 and spelt as in the JSON format:
+    // "true", "1e-5", "NaN", a TIMESTAMP as an integer. Missing ones at the end are Null.
+    // For a BLOB topic, one cell of raw bytes.
+    std::span<const Cell> cells;
+    std::span<const Attribute> attributes;
+    // If this shard is closed, or closes meanwhile, publishing fails.
+    std::optional<int> shard;
+    // Without `shard`: records with equal keys go to one shard, and after a split or merge to its
+    // child. With neither, runs of records go to the active shards in turn.
+    std::optional<std::string_view> shard_key;
+};
+
+struct PublishChannel;
+
+// Destroying it drops what has not been sent. After a failure to publish, add(), full() and done()
+// throw that Error.
+class Publisher {
+public:
+    Publisher(Client client, TopicRef ref, Topic topic, PublishOptions options);
+    Publisher(const Publisher &) = delete;
+    Publisher &operator=(const Publisher &) = delete;
+    ~Publisher();
+
+    // Copies the record, and starts sending once enough have gathered. Throws Rejected for one that
+    // the service cannot take: too large, a number out of its field's range, a NULL in a notnull.
+    void add(const OutgoingRecord &record);
+
+    // So much is unsent that the caller should wait on wakeup_fd() before it adds more.
+    bool full() const;
+
+    // Sends whatever has gathered. More may be added afterwards.
+    void flush();
+
+    // The service has accepted every record that was added. Call flush() first.
+    bool done() const;
+
+    // How many records the service has accepted.
+    uint64_t published() const;
+
+private:
+    std::shared_ptr<PublishChannel> channel_;
+    detail::Job job_;
+};
+
+} // namespace datahub::client

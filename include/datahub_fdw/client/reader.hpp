@@ -1,0 +1,100 @@
+// Reading shards, many at once, ahead of the caller and in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/page.hpp"
+
+namespace datahub::client {
+
+struct ReadOptions {
+    Protocol protocol = Protocol::Auto;
+    Compression compression = Compression::Auto;
+    int fetch_size = 1000; // the most to ask for at once; the service allows 1,000
+    std::string subscription_id;
+    // By field index. A field marked false may come as Null; those past the end are wanted.
+    std::vector<bool> wanted_fields;
+    // For the read-ahead of all feeds together. Pages that were taken do not count, but a page is
+    // kept to about a quarter of its feed's share, so that a caller can hold two of every shard.
+    // Every feed can always fetch one page, of one sequence if need be.
+    size_t memory_budget = size_t{64} << 20;
+    // The caller expects to stop after this many records, so little is read ahead at first.
+    std::optional<int64_t> expected_rows;
+    // A feed that has caught up keeps polling: quickly while records flow, once a second when idle.
+    bool follow = false;
+    // Makes Record::ends_sequence exact, by holding a page back until that is known.
+    bool mark_sequence_ends = false;
+};
+
+enum class FeedState {
+    Ready,    // take() has a page or an error
+    Fetching, // wait on wakeup_fd()
+    CaughtUp, // the last reply was empty, at the end of an active shard, and nothing is pending
+    Ended,    // until_sequence was reached, or a closed shard was read to its end
+};
+
+struct FeedChannel;
+class ReadContext;
+
+// Delivers each record from its starting position exactly once and in order, or fails. Destroying
+// it cancels its requests. It may outlive its TopicReader.
+class ShardFeed {
+public:
+    ShardFeed(std::shared_ptr<FeedChannel> channel, detail::Job job);
+    ShardFeed(const ShardFeed &) = delete;
+    ShardFeed &operator=(const ShardFeed &) = delete;
+    ~ShardFeed();
+
+    // The next page, which is never empty, or null. Once the pages before a failure are taken, it
+    // throws that Error, every time. To go on after one, such as a Gap, open a new feed.
+    PagePtr take();
+
+    // Only take() ends Ready. A feed with an until_sequence that the shard has is never CaughtUp.
+    FeedState state() const;
+
+    // Whether the feed has seen the end of a closed shard, as against its until_sequence.
+    bool shard_closed() const;
+
+    // One past the newest sequence, and the newest system time, that the feed has heard of.
+    std::optional<int64_t> end_sequence() const;
+    std::optional<int64_t> latest_time() const;
+
+    // Makes a feed that is CaughtUp ask again now, with or without `follow`. It is Fetching until
+    // a request sent after this call is answered.
+    void hurry();
+
+private:
+    std::shared_ptr<FeedChannel> channel_;
+    detail::Job job_;
+};
+
+// What the feeds of one topic share: the format, the schema and the memory budget.
+// Reading parents before their children is the caller's business.
+class TopicReader {
+public:
+    TopicReader(Client client, TopicRef ref, Topic topic, ReadOptions options);
+
+    // Starts reading at once. `until_sequence` is exclusive. `previous_time` is the system time of
+    // the record just before `from`, if the caller has consumed it. Besides any request's errors,
+    // the feed fails with:
+    //   Gap             records at or after `from` have expired, or the sequences jump
+    //   PastEnd         `from` lies beyond the end of the shard
+    //   TopicRecreated  the topic's create_time has changed, or the record just before `from` is
+    //                   newer than previous_time
+    std::unique_ptr<ShardFeed> open(int shard, Position from,
+                                    std::optional<int64_t> until_sequence = {},
+                                    std::optional<int64_t> previous_time = {});
+
+    // The format in use, never Auto. Auto falls back to Json when an old server refuses protobuf.
+    Protocol protocol() const;
+
+private:
+    std::shared_ptr<ReadContext> context_;
+};
+
+} // namespace datahub::client
