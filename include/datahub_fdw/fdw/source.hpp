@@ -1,0 +1,74 @@
+// What the catalogs say about a foreign table. Nothing here touches the network.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/reader.hpp"
+#include "datahub_fdw/pg/postgres.hpp"
+
+namespace datahub::fdw {
+
+enum class TimestampUnit { Microsecond, Millisecond, Second };
+
+// Ignores case and surrounding space.
+std::optional<TimestampUnit> parse_timestamp_unit(std::string_view text);
+
+constexpr int64 microseconds_per(TimestampUnit unit)
+{
+    return unit == TimestampUnit::Second ? 1'000'000
+                                         : (unit == TimestampUnit::Millisecond ? 1'000 : 1);
+}
+
+// Where a column's values come from: a field, or what a reserved name stands for.
+enum class Origin { Field, Shard, Sequence, BatchIndex, SystemTime, Attributes, Data };
+
+struct SourceColumn {
+    AttrNumber attnum;
+    std::string name;
+    Oid type;
+    int32 typmod;
+    Origin origin;
+    std::string field; // for Origin::Field: the `field` option, or else the column's name
+    TimestampUnit timestamp_unit;
+    bool not_null = false;
+};
+
+struct Source {
+    Oid relid;
+    Oid server;
+    client::Settings settings;
+    client::TopicRef topic;
+    client::ReadOptions read_options;
+    bool strip_invalid_text;
+    std::vector<SourceColumn> columns; // without the dropped ones
+    std::string name;                  // the foreign table's, for messages
+};
+
+// Uses the mapping of `user`, and checks no privilege. The caller holds a lock on the relation.
+// Throws if it is not a foreign table of this wrapper, or the mapping or the project is missing.
+Source load_source(Oid relid, Oid user);
+
+// The same without the mapping, so `settings` is empty.
+Source load_source_definition(Oid relid);
+
+// The server's options and the credentials in the mapping of `user`.
+client::Settings load_settings(Oid server, Oid user);
+
+bool is_datahub_table(Oid relid);
+bool is_datahub_server(Oid server);
+
+// The type that IMPORT FOREIGN SCHEMA gives a field.
+Oid natural_type(client::FieldType type);
+
+// In lower case, cut to PostgreSQL's length, and clear of reserved and system column names.
+std::string column_name_for(const client::Field &field);
+
+// SQL: name type [OPTIONS (field ...)] [NOT NULL]
+std::string column_definition(const client::Field &field);
+std::string column_definition(const client::Field &field, const std::string &name);
+
+} // namespace datahub::fdw
