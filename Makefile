@@ -3,6 +3,9 @@
 PG_CONFIG ?= pg_config
 CXXFLAGS ?= -O2 -g1
 BUILD ?= build
+ifeq ($(origin CXX),default)
+CXX := $(if $(shell command -v ccache),ccache) g++
+endif
 
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" datahub_fdw.control)
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
@@ -44,7 +47,7 @@ EXTENSION = datahub_fdw
 MODULES = $(PG_BUILD)/datahub_fdw
 DATA = $(wildcard extension/datahub_fdw--*.sql)
 DATA_built = $(EXTENSION_SCRIPT)
-SCRIPTS_built = $(if $(EMULATOR_SOURCES),$(EMULATOR))
+SCRIPTS_built := $(if $(EMULATOR_SOURCES),$(EMULATOR))
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale --load-extension=datahub_fdw
 EXTRA_CLEAN = $(BUILD)

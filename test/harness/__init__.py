@@ -1,0 +1,1 @@
+"""Throwaway PostgreSQL clusters and emulators for the tests, the demo and the benchmarks."""
