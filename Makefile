@@ -40,13 +40,11 @@ UNIT_OBJECTS := $(UNIT_SOURCES:%.cpp=$(BUILD)/%.o)
 
 EMULATOR := $(BUILD)/datahub-emulator
 UNIT_TESTS := $(BUILD)/unit-tests
-SCRIPT_PARTS := $(sort $(wildcard extension/$(EXTVERSION)/*.sql))
-EXTENSION_SCRIPT := $(BUILD)/datahub_fdw--$(EXTVERSION).sql
+SCRIPT_PARTS := $(sort $(wildcard extension/*/*.sql))
 
 EXTENSION = datahub_fdw
 MODULES = $(PG_BUILD)/datahub_fdw
-DATA = $(wildcard extension/datahub_fdw--*.sql)
-DATA_built = $(EXTENSION_SCRIPT)
+DATA_built = $(patsubst extension/%/,$(BUILD)/datahub_fdw--%.sql,$(sort $(dir $(SCRIPT_PARTS))))
 SCRIPTS_built := $(if $(EMULATOR_SOURCES),$(EMULATOR))
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale --load-extension=datahub_fdw
@@ -90,8 +88,9 @@ $(EMULATOR): $(EMULATOR_OBJECTS) $(BUILD)/inputs
 $(UNIT_TESTS): $(UNIT_OBJECTS) $(CLIENT_OBJECTS) $(BUILD)/inputs
 	$(LINK) -o $@ $(filter %.o,$^) -lgtest_main -lgmock -lgtest $(CLIENT_LIBS)
 
-$(EXTENSION_SCRIPT): $(SCRIPT_PARTS) $(BUILD)/inputs
-	awk 'FNR == 1 && NR > 1 { print "" } { print }' $(SCRIPT_PARTS) > $@
+# A folder such as extension/1.0 or extension/1.0--1.1 becomes one script.
+$(BUILD)/datahub_fdw--%.sql: $(SCRIPT_PARTS) $(BUILD)/inputs
+	awk 'FNR == 1 && NR > 1 { print "" } { print }' $(filter extension/$*/%,$^) > $@
 
 .PHONY: FORCE
 -include $(patsubst %.o,%.d,$(CLIENT_OBJECTS) $(SERVER_OBJECTS) $(EMULATOR_OBJECTS) $(UNIT_OBJECTS))

@@ -35,7 +35,7 @@ class Installation:
         """A fresh data directory; copying it is much quicker than initdb."""
         path = self.root / "template"
         run_as_server_user(self.bindir / "initdb", "--no-sync", "--auth=trust", "--no-locale",
-                           "--encoding=UTF8", f"--username={SUPERUSER}", path)
+                           "--encoding=UTF8", "--data-checksums", f"--username={SUPERUSER}", path)
         return path
 
     def mirror_postgres(self) -> None:
@@ -75,13 +75,19 @@ class Installation:
 
 
 @contextmanager
-def private_installation(pg_config: str | None = None,
-                         checkout: Path = CHECKOUT) -> Iterator[Installation]:
-    """Builds what is out of date, for the PostgreSQL that `pg_config` or $PG_CONFIG names."""
+def private_postgres(pg_config: str | None = None) -> Iterator[Installation]:
+    """The PostgreSQL that `pg_config` or $PG_CONFIG names, as yet without the extension."""
     program = pg_config or os.environ.get("PG_CONFIG") or "pg_config"
     os.umask(0o022)  # the servers' user must be able to read what root writes here
     with private_directory() as root:
         installation = Installation(root, os.path.abspath(shutil.which(program) or program))
         installation.mirror_postgres()
-        installation.install_extension(checkout)
+        yield installation
+
+
+@contextmanager
+def private_installation(pg_config: str | None = None) -> Iterator[Installation]:
+    """The same with this checkout's extension, which is built first if it is out of date."""
+    with private_postgres(pg_config) as installation:
+        installation.install_extension(CHECKOUT)
         yield installation

@@ -1,0 +1,101 @@
+"""What one version stored, the next must understand: of the extension and of PostgreSQL."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from harness.cluster import running_cluster
+from harness.hub import attach_hub
+from harness.installation import SUPERUSER, private_installation
+from harness.system import run_as_server_user
+
+OLDEST_VERSION = "1.0"
+
+
+def store_state(db, emulator):
+    """A keyless target, so that a repeated record would show, and one dead letter."""
+    emulator.create_topic("shop", "events", [("id", "BIGINT")], shards=2)
+    for shard, ids in enumerate(([1, 2, -3], [4])):
+        emulator.publish("shop", "events", [(each,) for each in ids], shard)
+    db.sql(f"CREATE EXTENSION datahub_fdw VERSION '{OLDEST_VERSION}'")
+    attach_hub(db, emulator)
+    db.sql("""CREATE FOREIGN TABLE events (id bigint) SERVER hub;
+              CREATE TABLE t (id bigint CHECK (id > 0));
+              CALL set_table_property('t', 'orientation', 'column');
+              CALL set_table_property('t', 'datahub_on_error', 'dead_letter');
+              CALL datahub.set_sync_property('events', 't', 'filter', 'id <> 6')""")
+    db.sql("CALL datahub.sync('events', 't')")
+
+
+def answers(db):
+    return [db.rows(query) for query in (
+        "SELECT * FROM hologres.hg_table_properties ORDER BY 1, 2, 3",
+        "SELECT source::text, target::text, owner::text, records, rejected "
+        "FROM datahub.sync_status",
+        "SELECT shard, sequence, system_time FROM datahub.shard_status ORDER BY shard",
+        "SELECT shard, sequence, record, sqlstate, failed_at FROM datahub.dead_letters")]
+
+
+def assert_goes_on(db, emulator, before):
+    assert all(before) and answers(db) == before
+    emulator.publish("shop", "events", [(5,), (6,), (-7,)])
+    db.sql("CALL datahub.sync('events', 't')")
+    assert db.column("SELECT id FROM t ORDER BY id") == [1, 2, 4, 5]
+    assert db.value("SELECT count(*) FROM datahub.dead_letters") == 2
+
+
+@contextmanager
+def next_version(installation, db, statement):
+    """Offers a version after the newest, whose script does `statement` to each stored table."""
+    newest = db.value("SELECT default_version FROM pg_available_extensions "
+                      "WHERE name = 'datahub_fdw'")
+    tables = db.column("SELECT c.oid::regclass::text FROM pg_extension, pg_class AS c WHERE "
+                       "extname = 'datahub_fdw' AND c.oid = ANY (extconfig) AND relkind = 'r'")
+    script = installation.extensiondir / f"datahub_fdw--{newest}--next.sql"
+    script.write_text("".join(map(statement.format, tables)))
+    yield
+    script.unlink()
+
+
+def test_an_update_keeps_the_answers(installation, cluster, emulator):
+    with cluster.create_database("updated") as db:
+        store_state(db, emulator)
+        before = answers(db)
+        with next_version(installation, db, "ALTER TABLE {} ADD added_later text;"):
+            db.sql("ALTER EXTENSION datahub_fdw UPDATE TO next")
+        assert_goes_on(db, emulator, before)
+
+
+def test_an_update_that_loses_state_would_be_noticed(installation, cluster, emulator):
+    with cluster.create_database("damaged") as db:
+        store_state(db, emulator)
+        before = answers(db)
+        with next_version(installation, db, "DELETE FROM {};"):
+            db.sql("ALTER EXTENSION datahub_fdw UPDATE TO next")
+        assert all(now != then for now, then in zip(answers(db), before))
+
+
+@pytest.mark.skipif(not {"OLD_PG_CONFIG", "NEW_PG_CONFIG"} <= os.environ.keys(),
+                    reason="OLD_PG_CONFIG and NEW_PG_CONFIG do not name two versions")
+def test_pg_upgrade_keeps_the_answers(emulator):
+    with (private_installation(os.environ["OLD_PG_CONFIG"]) as older,
+          private_installation(os.environ["NEW_PG_CONFIG"]) as newer,
+          running_cluster(older) as old, running_cluster(newer) as new):
+        with old.create_database("upgraded") as db:
+            store_state(db, emulator)
+            db.sql("CALL datahub.start_sync('events', 't')")
+            before = answers(db)
+        old.stop()
+        new.stop()
+        run_as_server_user(newer.bindir / "pg_upgrade", f"--username={SUPERUSER}",
+                           "-b", older.bindir, "-B", newer.bindir, "-d", old.data, "-D", new.data,
+                           "-p", str(old.port), "-P", str(new.port), cwd=new.directory)
+        new.start()
+        with new.connect("upgraded") as db:
+            assert_goes_on(db, emulator, before)
+            assert db.value("SELECT state FROM datahub.sync_status") == "stopped"
+            db.sql("CALL datahub.start_sync('events', 't')")
+            emulator.publish("shop", "events", [(8,)])
+            db.wait_for("SELECT array_agg(id ORDER BY id) FROM t", [([1, 2, 4, 5, 8],)])
+        assert new.take_crashes() == []
