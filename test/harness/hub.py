@@ -7,7 +7,7 @@ PROJECT = "shop"
 
 
 def attach_hub(session: Session, emulator: Emulator) -> None:
-    """Creates the extension, unless it exists, and the server `hub`, with a mapping for every role."""
+    """Creates the extension if need be, and the server `hub` with a mapping for every role."""
     session.sql(
         """CREATE EXTENSION IF NOT EXISTS datahub_fdw;
            CREATE SERVER hub FOREIGN DATA WRAPPER datahub_fdw OPTIONS (endpoint %s, project %s);
