@@ -64,6 +64,10 @@ private:
 // Throws an error that lists the fields if there is none.
 size_t find_field(const Source &source, const SourceColumn &column, const client::Topic &topic);
 
+// What the column's values are on the wire. Throws as find_field does.
+CellFormat cell_format(const Source &source, const SourceColumn &column,
+                       const client::Topic &topic);
+
 // For errors: topic "shop/orders", shard 2, sequence 41, and the batch index unless it is 0.
 std::string describe_record(const client::TopicRef &topic, int shard, const client::Record &record);
 

@@ -9,6 +9,15 @@
 
 namespace datahub::fdw {
 
+// DataHub counts time from 1970, PostgreSQL from 2000.
+constexpr int64 epoch_gap_microseconds = int64{946'684'800} * 1'000'000;
+
+// Rounds down, also below zero.
+constexpr int64 floor_divide(int64 dividend, int64 divisor)
+{
+    return dividend / divisor - (dividend % divisor < 0 ? 1 : 0);
+}
+
 // What the cells hold.
 struct CellFormat {
     client::FieldType type;
@@ -39,6 +48,9 @@ void check_domain(Conversion &conversion, Datum value, bool isnull);
 
 // `conversion` is one from FieldType::Json.
 Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes);
+
+// A timestamptz from ticks since 1970.
+Datum timestamptz_from_ticks(int64 ticks, int64 microseconds_per_tick);
 
 // What numeric_in would give, for a plain decimal that fits the typmod. For any other text it gives
 // 0, and the caller asks numeric_in, for the value or the error.

@@ -10,6 +10,10 @@
 #include "datahub_fdw/client/reader.hpp"
 #include "datahub_fdw/pg/postgres.hpp"
 
+extern "C" {
+#include "access/attnum.h"
+}
+
 namespace datahub::fdw {
 
 enum class TimestampUnit { Microsecond, Millisecond, Second };
@@ -25,6 +29,17 @@ constexpr int64 microseconds_per(TimestampUnit unit)
 
 // Where a column's values come from: a field, or what a reserved name stands for.
 enum class Origin { Field, Shard, Sequence, BatchIndex, SystemTime, Attributes, Data };
+
+struct ReservedColumn {
+    std::string_view name;
+    Origin origin;
+    const char *type; // as IMPORT FOREIGN SCHEMA declares it
+};
+
+std::span<const ReservedColumn> reserved_columns();
+
+// Origin::Field unless the name is reserved. Ignores case.
+Origin origin_of(std::string_view column_name);
 
 struct SourceColumn {
     AttrNumber attnum;
@@ -45,7 +60,8 @@ struct Source {
     client::ReadOptions read_options;
     bool strip_invalid_text;
     std::vector<SourceColumn> columns; // without the dropped ones
-    std::string name;                  // the foreign table's, for messages
+    std::string name{};                // the foreign table's, for messages
+    std::vector<std::string> shard_key{};
 };
 
 // Uses the mapping of `user`, and checks no privilege. The caller holds a lock on the relation.
@@ -58,11 +74,23 @@ Source load_source_definition(Oid relid);
 // The server's options and the credentials in the mapping of `user`.
 client::Settings load_settings(Oid server, Oid user);
 
+// The column of that very name, or else the first that differs only in case. Null if there is none.
+const SourceColumn *find_column(const Source &source, std::string_view name);
+
 bool is_datahub_table(Oid relid);
 bool is_datahub_server(Oid server);
 
+// For messages: "project/topic", in its quotes.
+std::string topic_label(const client::TopicRef &topic);
+
 // The type that IMPORT FOREIGN SCHEMA gives a field.
 Oid natural_type(client::FieldType type);
+
+// The reverse, for a column of any type: what has no counterpart travels as a STRING.
+client::FieldType field_type_for(Oid type);
+
+// In lower case, and cut so that it makes a PostgreSQL name with the suffix.
+std::string sql_name_for(std::string_view remote_name, std::string_view suffix = {});
 
 // In lower case, cut to PostgreSQL's length, and clear of reserved and system column names.
 std::string column_name_for(const client::Field &field);
