@@ -72,6 +72,11 @@ void describe_project(Call &call)
                    .finish());
 }
 
+void update_project(Call &call)
+{
+    call.state.store.lock()->project(call.scope.name.project).comment = read_comment(call.json);
+}
+
 void delete_project(Call &call)
 {
     const auto store = call.state.store.lock();

@@ -22,6 +22,7 @@ constexpr Route routes[] = {
     {"list_projects", "GET", Resource::projects, "", api::list_projects},
     {"create_project", "POST", Resource::project, "", api::create_project},
     {"describe_project", "GET", Resource::project, "", api::describe_project},
+    {"update_project", "PUT", Resource::project, "", api::update_project},
     {"delete_project", "DELETE", Resource::project, "", api::delete_project},
     {"list_topics", "GET", Resource::topics, "", api::list_topics},
     {"create_topic", "POST", Resource::topic, "", api::create_topic},

@@ -44,6 +44,7 @@ namespace api {
 void list_projects(Call &call);
 void create_project(Call &call);
 void describe_project(Call &call);
+void update_project(Call &call);
 void delete_project(Call &call);
 void list_topics(Call &call);
 void create_topic(Call &call);
