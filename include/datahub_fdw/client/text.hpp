@@ -1,0 +1,39 @@
+// String helpers that ignore the locale, which belongs to the thread that runs PostgreSQL.
+#pragma once
+
+#include <charconv>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace datahub::client {
+
+std::string_view trim(std::string_view text);
+std::string to_lower(std::string_view text);
+std::string to_upper(std::string_view text);
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+bool contains_ignoring_case(std::string_view text, std::string_view part);
+
+// The whole text as a number that fits T.
+template <class T>
+std::optional<T> parse_number(std::string_view text)
+{
+    T value{};
+    const char *end = text.data() + text.size();
+    const auto result = std::from_chars(text.data(), end, value);
+    if (result.ec != std::errc{} || result.ptr != end)
+        return std::nullopt;
+    return value;
+}
+
+// Someone else's text made fit for a message: one short line of printable ASCII.
+std::string excerpt(std::string_view text, size_t max_length = 200);
+// An excerpt in double quotes, long enough for any name.
+std::string in_quotes(std::string_view text);
+
+std::string encode_base64(std::string_view bytes);
+// Overwrites the start of `text` with the bytes.
+std::optional<std::string_view> decode_base64_in_place(std::span<char> text);
+
+} // namespace datahub::client

@@ -1,0 +1,80 @@
+#include "datahub_fdw/client/array.hpp"
+
+#include <array>
+#include <bit>
+#include <mutex>
+#include <new>
+
+#include "datahub_fdw/client/limits.hpp"
+
+namespace datahub::client {
+
+namespace {
+
+// malloc recycles smaller blocks well enough.
+constexpr size_t smallest_spare = 32 * limits::kilobyte;
+// Enough for the pages that a sync lets go of at once.
+constexpr size_t most_spare_bytes = 16 * limits::megabyte;
+
+// Trivially destructible, so that pages may be released while the process exits.
+struct Spares {
+    std::mutex mutex;
+    std::array<std::span<std::byte>, 128> blocks; // oldest first
+    size_t count = 0;
+    size_t bytes = 0;
+
+    std::span<std::byte> remove(size_t index)
+    {
+        const std::span<std::byte> block = blocks[index];
+        std::copy(blocks.begin() + index + 1, blocks.begin() + count, blocks.begin() + index);
+        --count;
+        bytes -= block.size();
+        return block;
+    }
+};
+
+constinit Spares spares;
+
+// Eight sizes to each doubling, so that like pages ask for equal blocks and little is wasted.
+size_t round_up(size_t bytes)
+{
+    const size_t step = std::bit_floor(bytes) / 8;
+    return (bytes + step - 1) / step * step;
+}
+
+} // namespace
+
+std::span<std::byte> acquire_block(size_t bytes)
+{
+    if (bytes >= smallest_spare) {
+        bytes = round_up(bytes);
+        const std::lock_guard lock(spares.mutex);
+        for (size_t i = spares.count; i-- > 0;) {
+            if (spares.blocks[i].size() == bytes)
+                return spares.remove(i);
+        }
+    }
+    return {static_cast<std::byte *>(::operator new(bytes)), bytes};
+}
+
+void release_block(std::span<std::byte> block) noexcept
+{
+    if (block.size() < smallest_spare || block.size() > most_spare_bytes / 2) {
+        ::operator delete(block.data());
+        return;
+    }
+    const std::lock_guard lock(spares.mutex);
+    while (spares.count == spares.blocks.size() || spares.bytes + block.size() > most_spare_bytes)
+        ::operator delete(spares.remove(0).data());
+    spares.blocks[spares.count++] = block;
+    spares.bytes += block.size();
+}
+
+void free_spare_blocks() noexcept
+{
+    const std::lock_guard lock(spares.mutex);
+    while (spares.count > 0)
+        ::operator delete(spares.remove(spares.count - 1).data());
+}
+
+} // namespace datahub::client

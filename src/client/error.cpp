@@ -1,0 +1,109 @@
+#include "datahub_fdw/client/error.hpp"
+
+#include <utility>
+
+#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/text.hpp"
+
+namespace datahub::client {
+
+Error::Error(ErrorKind kind, std::string message, std::string detail, std::string hint)
+    : kind_(kind), message_(std::move(message)), detail_(std::move(detail)), hint_(std::move(hint))
+{
+}
+
+bool Error::passing() const
+{
+    switch (kind_) {
+    case ErrorKind::NameLookup:
+    case ErrorKind::Network:
+    case ErrorKind::Timeout:
+    case ErrorKind::Throttled:
+    case ErrorKind::ServiceUnwell:
+    case ErrorKind::ShardUnavailable:
+    case ErrorKind::NoSuchShard:
+    case ErrorKind::BadReply:
+        return true;
+    default:
+        return false;
+    }
+}
+
+Error &Error::set_code(std::string code)
+{
+    code_ = std::move(code);
+    return *this;
+}
+
+Error &Error::set_request_id(std::string_view id)
+{
+    if (id.empty())
+        return *this;
+    request_id_ = excerpt(id, 100);
+    return add_detail("Request id: " + request_id_ + ".");
+}
+
+Error &Error::set_oldest_sequence(int64_t sequence)
+{
+    oldest_sequence_ = sequence;
+    return *this;
+}
+
+Error &Error::add_detail(std::string_view sentence)
+{
+    if (!detail_.empty())
+        detail_ += ' ';
+    detail_ += sentence;
+    return *this;
+}
+
+TooLarge::TooLarge(size_t needed, size_t allowed)
+    : Error(ErrorKind::LimitExceeded, "DataHub's reply is too large",
+            "It needs at least " + std::to_string(needed) + " bytes, and the limit is " +
+                std::to_string(allowed) + "."),
+      needed_(needed)
+{
+}
+
+StaleSchema::StaleSchema(std::string detail)
+    : Error(ErrorKind::Unsupported, "DataHub record does not match its topic's schema",
+            std::move(detail))
+{
+}
+
+void fail_reply(std::string_view problem, std::string detail)
+{
+    throw Error(ErrorKind::BadReply, "DataHub's reply " + std::string(problem), std::move(detail),
+                "If this persists, check that the endpoint is DataHub's and that no proxy alters "
+                "its replies.");
+}
+
+void fail_limit(std::string_view things, size_t limit)
+{
+    throw Error(ErrorKind::LimitExceeded, "DataHub's reply has too many " + std::string(things),
+                "The limit is " + std::to_string(limit) + ".");
+}
+
+Error no_such_shard(const TopicRef &ref, int shard)
+{
+    return {ErrorKind::NoSuchShard, "DataHub " + label(ref, shard) + " does not exist", "",
+            "datahub.shards() lists a topic's shards."};
+}
+
+Error record_too_large(size_t bytes)
+{
+    return {ErrorKind::Rejected, "record is too large for DataHub",
+            "It takes " + std::to_string(bytes) + " bytes, and one write may take 4 MB."};
+}
+
+std::string label(const TopicRef &ref)
+{
+    return "topic " + in_quotes(ref.project + "." + ref.topic);
+}
+
+std::string label(const TopicRef &ref, int shard)
+{
+    return "shard " + std::to_string(shard) + " of " + label(ref);
+}
+
+} // namespace datahub::client

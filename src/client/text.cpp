@@ -1,0 +1,101 @@
+#include "datahub_fdw/client/text.hpp"
+
+#include <algorithm>
+
+#include <openssl/evp.h>
+
+#include "datahub_fdw/client/limits.hpp"
+
+namespace datahub::client {
+
+namespace {
+
+constexpr std::string_view white_space = " \t\r\n\v\f";
+
+char lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
+char upper(char c)
+{
+    return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+}
+
+} // namespace
+
+std::string_view trim(std::string_view text)
+{
+    const size_t first = text.find_first_not_of(white_space);
+    if (first == std::string_view::npos)
+        return {};
+    return text.substr(first, text.find_last_not_of(white_space) - first + 1);
+}
+
+std::string to_lower(std::string_view text)
+{
+    std::string result(text);
+    std::transform(result.begin(), result.end(), result.begin(), lower);
+    return result;
+}
+
+std::string to_upper(std::string_view text)
+{
+    std::string result(text);
+    std::transform(result.begin(), result.end(), result.begin(), upper);
+    return result;
+}
+
+bool equal_ignoring_case(std::string_view a, std::string_view b)
+{
+    return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                      [](char x, char y) { return lower(x) == lower(y); });
+}
+
+bool contains_ignoring_case(std::string_view text, std::string_view part)
+{
+    return to_lower(text).find(to_lower(part)) != std::string::npos;
+}
+
+std::string excerpt(std::string_view text, size_t max_length)
+{
+    std::string result(text.substr(0, max_length));
+    for (char &c : result) {
+        if (c < ' ' || c > '~')
+            c = white_space.find(c) == std::string_view::npos ? '?' : ' ';
+    }
+    return text.size() > max_length ? result + "..." : result;
+}
+
+std::string in_quotes(std::string_view text)
+{
+    return '"' + excerpt(text, 2 * limits::name_length) + '"';
+}
+
+std::string encode_base64(std::string_view bytes)
+{
+    std::string text((bytes.size() + 2) / 3 * 4, '\0');
+    EVP_EncodeBlock(reinterpret_cast<unsigned char *>(text.data()),
+                    reinterpret_cast<const unsigned char *>(bytes.data()),
+                    static_cast<int>(bytes.size()));
+    return text;
+}
+
+std::optional<std::string_view> decode_base64_in_place(std::span<char> text)
+{
+    const std::string_view view(text.data(), text.size());
+    if (view.empty())
+        return view;
+    // OpenSSL takes padding anywhere, and counts it as data.
+    const size_t digits = std::min(view.find('='), view.size());
+    const size_t padding = view.size() - digits;
+    if (view.size() % 4 != 0 || padding > 2 || (padding > 0 && view.back() != '='))
+        return std::nullopt;
+    auto *bytes = reinterpret_cast<unsigned char *>(text.data());
+    const size_t size = view.size() / 4 * 3;
+    if (EVP_DecodeBlock(bytes, bytes, static_cast<int>(view.size())) != static_cast<int>(size))
+        return std::nullopt;
+    return view.substr(0, size - padding);
+}
+
+} // namespace datahub::client
