@@ -20,7 +20,6 @@ public:
     Connection &operator=(const Connection &) = delete;
     ~Connection() override;
 
-    int socket() const { return socket_; }
     bool alive() const { return alive_; }
     // Sends what is buffered, then nothing more.
     void hang_up();

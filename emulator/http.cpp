@@ -27,7 +27,8 @@ public:
 
     ssize_t read(char *data, size_t size) { return connection_.read(data, size); }
     ssize_t write(const char *data, size_t size) { return connection_.write(data, size); }
-    socket_t socket() const { return connection_.socket(); }
+    // Some versions refuse a descriptor too high for select(), which is never called on this one.
+    socket_t socket() const { return INVALID_SOCKET; }
     bool is_readable() const { return connection_.alive(); }
     bool is_writable() const { return connection_.alive(); }
     bool wait_readable() const { return connection_.alive(); }
