@@ -29,6 +29,8 @@ struct ReadOptions {
     bool follow = false;
     // Makes Record::ends_sequence exact, by holding a page back until that is known.
     bool mark_sequence_ends = false;
+
+    bool operator==(const ReadOptions &) const = default;
 };
 
 enum class FeedState {

@@ -50,6 +50,8 @@ struct SourceColumn {
     std::string field; // for Origin::Field: the `field` option, or else the column's name
     TimestampUnit timestamp_unit;
     bool not_null = false;
+
+    bool operator==(const SourceColumn &) const = default;
 };
 
 struct Source {
@@ -61,6 +63,8 @@ struct Source {
     bool strip_invalid_text;
     std::vector<SourceColumn> columns; // without the dropped ones
     std::string name{};                // the foreign table's, for messages
+
+    bool operator==(const Source &) const = default;
     std::vector<std::string> shard_key{};
 };
 

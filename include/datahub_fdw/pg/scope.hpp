@@ -1,0 +1,30 @@
+// Running a piece of C++ code in a subtransaction, as another role, or with other settings.
+#pragma once
+
+#include <functional>
+
+#include "datahub_fdw/pg/error.hpp"
+
+namespace datahub::pg {
+
+// If body throws, what it did is rolled back, and the exception can safely be caught.
+void in_subtransaction(const std::function<void()> &body);
+
+// The same, but an error is the result. A cancel or a statement timeout is still thrown.
+std::optional<Error> attempt(const std::function<void()> &body);
+
+struct Setting {
+    const char *name;
+    const char *value;
+};
+
+// Both of these undo whatever settings body changes. If body throws, that and the return to the
+// first role are left to the abort that must follow.
+void with_settings(std::initializer_list<Setting> settings, const std::function<void()> &body);
+// Unless the role is the current one, body runs as a security-restricted operation, like a
+// materialized view's refresh, so that it can leave nothing behind to run with our rights.
+void as_role(Oid role, const std::function<void()> &body);
+
+inline constexpr Setting pinned_search_path{"search_path", "pg_catalog, pg_temp"};
+
+} // namespace datahub::pg

@@ -1,0 +1,41 @@
+// Strings and arguments on their way between C++ and PostgreSQL. For C++ code: these throw.
+#pragma once
+
+#include "datahub_fdw/pg/error.hpp"
+
+namespace datahub::pg {
+
+// Bytes from outside, presumably UTF-8, as text that is valid in the database's encoding.
+// What cannot be shown becomes \xNN. It never fails, so it is for messages.
+std::string printable(std::string_view bytes);
+
+// Exact conversions between the database's encoding and UTF-8.
+std::string to_utf8(std::string_view text);
+std::string from_utf8(std::string_view utf8);
+
+// "text", for messages.
+std::string quoted(std::string_view text);
+// For generated SQL and hints.
+std::string sql_identifier(const std::string &name);
+std::string sql_literal(const std::string &text);
+// schema.table, quoted where needed.
+std::string qualified_name(Oid relation);
+std::string type_name(Oid type, int32 typmod = -1);
+
+std::string_view trim(std::string_view text);
+// Lower case for ASCII letters alone, so the same in every locale and encoding.
+std::string ascii_lower(std::string_view text);
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+// A keyword as people type it, made comparable.
+std::string keyword(std::string_view text);
+std::string join(const std::vector<std::string> &items, std::string_view separator = ", ");
+
+// The string must be valid in the database's encoding.
+Datum text_datum(std::string_view text);
+std::string datum_string(Datum text);
+
+// An argument of an SQL function; an error that gives its name if it is NULL.
+Datum required_argument(FunctionCallInfo fcinfo, int index, const char *name);
+std::optional<std::string> optional_text_argument(FunctionCallInfo fcinfo, int index);
+
+} // namespace datahub::pg

@@ -1,0 +1,205 @@
+#include <cstring>
+#include <set>
+
+#include "datahub_fdw/client/error.hpp"
+
+#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/pg/text.hpp"
+
+extern "C" {
+#include "utils/memutils.h"
+}
+
+namespace datahub::pg {
+namespace {
+
+std::string or_empty(const char *text)
+{
+    return text != nullptr ? text : "";
+}
+
+void *allocate_or_null(size_t size)
+{
+    if (!AllocSizeIsValid(size))
+        return nullptr;
+    return palloc_extended(size, MCXT_ALLOC_NO_OOM | MCXT_ALLOC_ZERO);
+}
+
+char *copy_or_null(const std::string &text)
+{
+    auto *copy = text.empty() ? nullptr : static_cast<char *>(allocate_or_null(text.size() + 1));
+    if (copy != nullptr)
+        std::memcpy(copy, text.c_str(), text.size() + 1);
+    return copy;
+}
+
+// ThrowErrorData takes the names of files and functions for constants, and does not copy them.
+const char *lasting(const char *name)
+{
+    static auto *const names = new std::set<std::string, std::less<>>;
+    return name != nullptr ? names->emplace(name).first->c_str() : nullptr;
+}
+
+[[noreturn]] void throw_pending_error(MemoryContext context)
+{
+    MemoryContextSwitchTo(context != ErrorContext ? context : TopMemoryContext);
+    ErrorData *data = CopyErrorData();
+    FlushErrorState();
+    Error error(*data);
+    FreeErrorData(data);
+    throw error;
+}
+
+} // namespace
+
+Error::Error(int sqlstate, std::string message) : sqlstate_(sqlstate), message_(std::move(message))
+{
+}
+
+Error::Error(const ErrorData &data)
+    : sqlstate_(data.sqlerrcode), message_(or_empty(data.message)), detail_(or_empty(data.detail)),
+      detail_log_(or_empty(data.detail_log)), hint_(or_empty(data.hint)),
+      context_(or_empty(data.context)), internal_query_(or_empty(data.internalquery)),
+      schema_(or_empty(data.schema_name)), table_(or_empty(data.table_name)),
+      column_(or_empty(data.column_name)), datatype_(or_empty(data.datatype_name)),
+      constraint_(or_empty(data.constraint_name)), cursor_position_(data.cursorpos),
+      internal_position_(data.internalpos), file_(lasting(data.filename)),
+      function_(lasting(data.funcname)), line_(data.lineno)
+{
+}
+
+Error &Error::detail(std::string text)
+{
+    detail_ = std::move(text);
+    return *this;
+}
+
+Error &Error::hint(std::string text)
+{
+    hint_ = std::move(text);
+    return *this;
+}
+
+Error &Error::context(const std::string &line)
+{
+    context_ += context_.empty() ? line : "\n" + line;
+    return *this;
+}
+
+Error &Error::prefix(const std::string &text)
+{
+    message_ = text + ": " + message_;
+    return *this;
+}
+
+std::string Error::full_text() const
+{
+    std::string text = message_;
+    auto add = [&](const char *label, const std::string &part) {
+        if (!part.empty())
+            text += label + part;
+    };
+    add("\nDETAIL:  ", detail_);
+    add("\nHINT:  ", hint_);
+    add("\nCONTEXT:  ", context_);
+    return text;
+}
+
+void Error::report(int level) const
+{
+    ErrorData *data = to_data(level);
+    if (data == nullptr)
+        throw std::bad_alloc();
+    call([&] {
+        ThrowErrorData(data);
+        FreeErrorData(data);
+    });
+}
+
+ErrorData *Error::to_data(int level) const noexcept
+{
+    auto *data = static_cast<ErrorData *>(allocate_or_null(sizeof(ErrorData)));
+    if (data == nullptr)
+        return nullptr;
+    data->elevel = level;
+    data->sqlerrcode = sqlstate_;
+    data->message = copy_or_null(message_);
+    data->detail = copy_or_null(detail_);
+    data->detail_log = copy_or_null(detail_log_);
+    data->hint = copy_or_null(hint_);
+    data->context = copy_or_null(context_);
+    data->internalquery = copy_or_null(internal_query_);
+    data->schema_name = copy_or_null(schema_);
+    data->table_name = copy_or_null(table_);
+    data->column_name = copy_or_null(column_);
+    data->datatype_name = copy_or_null(datatype_);
+    data->constraint_name = copy_or_null(constraint_);
+    data->cursorpos = cursor_position_;
+    data->internalpos = internal_position_;
+    data->filename = file_;
+    data->funcname = function_;
+    data->lineno = line_;
+    return data;
+}
+
+Error current_error()
+{
+    try {
+        throw;
+    } catch (const Error &error) {
+        return error;
+    } catch (const client::Error &error) {
+        return Error(error);
+    } catch (const std::bad_alloc &) {
+        return {ERRCODE_OUT_OF_MEMORY, "out of memory"};
+    } catch (const std::exception &error) {
+        return {ERRCODE_INTERNAL_ERROR,
+                "internal error in datahub_fdw: " + printable(error.what())};
+    } catch (...) {
+        return {ERRCODE_INTERNAL_ERROR, "unknown exception in datahub_fdw"};
+    }
+}
+
+void detail::run_guarded(void (*body)(void *), void *argument)
+{
+    // Our callers' context lines are added when entry() raises the error again. Hiding their
+    // callbacks here keeps the lines from appearing twice, and leaves room for Error::context().
+    struct Stacks {
+        sigjmp_buf *handler = PG_exception_stack;
+        ErrorContextCallback *callbacks = error_context_stack;
+        void restore() const
+        {
+            PG_exception_stack = handler;
+            error_context_stack = callbacks;
+        }
+        ~Stacks() { restore(); }
+    } const outer;
+    MemoryContext context = CurrentMemoryContext;
+
+    sigjmp_buf landing;
+    if (sigsetjmp(landing, 0) != 0) {
+        outer.restore();
+        throw_pending_error(context);
+    }
+    PG_exception_stack = &landing;
+    error_context_stack = nullptr;
+    body(argument);
+}
+
+ErrorData *detail::current_error_data() noexcept
+{
+    try {
+        return current_error().to_data(ERROR);
+    } catch (...) {
+        return nullptr;
+    }
+}
+
+void detail::raise(ErrorData *data)
+{
+    if (data != nullptr)
+        ThrowErrorData(data);
+    ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+}
+
+} // namespace datahub::pg

@@ -1,0 +1,146 @@
+#include <unordered_map>
+
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+
+extern "C" {
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+}
+
+namespace datahub::pg {
+namespace {
+
+Oid bookkeeping_owner()
+{
+    return call([] {
+        const Oid table = get_relname_relid("syncs", get_namespace_oid("datahub", false));
+        HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(table));
+        if (!HeapTupleIsValid(tuple))
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                    errmsg("extension \"datahub_fdw\" is not installed in this database"));
+        const Oid owner = reinterpret_cast<Form_pg_class>(GETSTRUCT(tuple))->relowner;
+        ReleaseSysCache(tuple);
+        return owner;
+    });
+}
+
+SPIPlanPtr kept_plan(const char *sql, std::vector<Oid> &types)
+{
+    static auto *const plans = new std::unordered_map<const char *, SPIPlanPtr>;
+    SPIPlanPtr &plan = (*plans)[sql];
+    if (plan == nullptr)
+        plan = call([&] {
+            SPIPlanPtr made = SPI_prepare_cursor(sql, static_cast<int>(types.size()), types.data(),
+                                                 CURSOR_OPT_GENERIC_PLAN);
+            if (made == nullptr || SPI_keepplan(made) != 0)
+                elog(ERROR, "could not prepare \"%s\"", sql);
+            return made;
+        });
+    return plan;
+}
+
+ResultRow::Value read_value(HeapTuple tuple, TupleDesc descriptor, int column)
+{
+    bool null = false;
+    const Datum datum = call([&] { return SPI_getbinval(tuple, descriptor, column, &null); });
+    if (null)
+        return {};
+    switch (SPI_gettypeid(descriptor, column)) {
+    case BOOLOID:
+        return int64{DatumGetBool(datum)};
+    case INT4OID:
+        return int64{DatumGetInt32(datum)};
+    case INT8OID:
+        return DatumGetInt64(datum);
+    case OIDOID:
+        return int64{DatumGetObjectId(datum)};
+    case BYTEAOID:
+        return datum_string(datum);
+    default:
+        return call([&] { return SPI_getvalue(tuple, descriptor, column); });
+    }
+}
+
+std::vector<ResultRow> read_result(const SPITupleTable *table)
+{
+    std::vector<ResultRow> rows;
+    for (uint64 row = 0; table != nullptr && row < table->numvals; row++) {
+        std::vector<ResultRow::Value> values;
+        for (int column = 1; column <= table->tupdesc->natts; column++)
+            values.push_back(read_value(table->vals[row], table->tupdesc, column));
+        rows.emplace_back(std::move(values));
+    }
+    return rows;
+}
+
+void check_result(int result, const char *sql)
+{
+    if (result < 0)
+        elog(ERROR, "could not run \"%s\": %s", sql, SPI_result_code_string(result));
+}
+
+} // namespace
+
+Parameter::Parameter(bool value) : type(BOOLOID), value(BoolGetDatum(value)) {}
+Parameter::Parameter(int32 value) : type(INT4OID), value(Int32GetDatum(value)) {}
+Parameter::Parameter(int64 value) : type(INT8OID), value(Int64GetDatum(value)) {}
+Parameter::Parameter(Oid value) : type(OIDOID), value(ObjectIdGetDatum(value)) {}
+Parameter::Parameter(const char *value) : type(TEXTOID), value(text_datum(value)) {}
+Parameter::Parameter(const std::string &value) : type(TEXTOID), value(text_datum(value)) {}
+Parameter::Parameter(const Bytes &value) : type(BYTEAOID), value(text_datum(value.data)) {}
+
+Parameter::Parameter(const std::vector<std::string> &value) : type(TEXTARRAYOID)
+{
+    std::vector<Datum> elements(value.size());
+    std::ranges::transform(value, elements.begin(), text_datum);
+    this->value = PointerGetDatum(call([&] {
+        return construct_array(elements.data(), static_cast<int>(elements.size()), TEXTOID, -1,
+                               false, TYPALIGN_INT);
+    }));
+}
+
+std::vector<ResultRow> query_bookkeeping(const char *sql,
+                                         std::initializer_list<Parameter> parameters)
+{
+    std::vector<Oid> types;
+    std::vector<Datum> values;
+    std::string nulls;
+    for (const Parameter &parameter : parameters) {
+        types.push_back(parameter.type);
+        values.push_back(parameter.value.value_or(0));
+        nulls += parameter.value ? ' ' : 'n';
+    }
+
+    std::vector<ResultRow> rows;
+    auto run = [&] {
+        call([] { SPI_connect(); });
+        SPIPlanPtr plan = kept_plan(sql, types);
+        call([&] {
+            check_result(SPI_execute_plan(plan, values.data(), nulls.data(), false, 0), sql);
+        });
+        rows = read_result(SPI_tuptable);
+        call([] { SPI_finish(); });
+    };
+    as_role(bookkeeping_owner(), [&] { with_settings({pinned_search_path}, run); });
+    return rows;
+}
+
+uint64 execute(const std::string &sql)
+{
+    return call([&] {
+        SPI_connect();
+        check_result(SPI_execute(sql.c_str(), false, 0), sql.c_str());
+        const uint64 rows = SPI_processed;
+        SPI_finish();
+        return rows;
+    });
+}
+
+} // namespace datahub::pg

@@ -1,0 +1,190 @@
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+
+extern "C" {
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::pg {
+namespace {
+
+std::string take(char *allocated)
+{
+    std::string text = allocated;
+    pfree(allocated);
+    return text;
+}
+
+// Appends the longest prefix of the bytes that the database can hold, and returns its length.
+size_t append_convertible(std::string &text, std::string_view bytes, Oid conversion)
+{
+    const int encoding = GetDatabaseEncoding();
+    const int length = static_cast<int>(std::min<size_t>(bytes.size(), 1024));
+    if (conversion != InvalidOid) {
+        unsigned char converted[1024 * MAX_CONVERSION_GROWTH + 1];
+        const int used = call([&] {
+            return pg_do_encoding_conversion_buf(
+                conversion, PG_UTF8, encoding,
+                reinterpret_cast<unsigned char *>(const_cast<char *>(bytes.data())), length,
+                converted, sizeof converted, true);
+        });
+        text += reinterpret_cast<const char *>(converted);
+        return used;
+    }
+    size_t used = pg_encoding_verifymbstr(PG_UTF8, bytes.data(), length);
+    if (encoding != PG_UTF8 && encoding != PG_SQL_ASCII)
+        used = std::find_if(bytes.begin(), bytes.begin() + used,
+                            [](char c) { return IS_HIGHBIT_SET(c); }) -
+               bytes.begin();
+    text += bytes.substr(0, used);
+    return used;
+}
+
+std::string convert(std::string_view text, char *(*function)(const char *, int, int))
+{
+    // They return their argument when there is nothing to convert, and otherwise a C string.
+    char *converted =
+        call([&] { return function(text.data(), static_cast<int>(text.size()), PG_UTF8); });
+    return converted == text.data() ? std::string(text) : take(converted);
+}
+
+} // namespace
+
+std::string printable(std::string_view bytes)
+{
+    const bool ascii = std::ranges::none_of(bytes, [](char c) { return IS_HIGHBIT_SET(c); });
+    Oid conversion = InvalidOid;
+    if (!ascii && GetDatabaseEncoding() != PG_UTF8 && IsTransactionState())
+        conversion = call([] { return FindDefaultConversionProc(PG_UTF8, GetDatabaseEncoding()); });
+
+    std::string text;
+    while (!bytes.empty()) {
+        size_t used = append_convertible(text, bytes, conversion);
+        if (used == 0) {
+            char escape[sizeof "\\xff"];
+            snprintf(escape, sizeof escape, "\\x%02x", static_cast<unsigned char>(bytes.front()));
+            text += escape;
+            used = 1;
+        }
+        bytes.remove_prefix(used);
+    }
+    return text;
+}
+
+std::string to_utf8(std::string_view text)
+{
+    return convert(text, pg_server_to_any);
+}
+
+std::string from_utf8(std::string_view utf8)
+{
+    return convert(utf8, pg_any_to_server);
+}
+
+std::string quoted(std::string_view text)
+{
+    return '"' + std::string(text) + '"';
+}
+
+std::string sql_identifier(const std::string &name)
+{
+    return call([&] { return quote_identifier(name.c_str()); });
+}
+
+std::string sql_literal(const std::string &text)
+{
+    return take(call([&] { return quote_literal_cstr(text.c_str()); }));
+}
+
+std::string qualified_name(Oid relation)
+{
+    return take(call([&] {
+        const char *name = get_rel_name(relation);
+        if (name == nullptr)
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                    errmsg("relation with OID %u does not exist", relation));
+        return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)), name);
+    }));
+}
+
+std::string type_name(Oid type, int32 typmod)
+{
+    return take(call([&] {
+        return typmod < 0 ? format_type_be(type) : format_type_with_typemod(type, typmod);
+    }));
+}
+
+std::string_view trim(std::string_view text)
+{
+    constexpr std::string_view spaces = " \t\r\n\f\v";
+    const size_t first = text.find_first_not_of(spaces);
+    if (first == std::string_view::npos)
+        return text.substr(0, 0);
+    return text.substr(first, text.find_last_not_of(spaces) - first + 1);
+}
+
+std::string ascii_lower(std::string_view text)
+{
+    std::string lower(text);
+    for (char &c : lower)
+        c = static_cast<char>(pg_ascii_tolower(static_cast<unsigned char>(c)));
+    return lower;
+}
+
+bool equal_ignoring_case(std::string_view a, std::string_view b)
+{
+    return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) {
+        return x == y || pg_ascii_tolower(x) == pg_ascii_tolower(y);
+    });
+}
+
+std::string keyword(std::string_view text)
+{
+    return ascii_lower(trim(text));
+}
+
+std::string join(const std::vector<std::string> &items, std::string_view separator)
+{
+    std::string text;
+    for (const std::string &item : items) {
+        if (&item != items.data())
+            text += separator;
+        text += item;
+    }
+    return text;
+}
+
+Datum text_datum(std::string_view text)
+{
+    return call([&] {
+        return PointerGetDatum(
+            cstring_to_text_with_len(text.data(), static_cast<int>(text.size())));
+    });
+}
+
+std::string datum_string(Datum text)
+{
+    const auto *value = call([&] { return PG_DETOAST_DATUM_PACKED(text); });
+    return {VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)};
+}
+
+Datum required_argument(FunctionCallInfo fcinfo, int index, const char *name)
+{
+    if (PG_ARGISNULL(index))
+        throw Error(ERRCODE_NULL_VALUE_NOT_ALLOWED, std::string(name) + " must not be null")
+            .hint("Give a value for the argument " + quoted(name) + ".");
+    return PG_GETARG_DATUM(index);
+}
+
+std::optional<std::string> optional_text_argument(FunctionCallInfo fcinfo, int index)
+{
+    if (PG_ARGISNULL(index))
+        return std::nullopt;
+    return datum_string(PG_GETARG_DATUM(index));
+}
+
+} // namespace datahub::pg
