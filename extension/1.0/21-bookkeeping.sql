@@ -1,0 +1,139 @@
+-- What the extension stores. Nobody is granted these tables: procedures check privileges and then
+-- act as their owner, and views show each role its own rows. There are no foreign keys, because a
+-- parallel restore loads the tables in any order. Times from DataHub are milliseconds since 1970.
+
+CREATE TABLE datahub.table_properties (
+    relation datahub.table_ref NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    value text NOT NULL
+);
+-- Partial, since every table that a restore left out becomes 0.
+CREATE UNIQUE INDEX table_properties_key ON datahub.table_properties (relation, key)
+    WHERE relation <> 0;
+COMMENT ON TABLE datahub.table_properties IS 'internal: see hologres.hg_table_properties';
+
+CREATE TABLE datahub.syncs (
+    id serial PRIMARY KEY,
+    source datahub.table_ref NOT NULL, -- 0 once dropped
+    source_schema name NOT NULL, -- a foreign table of this name takes the place of a dropped one
+    source_name name NOT NULL,
+    target datahub.table_ref NOT NULL,
+    owner datahub.role_ref NOT NULL,
+    timezone text NOT NULL,
+    endpoint text NOT NULL,
+    project text NOT NULL,
+    topic text NOT NULL,
+    topic_created bigint, -- NULL until the sync has positions
+    known_fields text[], -- any other field of the topic is subject to new_fields
+    resets integer NOT NULL DEFAULT 0 -- how often the positions were set from start_at
+);
+CREATE INDEX syncs_target ON datahub.syncs (target);
+-- Sessions that cannot see each other's rows must still not make a sync twice.
+CREATE UNIQUE INDEX syncs_topic ON datahub.syncs (target, endpoint, project, topic)
+    WHERE target <> 0;
+COMMENT ON TABLE datahub.syncs IS 'internal: see datahub.sync_status';
+COMMENT ON SEQUENCE datahub.syncs_id_seq IS 'internal: numbers the syncs';
+
+CREATE TABLE datahub.sync_settings (
+    sync_id integer,
+    key text COLLATE "C",
+    value text NOT NULL,
+    PRIMARY KEY (sync_id, key)
+);
+COMMENT ON TABLE datahub.sync_settings IS 'internal: see datahub.sync_properties';
+
+CREATE TABLE datahub.positions (
+    sync_id integer,
+    shard integer,
+    next_sequence bigint NOT NULL, -- the next record to read
+    next_batch_index integer NOT NULL DEFAULT 0,
+    last_time bigint, -- system time of the record before it, if the sync read that
+    finished boolean NOT NULL DEFAULT false, -- closed, and read to its end
+    records bigint NOT NULL DEFAULT 0,
+    rejected bigint NOT NULL DEFAULT 0,
+    lost bigint NOT NULL DEFAULT 0,
+    last_applied_at timestamptz,
+    -- The rest is as of checked_at.
+    end_sequence bigint, -- one past the newest
+    unread_time bigint, -- system time of the oldest unread record, or a bound below it
+    lifecycle_days integer,
+    checked_at timestamptz,
+    PRIMARY KEY (sync_id, shard)
+) WITH (fillfactor = 30);
+COMMENT ON TABLE datahub.positions IS 'internal: see datahub.shard_status';
+
+CREATE TABLE datahub.skips (
+    sync_id integer,
+    shard integer,
+    sequence bigint,
+    batch_index integer,
+    PRIMARY KEY (sync_id, shard, sequence, batch_index)
+);
+COMMENT ON TABLE datahub.skips IS 'internal: records named by datahub.skip_record and not yet reached';
+
+CREATE TABLE datahub.rejected_records (
+    id bigserial, -- the order of rejection; the two records of a pair share one
+    sync_id integer,
+    shard integer NOT NULL,
+    sequence bigint NOT NULL,
+    batch_index integer NOT NULL,
+    system_time bigint NOT NULL,
+    ends_pair boolean,
+    record jsonb NOT NULL,
+    raw bytea,
+    sqlstate text NOT NULL,
+    message text NOT NULL,
+    failed_at timestamptz NOT NULL,
+    PRIMARY KEY (sync_id, id, ends_pair)
+);
+COMMENT ON TABLE datahub.rejected_records IS 'internal: see datahub.dead_letters';
+COMMENT ON SEQUENCE datahub.rejected_records_id_seq IS 'internal: orders the dead letters';
+
+SELECT pg_catalog.pg_extension_config_dump(dumped, '')
+FROM pg_catalog.unnest(ARRAY[
+    'datahub.table_properties', 'datahub.syncs', 'datahub.syncs_id_seq', 'datahub.sync_settings',
+    'datahub.positions', 'datahub.skips', 'datahub.rejected_records',
+    'datahub.rejected_records_id_seq']::pg_catalog.regclass[]) AS dumped;
+
+-- Not dumped: positions are restored before the target's rows and key, so a restored sync must
+-- find itself stopped. A sync may have no row here.
+CREATE TABLE datahub.sync_states (
+    sync_id integer PRIMARY KEY,
+    started boolean NOT NULL DEFAULT false,
+    warning text,
+    last_error text,
+    last_error_at timestamptz
+);
+COMMENT ON TABLE datahub.sync_states IS 'internal: see datahub.sync_status';
+
+-- The syncs that have a target, with the source and owner that they have now, NULL if gone.
+CREATE VIEW datahub.resolved_syncs AS
+SELECT s.id,
+       COALESCE(
+           (SELECT c.oid FROM pg_catalog.pg_class c WHERE c.oid = s.source AND c.relkind = 'f'),
+           (SELECT c.oid
+            FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+            WHERE n.nspname = s.source_schema AND c.relname = s.source_name AND c.relkind = 'f')
+       ) AS source,
+       s.target::pg_catalog.oid AS target,
+       (SELECT r.oid FROM pg_catalog.pg_roles r WHERE r.oid = s.owner) AS owner
+FROM datahub.syncs s
+WHERE EXISTS (SELECT FROM pg_catalog.pg_class c WHERE c.oid = s.target);
+COMMENT ON VIEW datahub.resolved_syncs IS 'internal: what the references of each sync point to now';
+
+-- Every property in force for each sync, defaults aside.
+CREATE VIEW datahub.resolved_properties AS
+SELECT p.sync_id, p.key, p.value, 'sync' AS set_on
+FROM datahub.sync_settings p
+UNION ALL
+SELECT s.id, pg_catalog.substr(t.key, 9), t.value, 'table'
+FROM datahub.syncs s JOIN datahub.table_properties t ON t.relation = s.target
+WHERE t.relation <> 0 AND pg_catalog.starts_with(t.key, 'datahub_')
+  AND NOT EXISTS (SELECT FROM datahub.sync_settings p
+                  WHERE p.sync_id = s.id AND p.key = pg_catalog.substr(t.key, 9));
+COMMENT ON VIEW datahub.resolved_properties IS 'internal: see datahub.sync_properties';
+
+-- Only a superuser has the privileges of role 0, and so sees a sync whose owner is gone.
+CREATE VIEW datahub.own_syncs AS
+SELECT * FROM datahub.resolved_syncs s WHERE pg_catalog.pg_has_role(COALESCE(s.owner, 0), 'USAGE');
+COMMENT ON VIEW datahub.own_syncs IS 'internal: the syncs that the current role may manage';

@@ -1,0 +1,26 @@
+// The SQL expressions of `filter` and `mapping`, over the columns of a sync's source.
+#pragma once
+
+#include "datahub_fdw/pg/error.hpp"
+
+extern "C" {
+#include "nodes/primnodes.h"
+}
+
+namespace datahub::sync {
+
+// Checks an expression as the user typed it, and spells it so that it means the same under any
+// search path. The caller holds a lock on the source.
+std::string normalize_expression(const std::string &text, Oid source);
+
+// Parses what normalize_expression returned. Vars have varno 1.
+Expr *parse_expression(const std::string &text, Oid source);
+Expr *parse_condition(const std::string &text, Oid source);
+
+// By assignment cast, or through the type's input function from a string. Null if neither serves.
+Expr *convert_expression(Expr *expression, Oid type, int32 typmod);
+
+// Whether the expression reads the column, by name or as part of the whole row.
+bool reads_column(Expr *expression, AttrNumber column);
+
+} // namespace datahub::sync

@@ -1,0 +1,24 @@
+// What PostgreSQL looks for when it loads the library.
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/writer.hpp"
+
+extern "C" {
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+}
+
+void _PG_init(void)
+{
+    DefineCustomBoolVariable("datahub_fdw.direct_write",
+                             "Lets a sync write to plain tables without going through SQL.",
+                             nullptr, &datahub::sync::direct_write_enabled, true, PGC_USERSET, 0,
+                             nullptr, nullptr, nullptr);
+    datahub::pg::reserve_setting_prefix("datahub_fdw");
+}
+
+DATAHUB_SQL_FUNCTION(datahub_version)
+{
+    return datahub::pg::text_datum(DATAHUB_FDW_VERSION);
+}
