@@ -1,0 +1,104 @@
+// The part of compat.hpp that needs the executor's headers. These may ereport.
+#pragma once
+
+#include "datahub_fdw/pg/compat.hpp"
+
+extern "C" {
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_relation.h"
+}
+
+namespace datahub::pg {
+
+// Whether the test holds for any child of an expression node.
+inline bool any_child(Node *node, bool (*test)(Node *, void *))
+{
+#if PG_VERSION_NUM >= 160000
+    return expression_tree_walker(node, test, nullptr);
+#else
+    // By way of the one function type that may be cast to any other without a warning.
+    auto *untyped = reinterpret_cast<void (*)()>(test);
+    return expression_tree_walker(node, reinterpret_cast<bool (*)()>(untyped), nullptr);
+#endif
+}
+
+// Gives the state a range table of one entry. Columns are offset as in a RangeTblEntry.
+inline void init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *inserted,
+                             Bitmapset *updated)
+{
+#if PG_VERSION_NUM >= 160000
+    List *permissions = NIL;
+    RTEPermissionInfo *columns = addRTEPermissionInfo(&permissions, entry);
+#else
+    RangeTblEntry *columns = entry;
+#endif
+    columns->insertedCols = inserted;
+    columns->updatedCols = updated;
+#if PG_VERSION_NUM >= 180000
+    ExecInitRangeTable(estate, lappend(NIL, entry), permissions, bms_make_singleton(1));
+#elif PG_VERSION_NUM >= 160000
+    ExecInitRangeTable(estate, lappend(NIL, entry), permissions);
+#else
+    ExecInitRangeTable(estate, lappend(NIL, entry));
+#endif
+}
+
+// Null if the table is laid out as the root of its partitions is, or was not reached by routing.
+inline TupleConversionMap *map_from_root(ResultRelInfo *table, [[maybe_unused]] EState *estate)
+{
+    if (table->ri_RootResultRelInfo == nullptr)
+        return nullptr;
+#if PG_VERSION_NUM >= 160000
+    return ExecGetRootToChildMap(table, estate);
+#else
+    return table->ri_RootToPartitionMap;
+#endif
+}
+
+inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys)
+{
+#if PG_VERSION_NUM >= 180000
+    return index_beginscan(table, index, snapshot, nullptr, keys, 0);
+#else
+    return index_beginscan(table, index, snapshot, keys, 0);
+#endif
+}
+
+inline void index_inserted_row(ResultRelInfo *table, TupleTableSlot *row, EState *estate)
+{
+#if PG_VERSION_NUM >= 160000
+    ExecInsertIndexTuples(table, row, estate, false, false, nullptr, NIL, false);
+#else
+    ExecInsertIndexTuples(table, row, estate, false, false, nullptr, NIL);
+#endif
+}
+
+// Waits for other writers of the old row. On success, makes the index entries that are needed.
+inline TM_Result update_row(ResultRelInfo *table, ItemPointer old, TupleTableSlot *row,
+                            EState *estate, Snapshot snapshot)
+{
+    TM_FailureData failure;
+    LockTupleMode lock;
+#if PG_VERSION_NUM >= 160000
+    TU_UpdateIndexes indexes = TU_None;
+#else
+    bool indexes = false;
+#endif
+    TM_Result result =
+        table_tuple_update(table->ri_RelationDesc, old, row, estate->es_output_cid, snapshot,
+                           InvalidSnapshot, true, &failure, &lock, &indexes);
+#if PG_VERSION_NUM >= 160000
+    if (result == TM_Ok && indexes != TU_None)
+        ExecInsertIndexTuples(table, row, estate, true, false, nullptr, NIL,
+                              indexes == TU_Summarizing);
+#else
+    if (result == TM_Ok && indexes)
+        ExecInsertIndexTuples(table, row, estate, true, false, nullptr, NIL);
+#endif
+    return result;
+}
+
+} // namespace datahub::pg
