@@ -1,0 +1,57 @@
+"""Runs datahub_fdw and its rivals in turn on throwaway servers, and prints the ratios."""
+
+import argparse
+from collections.abc import Callable
+
+from harness.installation import private_installation
+from harness.system import unwind_on_signals
+
+from . import background, growth, leaks, loads, replays, scans
+from .report import Report
+from .rig import Rig, running_rig
+
+CASES: dict[str, Callable[[Rig, Report], None]] = {
+    "scan": scans.lineitem,
+    "scan-shapes": scans.other_shapes,
+    "scan-parallel": scans.parallel,
+    "append": loads.append,
+    "append-shapes": loads.append_other_shapes,
+    "append-delay": loads.append_with_delay,
+    "new-keys": loads.new_keys,
+    "dead-letters": loads.dead_letters,
+    "replay": replays.random_keys,
+    "replay-hot": replays.hot_keys,
+    "workers": background.two_workers,
+    "latency": background.latency,
+    "growth": growth.more_records,
+    "shards": growth.many_shards,
+    "strings": growth.long_strings,
+    "scan-leaks": leaks.failed_scans,
+    "worker-leaks": leaks.worker_batches,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; default: all")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="every case scales with it")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    if arguments.rows < 10_000 or arguments.rounds < 1:
+        parser.error("it takes at least 10,000 rows and one round")
+
+    unwind_on_signals()
+    report = Report()
+    with private_installation() as installation:
+        with running_rig(installation, arguments.rows, arguments.rounds) as rig:
+            print(rig.describe(), flush=True)
+            for name in arguments.cases or CASES:
+                with report.case(name), rig.case():
+                    CASES[name](rig, report)
+    report.print()
+
+
+if __name__ == "__main__":
+    main()
