@@ -70,15 +70,17 @@ def random_changes(count, seed):
     records = []
     for _ in range(count):
         key = chance.randrange(-20, 300)
-        value = chance.choices([f"v{chance.randrange(400)}", None, "bad", chance.randbytes(4000).hex()],
-                               [90, 2, 1, 2])[0]
+        toasted = chance.randbytes(4000).hex()
+        (value,) = chance.choices([f"v{chance.randrange(400)}", None, "bad", toasted],
+                                  weights=[90, 2, 1, 2])
         records += chance.choice([insert(key, value), insert(key, value), update(key, value),
                                   delete(key)])
     return records
 
 
 SHUFFLED_PARTITIONS = """
-    CREATE TABLE t (gone int, id bigint PRIMARY KEY, v text, n int DEFAULT 7) PARTITION BY RANGE (id);
+    CREATE TABLE t (gone int, id bigint PRIMARY KEY, v text, n int DEFAULT 7)
+        PARTITION BY RANGE (id);
     ALTER TABLE t DROP gone;
     CREATE INDEX ON t (left(v, 9));
     CREATE TABLE low (n int DEFAULT 8, v text CHECK (v <> 'bad'), id bigint NOT NULL);
@@ -145,7 +147,7 @@ def test_appended_rows_get_their_defaults_in_order(db, emulator, partitioning):
 @pytest.mark.parametrize("definition, records, sqlstate", [
     ("CREATE TABLE t (id bigint PRIMARY KEY, v text NOT NULL); INSERT INTO t VALUES (1, 'a')",
      insert(1, None), "23502"),
-    ("CREATE TABLE t (id bigint PRIMARY KEY, v text CHECK (v <> 'b')); INSERT INTO t VALUES (1, 'a')",
+    (PLAIN + "; ALTER TABLE t ADD CHECK (v <> 'b'); INSERT INTO t VALUES (1, 'a')",
      insert(1, "b"), "23514"),
     ("CREATE TABLE t (id bigint PRIMARY KEY, v text UNIQUE); INSERT INTO t VALUES (1, 'a')",
      insert(2, "a") + update(1, "b"), "23505"),
@@ -166,7 +168,8 @@ def test_both_paths_fail_alike(db, emulator, definition, records, sqlstate):
         through_sql.sqlstate, through_sql.message, through_sql.detail)
 
 
-@pytest.mark.parametrize("bounds, kept", [("RANGE (id)", "FROM (5) TO (6)"), ("LIST (id)", "IN (5)"),
+@pytest.mark.parametrize("bounds, kept", [("RANGE (id)", "FROM (5) TO (6)"),
+                                          ("LIST (id)", "IN (5)"),
                                           ("HASH (id)", "WITH (MODULUS 4, REMAINDER 1)")])
 def test_a_delete_needs_no_partition(db, emulator, bounds, kept):
     make_source(db, emulator, [record for key in range(12) for record in delete(key)])
