@@ -5,6 +5,7 @@
 
 extern "C" {
 #include "catalog/pg_class.h"
+#include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
@@ -54,6 +55,40 @@ inline void reserve_setting_prefix(const char *prefix)
     MarkGUCPrefixReserved(prefix);
 #else
     EmitWarningsOnPlaceholders(prefix);
+#endif
+}
+
+inline bool owns_database(Oid database, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(DatabaseRelationId, database, role);
+#else
+    return pg_database_ownercheck(database, role);
+#endif
+}
+
+inline bool may_connect(Oid database, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK;
+#else
+    return pg_database_aclcheck(database, role, ACL_CONNECT) == ACLCHECK_OK;
+#endif
+}
+
+// For _PG_init. Runs Request at the time when shared memory may be asked for.
+template <void (*Request)()>
+void when_shared_memory_is_sized()
+{
+#if PG_VERSION_NUM >= 150000
+    static const shmem_request_hook_type previous = shmem_request_hook;
+    shmem_request_hook = [] {
+        if (previous != nullptr)
+            previous();
+        Request();
+    };
+#else
+    Request();
 #endif
 }
 
