@@ -1,0 +1,98 @@
+"""Before and after images, and the order of records in different shards."""
+
+import pytest
+
+from harness.stream import Stream, after, before, insert, numbered
+from harness.system import wait_until
+
+
+@pytest.fixture
+def stream(db, emulator):
+    """Holds the row (1, 'a'), which a lone before image would delete."""
+    stream = Stream(db, emulator, shards=2, pair_timeout="1h")
+    db.sql("INSERT INTO t VALUES (1, 'a')")
+    return stream
+
+
+def read_to_the_end(emulator):
+    wait_until(lambda: any(each["records"] == 0 for each in emulator.requests(action="read")))
+
+
+def test_sync_reads_past_its_cut_off_to_finish_a_pair(db, emulator, stream):
+    stream.set(upsert_mode="update")
+    db.sql("ALTER TABLE t ADD kept text; UPDATE t SET kept = 'yes'")
+    stream.publish(before(1))
+    call = stream.background()
+    read_to_the_end(emulator)
+    assert not call.done()
+    assert db.rows("SELECT * FROM t FOR UPDATE NOWAIT") == [(1, "a", "yes")]
+    stream.publish(after(1, "b"))
+    call.result()
+    assert stream.rows() == [(1, "b", "yes")]
+
+
+def test_a_before_image_is_applied_alone_once_it_is_old(emulator, stream):
+    stream.publish(before(1), system_time=emulator.now() - 2 * 3600 * 1000)
+    assert stream.synced() == []
+
+
+def test_a_before_image_is_applied_alone_after_pair_timeout(stream):
+    stream.set(pair_timeout="200ms")
+    stream.publish(before(1))
+    assert stream.synced() == []
+    stream.publish(after(1, "b"))
+    assert stream.synced() == [(1, "b")]
+
+
+def test_a_before_image_does_not_wait_in_a_closed_shard(emulator, stream):
+    stream.publish(before(1))
+    emulator.split(*stream.topic, 0)
+    assert stream.synced() == []
+
+
+def test_a_cancelled_wait_leaves_the_pair_whole(emulator, stream):
+    stream.set(upsert_mode="ignore")
+    stream.publish(insert(2, "a"), before(1))
+    call = stream.background()
+    read_to_the_end(emulator)
+    call.cancel()
+    assert call.error().sqlstate == "57014"
+    assert stream.ids()[0] == 1
+    stream.publish(after(2, "b"), before(2), after(2, "c"))
+    assert stream.synced() == [(2, "c")]
+
+
+@pytest.mark.parametrize("before_shard", [0, 1])
+@pytest.mark.parametrize("followed", [False, True], ids=["at the end", "in a backlog"])
+def test_before_images_come_first_at_equal_times(emulator, stream, before_shard, followed):
+    stream.set(pair_timeout="200ms")
+    now = emulator.now()
+    stream.publish(after(1, "b"), shard=1 - before_shard, system_time=now)
+    stream.publish(before(1), *[insert(2)] * followed, shard=before_shard, system_time=now)
+    assert stream.synced()[:1] == [(1, "b")]
+
+
+@pytest.mark.parametrize("shared_sequence", [False, True])
+def test_no_page_or_commit_divides_a_pair(db, emulator, stream, shared_sequence):
+    db.sql("""CREATE TABLE child (id bigint REFERENCES t ON DELETE CASCADE);
+              INSERT INTO child VALUES (1)""")
+    stream.set(batch_size=3)
+    emulator.fault("short_page", records=1)
+    stream.publish(*[image for n in range(9) for image in (before(1), after(1, n))],
+                   shared_sequence=shared_sequence)
+    assert stream.synced() == [(1, "8")]
+    assert db.column("SELECT id FROM child") == [1]
+
+
+def test_a_shard_that_is_not_ready_is_waited_for(emulator, stream):
+    emulator.configure(hold_shards=True)
+    stream.publish(*numbered(1, 4))
+    child = emulator.split(*stream.topic, 0)[0]
+    call = stream.background()
+    wait_until(lambda: emulator.count(action="list_shards") > 1 or call.done())
+    assert not call.done()
+    emulator.settle(*stream.topic)
+    call.result()
+    assert stream.ids() == [1, 2, 3]
+    stream.publish(insert(4), shard=child)
+    assert len(stream.synced()) == 4
