@@ -47,7 +47,8 @@ def _numbered_by(definition: str) -> Shape:
     return Shape(
         f"{_TABLE}, d text DEFAULT 'default', n {definition}); "
         "CREATE TABLE {s}.earlier (id bigint, n bigint)", ID_AND_V, _plain, defaulted=["d"],
-        observe=["SELECT (id, v, d, t.n = e.n)::text FROM {s}.t LEFT JOIN {s}.earlier e USING (id)"],
+        observe=["SELECT (id, v, d, t.n = e.n)::text "
+                 "FROM {s}.t LEFT JOIN {s}.earlier e USING (id)"],
         between_rounds="UPDATE {s}.t SET d = 'local'; DELETE FROM {s}.earlier; "
                        "INSERT INTO {s}.earlier SELECT id, n FROM {s}.t")
 

@@ -1,0 +1,61 @@
+"""A cluster, an emulator and two started syncs."""
+
+from contextlib import ExitStack
+from random import Random
+
+import psycopg2
+
+from harness.cluster import running_cluster
+from harness.emulator import Emulator
+from harness.hub import attach_hub
+from harness.installation import Installation
+from harness.stream import KEYLESS, Stream
+from harness.system import wait_until
+
+from .producer import Producer
+
+# Frequent checkpoints keep recovery and base backups short.
+SETTINGS = {"max_wal_size": "48MB", "min_wal_size": "32MB", "wal_keep_size": "32MB",
+            "shared_buffers": "16MB", "deadlock_timeout": "100ms"}
+
+
+class Scene:
+    def __init__(self, installation: Installation, seed: int, stack: ExitStack) -> None:
+        self.random = Random(seed)
+        self.emulator = stack.enter_context(Emulator(installation.emulator))
+        self.servers = stack.enter_context(ExitStack())  # holds whichever cluster is the primary
+        self.cluster = self.servers.enter_context(running_cluster(installation, SETTINGS))
+        self.db = stack.enter_context(self.cluster.connect())
+        attach_hub(self.db, self.emulator)
+        # Small batches make many commits to strike between. A fault must never be a dead letter.
+        self.events = Stream(self.db, self.emulator, KEYLESS, name="events", layout="none",
+                             shards=3, batch_size=13, workers=2, on_error="dead_letter")
+        self.orders = Stream(self.db, self.emulator, name="orders", shards=2, batch=True,
+                             batch_size=17, upsert_mode="ignore", on_error="dead_letter")
+        self.streams = (self.events, self.orders)
+        for stream in self.streams:
+            stream.call("start_sync")
+        self.producer = Producer(self.events, self.orders, Random(seed))
+
+    def any_stream(self) -> Stream:
+        return self.random.choice(self.streams)
+
+    def applied(self) -> int:
+        return int(self.db.value("SELECT sum(records) FROM datahub.sync_status"))
+
+    def get_busy(self) -> None:
+        """Returns as the syncs commit the start of a backlog, which shows that they are alive."""
+        applied = self.applied()
+        self.producer.publish(150)
+        wait_until(lambda: self.applied() > applied, timeout=180, what="the syncs to go on")
+
+    def reconnect(self) -> None:
+        def connected() -> bool:
+            try:
+                self.db.reconnect()
+            except psycopg2.OperationalError:
+                return False
+            return True
+        self.db.close()
+        self.db.host, self.db.port = str(self.cluster.directory), self.cluster.port
+        wait_until(connected, timeout=120, what="PostgreSQL to accept connections")
