@@ -156,7 +156,8 @@ class Stream(Sync):
         """Another target of this source."""
         partitioning = f"PARTITION BY {partition_by}" if partition_by else ""
         self.db.sql(f"CREATE TABLE {name} ({columns}) {partitioning}")
-        set_properties(self.db, name, **{"sync_mode": self.layout, **properties})
+        properties.setdefault("sync_mode", self.layout)
+        set_properties(self.db, name, **properties)
         return Sync(self.db, self.source, name)
 
     def append_field(self, name: str, kind: str = "STRING") -> None:
