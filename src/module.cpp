@@ -2,6 +2,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/writer.hpp"
+#include "datahub_fdw/worker/worker.hpp"
 
 extern "C" {
 PG_MODULE_MAGIC;
@@ -15,6 +16,7 @@ void _PG_init(void)
                              "Lets a sync write to plain tables without going through SQL.",
                              nullptr, &datahub::sync::direct_write_enabled, true, PGC_USERSET, 0,
                              nullptr, nullptr, nullptr);
+    datahub::worker::initialize();
     datahub::pg::reserve_setting_prefix("datahub_fdw");
 }
 

@@ -49,12 +49,13 @@ class Cluster:
                 quoted = str(value).replace("'", "''")
                 conf.write(f"{name} = '{quoted}'\n")
 
-    def start(self) -> None:
+    def start(self, *arguments: str) -> None:
         wrapper = shlex.split(os.environ.get("POSTGRES_WRAPPER", ""))
         with open(self._log, "ab") as log:
             self._postmaster = spawn_as_server_user(
                 *wrapper, self.installation.bindir / "postgres", "-D", self.data,
-                "-k", self.directory, "-p", str(self.port), log=log, env=self.server_environment)
+                "-k", self.directory, "-p", str(self.port), *arguments, log=log,
+                env=self.server_environment)
         self.wait_until_ready()
 
     def wait_until_ready(self) -> None:

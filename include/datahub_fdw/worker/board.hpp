@@ -1,0 +1,117 @@
+// The board: all that our processes share in memory. None of it has to outlive a restart.
+//
+// Each function here takes the lock and lets go of it, and calls nothing that can ereport between.
+#pragma once
+
+#include <array>
+#include <compare>
+
+#include "datahub_fdw/sync/runner.hpp"
+#include "datahub_fdw/worker/backoff.hpp"
+#include "datahub_fdw/worker/obstacle.hpp"
+
+struct Latch;
+
+namespace datahub::worker {
+
+// One worker serves all the jobs that have the same key.
+struct WorkerKey {
+    Oid database = InvalidOid;
+    Oid role = InvalidOid; // InvalidOid for a scout
+    int share = 0;
+
+    auto operator<=>(const WorkerKey &) const = default;
+};
+
+// What a worker says of a job. A time of 0 is unknown.
+struct Progress {
+    enum class State { Starting, Running, Retrying, Blocked };
+
+    State state = State::Starting;
+    TimestampTz checked_at = 0;
+    TimestampTz failed_at = 0;
+    TimestampTz next_retry_at = 0;
+    // The start of an error that could not be stored in the database, as on a full disk.
+    std::array<char, 256> unsaved_error{};
+
+    bool failing() const { return state == State::Retrying || state == State::Blocked; }
+    bool operator==(const Progress &) const = default;
+};
+
+// One share of a started sync whose owner can connect.
+struct Job {
+    WorkerKey key;
+    sync::SyncId sync = 0;
+    int shares = 1;
+    Obstacle delayed_by = Obstacle::None; // why the launcher could start no worker for it
+    int pid = 0;
+    Progress progress{};
+};
+
+// A scout or a worker.
+struct Process {
+    WorkerKey key;
+    int pid = 0;
+    Latch *latch = nullptr;
+    bool has_news = false;
+    // It was held up by one job, so another worker took the rest. It takes no new ones.
+    bool set_apart = false;
+    sync::SyncId busy_with = 0; // 0 between transactions
+    Clock::time_point busy_since{};
+};
+
+namespace board {
+
+// The setting datahub_fdw.max_syncs.
+inline int capacity = 1000;
+
+// For _PG_init; it may ereport.
+void install();
+// False without preloading, and then nothing below may be called.
+bool exists();
+
+// For any backend.
+
+// The syncs of the database have changed: its workers look again, and so does a scout.
+void announce(Oid database);
+void wake_launcher();
+// Sends SIGTERM to our processes in the database; false if there are none.
+bool terminate_processes(Oid database);
+// If it is not on the board, or nobody is there to start its worker, delayed_by says why.
+Job find_job(const WorkerKey &key, sync::SyncId sync);
+
+// For scouts and workers.
+
+// Until the process exits.
+void join(const WorkerKey &key);
+// Replaces the database's jobs, keeping what is known of those that stay. False if not all fit.
+bool post(Oid database, const std::vector<Job> &jobs);
+// The database needs no further scout until something changes.
+void settle(Oid database);
+// Sets apart any other worker with our key.
+void take_over();
+// Takes the jobs that wait for us, and gives all that we hold.
+std::vector<Job> claim_jobs();
+// Our own entry; has_news is true once for each time that it was set.
+Process read_own_entry();
+void set_busy(sync::SyncId sync);
+void report(sync::SyncId sync, const Progress &progress);
+bool fails_elsewhere(sync::SyncId sync);
+
+// For the launcher.
+
+struct Overview {
+    std::vector<Job> jobs;
+    std::vector<Process> processes;
+    // Databases, since the last overview.
+    std::vector<Oid> changed, settled;
+    bool any_may_have_changed = false;
+};
+
+void join_as_launcher();
+Overview take_overview();
+void delay_jobs(const WorkerKey &key, Obstacle obstacle);
+void set_scouts_lack_slot(bool lacking);
+
+} // namespace board
+} // namespace datahub::worker

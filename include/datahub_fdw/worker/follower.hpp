@@ -1,0 +1,40 @@
+// One job in a worker: its runner, and what is done when that fails.
+#pragma once
+
+#include "datahub_fdw/worker/board.hpp"
+
+namespace datahub::worker {
+
+class Follower final : private sync::Transactions {
+public:
+    explicit Follower(const Job &job);
+
+    bool follows(const Job &job) const;
+    // Takes a step, unless it is pausing after a failure, and says when it wants the next.
+    Clock::time_point take_turn();
+    // Something has changed that may have mended it.
+    void end_pause();
+
+private:
+    void run(const std::function<void()> &body) override;
+    bool commits() const override { return true; }
+
+    Clock::time_point step();
+    void look_up_name();
+    void recover();
+    void fail(const pg::Error &error);
+    void record(const pg::Error &error);
+
+    sync::SyncId id_;
+    sync::Share share_;
+    std::string name_;
+    std::unique_ptr<sync::Runner> runner_;
+    Progress progress_;
+
+    int failures_ = 0; // in a row
+    Backoff backoff_;
+    Clock::time_point paused_until_{};
+    std::string logged_, stored_; // the messages of errors, so that neither is written twice
+};
+
+} // namespace datahub::worker

@@ -1,0 +1,329 @@
+#include <csignal>
+
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/worker/board.hpp"
+
+extern "C" {
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+}
+
+namespace datahub::worker::board {
+namespace {
+
+constexpr const char *name = "datahub_fdw";
+
+// The launcher empties these at once, so they seldom hold more than one.
+struct Databases {
+    std::array<Oid, 64> oids{};
+    size_t count = 0;
+    bool overflowed = false;
+
+    std::vector<Oid> list() const { return {oids.begin(), oids.begin() + count}; }
+    void add(Oid database)
+    {
+        if (std::count(oids.begin(), oids.begin() + count, database) > 0)
+            return;
+        if (count < oids.size())
+            oids[count++] = database;
+        else
+            overflowed = true;
+    }
+};
+
+struct Board {
+    LWLock *lock = nullptr;
+    Latch *launcher = nullptr;
+    bool launcher_has_run = false;
+    bool scouts_lack_slot = false;
+    Databases changed{}, settled{};
+    std::span<Process> processes; // a free one has pid 0
+    std::span<Job> jobs;          // grows in place, up to the capacity
+};
+
+Board *shared = nullptr;
+Process *self = nullptr;
+shmem_startup_hook_type previous_startup_hook = nullptr;
+
+// An ereport under this would release the lock twice. A C++ exception is fine.
+class Lock {
+public:
+    explicit Lock(LWLockMode mode = LW_EXCLUSIVE) { LWLockAcquire(shared->lock, mode); }
+    ~Lock() { LWLockRelease(shared->lock); }
+    Lock(const Lock &) = delete;
+    Lock &operator=(const Lock &) = delete;
+};
+
+size_t size()
+{
+    return sizeof(Board) + max_worker_processes * sizeof(Process) + capacity * sizeof(Job);
+}
+
+void request_memory()
+{
+    RequestAddinShmemSpace(size());
+    RequestNamedLWLockTranche(name, 1);
+}
+
+void attach()
+{
+    if (previous_startup_hook != nullptr)
+        previous_startup_hook();
+    bool found = false;
+    LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+    shared = static_cast<Board *>(ShmemInitStruct(name, size(), &found));
+    if (!found) {
+        auto *processes = reinterpret_cast<Process *>(shared + 1);
+        auto *jobs = std::uninitialized_value_construct_n(processes, max_worker_processes);
+        new (shared) Board{.lock = &GetNamedLWLockTranche(name)->lock,
+                           .processes = {processes, jobs},
+                           .jobs = {reinterpret_cast<Job *>(jobs), 0}};
+    }
+    LWLockRelease(AddinShmemInitLock);
+}
+
+// From here to the end of the namespace, the caller holds the lock, leave() aside.
+
+bool is_full()
+{
+    return std::ssize(shared->jobs) == capacity;
+}
+
+void set_launcher_latch()
+{
+    if (shared->launcher != nullptr)
+        SetLatch(shared->launcher);
+}
+
+void tell(Process &process)
+{
+    process.has_news = true;
+    SetLatch(process.latch);
+}
+
+Job *find(const WorkerKey &key, sync::SyncId sync)
+{
+    const auto found = std::ranges::find_if(
+        shared->jobs, [&](const Job &job) { return job.sync == sync && job.key == key; });
+    return found != shared->jobs.end() ? &*found : nullptr;
+}
+
+void release_jobs(int pid, sync::SyncId except = 0)
+{
+    for (Job &job : shared->jobs)
+        if (job.pid == pid && job.sync != except)
+            job.pid = 0;
+}
+
+Obstacle launcher_obstacle()
+{
+    if (shared->launcher != nullptr)
+        return Obstacle::None;
+    return shared->launcher_has_run ? Obstacle::LauncherExited : Obstacle::LauncherNeverStarted;
+}
+
+void leave(int, Datum)
+{
+    const Lock lock;
+    release_jobs(self->pid);
+    // Until now the worker kept watch on the database. A scout also finds why one cannot connect.
+    if (OidIsValid(self->key.role))
+        shared->changed.add(self->key.database);
+    *self = {};
+    set_launcher_latch();
+}
+
+} // namespace
+
+void install()
+{
+    pg::when_shared_memory_is_sized<request_memory>();
+    previous_startup_hook = std::exchange(shmem_startup_hook, attach);
+}
+
+bool exists()
+{
+    return shared != nullptr;
+}
+
+void announce(Oid database)
+{
+    const Lock lock;
+    shared->changed.add(database);
+    set_launcher_latch();
+    for (Process &process : shared->processes)
+        if (process.key.database == database)
+            tell(process);
+}
+
+void wake_launcher()
+{
+    const Lock lock(LW_SHARED);
+    set_launcher_latch();
+}
+
+bool terminate_processes(Oid database)
+{
+    const Lock lock(LW_SHARED);
+    bool any = false;
+    for (const Process &process : shared->processes)
+        if (process.pid != 0 && process.key.database == database)
+            any |= kill(process.pid, SIGTERM) == 0;
+    return any;
+}
+
+Job find_job(const WorkerKey &key, sync::SyncId sync)
+{
+    const Lock lock(LW_SHARED);
+    const Job *posted = find(key, sync);
+    Job job = posted != nullptr ? *posted : Job{.key = key, .sync = sync};
+    if (job.pid == 0 && shared->launcher == nullptr)
+        job.delayed_by = launcher_obstacle();
+    else if (posted == nullptr && is_full())
+        job.delayed_by = Obstacle::BoardFull;
+    else if (posted == nullptr && shared->scouts_lack_slot)
+        job.delayed_by = Obstacle::NoFreeSlot;
+    return job;
+}
+
+void join(const WorkerKey &key)
+{
+    {
+        const Lock lock;
+        const auto vacant = std::ranges::find(shared->processes, 0, &Process::pid);
+        if (vacant == shared->processes.end())
+            throw pg::Error(ERRCODE_INTERNAL_ERROR, "more datahub_fdw processes than slots");
+        self = &*vacant;
+        *self = {.key = key, .pid = MyProcPid, .latch = MyLatch};
+    }
+    pg::call([] { on_shmem_exit(leave, 0); });
+}
+
+bool post(Oid database, const std::vector<Job> &jobs)
+{
+    auto is_obsolete = [&](const Job &old) {
+        return old.key.database == database && std::ranges::none_of(jobs, [&](const Job &job) {
+                   return job.sync == old.sync && job.key == old.key && job.shares == old.shares;
+               });
+    };
+
+    const Lock lock;
+    const size_t obsolete = std::ranges::remove_if(shared->jobs, is_obsolete).size();
+    shared->jobs = shared->jobs.first(shared->jobs.size() - obsolete);
+    for (const Job &job : jobs) {
+        if (find(job.key, job.sync) != nullptr)
+            continue;
+        if (is_full())
+            return false;
+        shared->jobs = {shared->jobs.data(), shared->jobs.size() + 1};
+        std::construct_at(&shared->jobs.back(), job);
+        set_launcher_latch();
+    }
+    return true;
+}
+
+void settle(Oid database)
+{
+    const Lock lock;
+    shared->settled.add(database);
+}
+
+void take_over()
+{
+    const Lock lock;
+    for (Process &other : shared->processes) {
+        if (&other == self || other.key != self->key || other.set_apart)
+            continue;
+        other.set_apart = true;
+        release_jobs(other.pid, other.busy_with);
+        tell(other);
+    }
+}
+
+std::vector<Job> claim_jobs()
+{
+    const Lock lock;
+    std::vector<Job> held;
+    for (Job &job : shared->jobs) {
+        if (job.pid == 0 && job.key == self->key && !self->set_apart) {
+            job.pid = self->pid;
+            job.delayed_by = Obstacle::None;
+        }
+        if (job.pid == self->pid)
+            held.push_back(job);
+    }
+    return held;
+}
+
+Process read_own_entry()
+{
+    const Lock lock;
+    const Process entry = *self;
+    self->has_news = false;
+    return entry;
+}
+
+void set_busy(sync::SyncId sync)
+{
+    const Lock lock;
+    self->busy_with = sync;
+    self->busy_since = Clock::now();
+}
+
+void report(sync::SyncId sync, const Progress &progress)
+{
+    const Lock lock;
+    if (Job *job = find(self->key, sync); job != nullptr && job->pid == self->pid)
+        job->progress = progress;
+}
+
+bool fails_elsewhere(sync::SyncId sync)
+{
+    const Lock lock(LW_SHARED);
+    return std::ranges::any_of(shared->jobs, [&](const Job &job) {
+        return job.sync == sync && job.key.database == self->key.database && job.key != self->key &&
+               job.progress.failing();
+    });
+}
+
+void join_as_launcher()
+{
+    auto leave_as_launcher = [](int, Datum) {
+        const Lock lock;
+        shared->launcher = nullptr;
+    };
+    pg::call([&] { on_shmem_exit(leave_as_launcher, 0); });
+    const Lock lock;
+    shared->launcher = MyLatch;
+    shared->launcher_has_run = true;
+}
+
+Overview take_overview()
+{
+    const Lock lock;
+    Overview overview{.jobs = {shared->jobs.begin(), shared->jobs.end()},
+                      .processes = {shared->processes.begin(), shared->processes.end()},
+                      .changed = shared->changed.list(),
+                      .settled = shared->settled.list(),
+                      .any_may_have_changed = shared->changed.overflowed};
+    shared->changed = shared->settled = {};
+    return overview;
+}
+
+void delay_jobs(const WorkerKey &key, Obstacle obstacle)
+{
+    const Lock lock;
+    for (Job &job : shared->jobs)
+        if (job.key == key && job.pid == 0)
+            job.delayed_by = obstacle;
+}
+
+void set_scouts_lack_slot(bool lacking)
+{
+    const Lock lock;
+    shared->scouts_lack_slot = lacking;
+}
+
+} // namespace datahub::worker::board

@@ -1,0 +1,156 @@
+#include "datahub_fdw/worker/follower.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/registry.hpp"
+#include "datahub_fdw/worker/process.hpp"
+
+extern "C" {
+#include "mb/pg_wchar.h"
+#include "utils/timestamp.h"
+}
+
+namespace datahub::worker {
+namespace {
+
+using State = Progress::State;
+
+// Losing a race for a lock is part of normal life, and only worth a word when it keeps happening.
+constexpr int quiet_collisions = 2;
+
+bool is_collision(const pg::Error &error)
+{
+    return error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE ||
+           error.sqlstate() == ERRCODE_QUERY_CANCELED ||
+           ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_TRANSACTION_ROLLBACK;
+}
+
+} // namespace
+
+Follower::Follower(const Job &job)
+    : id_(job.sync), share_{job.key.share, job.shares}, progress_(job.progress)
+{
+}
+
+bool Follower::follows(const Job &job) const
+{
+    return job.sync == id_ && job.shares == share_.count;
+}
+
+Clock::time_point Follower::take_turn()
+{
+    if (Clock::now() < paused_until_)
+        return paused_until_;
+
+    const Progress before = progress_;
+    Clock::time_point next;
+    try {
+        next = step();
+    } catch (...) {
+        fail(pg::current_error());
+        next = paused_until_;
+    }
+    if (progress_ != before)
+        board::report(id_, progress_);
+    return next;
+}
+
+void Follower::end_pause()
+{
+    paused_until_ = {};
+    backoff_ = {};
+    // The change may also have cleared last_error.
+    stored_.clear();
+}
+
+void Follower::run(const std::function<void()> &body)
+{
+    struct Busy {
+        explicit Busy(sync::SyncId id) { board::set_busy(id); }
+        ~Busy() { board::set_busy(0); }
+    } const busy(id_);
+    in_transaction(name_.c_str(), body);
+}
+
+Clock::time_point Follower::step()
+{
+    if (!runner_) {
+        look_up_name();
+        runner_ = std::make_unique<sync::Runner>(id_, sync::Runner::Goal::Follow, share_,
+                                                 static_cast<sync::Transactions &>(*this));
+    }
+    const sync::Runner::Step step = runner_->step();
+    if (step.outcome == sync::Runner::Step::Outcome::Done) {
+        // The next survey takes the job away, unless the sync has been started again by then.
+        runner_.reset();
+        return paused_until_ = Clock::now() + backoff_.next();
+    }
+    progress_.checked_at = runner_->checked_at().value_or(progress_.checked_at);
+    if (runner_->healthy() && (progress_.state != State::Running || failures_ > 0))
+        recover();
+    return Clock::now() + step.timeout;
+}
+
+void Follower::look_up_name()
+{
+    name_ = "sync " + std::to_string(id_);
+    run([&] {
+        if (const std::optional<sync::Sync> sync = sync::load_sync(id_))
+            name_ = "sync of " + sync->source_name + " into " + pg::qualified_name(sync->target);
+    });
+}
+
+void Follower::recover()
+{
+    // Reported first, so that of two workers that recover together, one sees that the other has.
+    const Progress recovered{.state = State::Running, .checked_at = progress_.checked_at};
+    board::report(id_, recovered);
+    if (!board::fails_elsewhere(id_))
+        run([&] { sync::note_error(id_, std::nullopt); });
+    if (!logged_.empty())
+        pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, name_ + " has resumed").report(LOG);
+
+    progress_ = recovered;
+    failures_ = 0;
+    backoff_ = {};
+    logged_.clear();
+    stored_.clear();
+}
+
+void Follower::fail(const pg::Error &error)
+{
+    const bool collision = is_collision(error);
+    const bool quiet = ++failures_ <= quiet_collisions && collision;
+    if (!quiet) {
+        const bool passing = collision || sync::may_mend_by_itself(error);
+        progress_.state = passing ? State::Retrying : State::Blocked;
+        record(error);
+    }
+    const std::chrono::milliseconds pause = backoff_.next();
+    paused_until_ = Clock::now() + pause;
+    if (!quiet) {
+        progress_.failed_at = GetCurrentTimestamp();
+        progress_.next_retry_at = TimestampTzPlusMilliseconds(progress_.failed_at, pause.count());
+    }
+}
+
+void Follower::record(const pg::Error &error)
+{
+    if (error.message() != stored_) {
+        progress_.unsaved_error = {};
+        try {
+            run([&] { sync::note_error(id_, error); });
+            stored_ = error.message();
+        } catch (const pg::Error &) {
+            const std::string text = error.full_text();
+            const int room = static_cast<int>(progress_.unsaved_error.size()) - 1;
+            text.copy(progress_.unsaved_error.data(),
+                      pg_mbcliplen(text.data(), static_cast<int>(text.size()), room));
+            stored_.clear();
+        }
+    }
+    if (std::exchange(logged_, error.message()) != error.message()) {
+        const char *state = progress_.state == State::Blocked ? " is blocked" : " is retrying";
+        pg::Error(error).prefix(name_ + state).report(WARNING);
+    }
+}
+
+} // namespace datahub::worker

@@ -1,0 +1,31 @@
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/worker/hooks.hpp"
+#include "datahub_fdw/worker/process.hpp"
+#include "datahub_fdw/worker/worker.hpp"
+
+namespace datahub::worker {
+
+void initialize()
+{
+    if (!process_shared_preload_libraries_in_progress)
+        return;
+
+    DefineCustomIntVariable(
+        "datahub_fdw.max_syncs", "Sets how many syncs can be started in the whole cluster.",
+        "A sync counts once for each of its workers.", &board::capacity, board::capacity, 1,
+        100'000, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
+    DefineCustomIntVariable("datahub_fdw.lock_timeout",
+                            "Sets how long a background sync waits for a lock before it lets the "
+                            "others take their turn.",
+                            nullptr, &lock_timeout, lock_timeout, 1, INT_MAX, PGC_SIGHUP,
+                            GUC_UNIT_MS, nullptr, nullptr, nullptr);
+
+    // pg_upgrade copies the data files, and nothing may write to them meanwhile.
+    if (IsBinaryUpgrade)
+        return;
+    board::install();
+    install_hooks();
+    register_launcher();
+}
+
+} // namespace datahub::worker

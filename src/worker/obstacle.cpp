@@ -1,0 +1,83 @@
+#include "datahub_fdw/worker/obstacle.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+
+extern "C" {
+#include "access/htup_details.h"
+#include "catalog/pg_authid.h"
+#include "utils/syscache.h"
+}
+
+namespace datahub::worker {
+
+Obstacle obstacle_for_owner(Oid role)
+{
+    return pg::call([&] {
+        HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(role));
+        if (!HeapTupleIsValid(tuple))
+            return Obstacle::OwnerGone;
+        const bool can_log_in = reinterpret_cast<Form_pg_authid>(GETSTRUCT(tuple))->rolcanlogin;
+        ReleaseSysCache(tuple);
+        if (!can_log_in)
+            return Obstacle::OwnerCannotLogIn;
+        return pg::may_connect(MyDatabaseId, role) ? Obstacle::None : Obstacle::OwnerCannotConnect;
+    });
+}
+
+bool clears_by_itself(Obstacle obstacle)
+{
+    using enum Obstacle;
+    return obstacle == LauncherExited || obstacle == DatabaseReserved || obstacle == WorkerExited;
+}
+
+pg::Error explain(Obstacle obstacle)
+{
+    auto error = [](const char *message, const char *hint) {
+        return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).hint(hint);
+    };
+    const char *const see_log = "It will be started again. The server log says why it exited.";
+
+    using enum Obstacle;
+    switch (obstacle) {
+    case NotPreloaded:
+        return error("background syncs need datahub_fdw to be preloaded",
+                     "Set shared_preload_libraries = 'datahub_fdw' and restart the server. "
+                     "CALL datahub.sync works without that.");
+    case LauncherNeverStarted:
+        return error("the datahub_fdw launcher has not started",
+                     "If this lasts, no background worker slot is free: raise "
+                     "max_worker_processes and restart the server.");
+    case LauncherExited:
+        return error("the datahub_fdw launcher has exited", see_log);
+    case BoardFull:
+        return error("too many syncs are started",
+                     "Stop another sync, or raise datahub_fdw.max_syncs and restart the server.");
+    case OwnerGone:
+        return error("the owner of the sync no longer exists",
+                     "Hand the sync to another role with datahub.set_sync_owner.");
+    case OwnerCannotLogIn:
+        return error("the owner of the sync is not permitted to log in",
+                     "A background worker connects as the owner. Give the role LOGIN, which needs "
+                     "no password, or hand the sync to another with datahub.set_sync_owner.");
+    case OwnerCannotConnect:
+        return error("the owner of the sync is not permitted to connect to the database",
+                     "A background worker connects as the owner. Grant the role CONNECT, or hand "
+                     "the sync to another with datahub.set_sync_owner.");
+    case DatabaseClosed:
+        return error("the database is not accepting connections",
+                     "Use ALTER DATABASE ... ALLOW_CONNECTIONS true.");
+    case DatabaseReserved:
+        return error("another command needs the database to itself",
+                     "The sync resumes when that command's transaction ends.");
+    case NoFreeSlot:
+        return error("no background worker slot is free",
+                     "Raise max_worker_processes and restart the server, or use fewer workers: "
+                     "the syncs of one role in one database share theirs.");
+    case WorkerExited:
+        return error("the background worker has exited", see_log);
+    case None:
+        break;
+    }
+    return {ERRCODE_INTERNAL_ERROR, "there is no obstacle to explain"};
+}
+
+} // namespace datahub::worker

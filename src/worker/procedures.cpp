@@ -1,0 +1,27 @@
+// datahub.start_sync and datahub.stop_sync.
+#include "datahub_fdw/sync/preflight.hpp"
+#include "datahub_fdw/worker/board.hpp"
+
+using namespace datahub;
+
+DATAHUB_SQL_FUNCTION(datahub_start_sync)
+{
+    if (!worker::board::exists())
+        throw explain(worker::Obstacle::NotPreloaded);
+    const sync::Sync sync = sync::lock_for_change(sync::find_or_create_sync(fcinfo));
+    const worker::Obstacle obstacle = worker::obstacle_for_owner(sync.owner);
+    if (obstacle == worker::Obstacle::OwnerGone)
+        throw explain(obstacle);
+    sync::preflight(sync);
+    sync::set_started(sync.id, true);
+    if (obstacle != worker::Obstacle::None)
+        explain(obstacle).prefix("the sync is blocked").report(WARNING);
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_stop_sync)
+{
+    for (const sync::Sync &sync : sync::require_syncs(fcinfo))
+        sync::set_started(sync::lock_for_change(sync).id, false);
+    PG_RETURN_VOID();
+}
