@@ -13,6 +13,15 @@ extern "C" {
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #endif
+#include "catalog/pg_foreign_server.h"
+#include "commands/explain.h"
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/pathnode.h"
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
 }
 
 #if PG_VERSION_NUM < 140000
@@ -89,6 +98,74 @@ void when_shared_memory_is_sized()
     };
 #else
     Request();
+#endif
+}
+
+inline bool owns_server(Oid server, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(ForeignServerRelationId, server, role);
+#else
+    return pg_foreign_server_ownercheck(server, role);
+#endif
+}
+
+inline bool may_use_server(Oid server, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_aclcheck(ForeignServerRelationId, server, role, ACL_USAGE) == ACLCHECK_OK;
+#else
+    return pg_foreign_server_aclcheck(server, role, ACL_USAGE) == ACLCHECK_OK;
+#endif
+}
+
+// Whose privileges and user mapping count for a scan: behind a view, those of its owner.
+inline Oid scanning_user(const ForeignScanState *node)
+{
+    const ForeignScan *plan = castNode(ForeignScan, node->ss.ps.plan);
+#if PG_VERSION_NUM >= 160000
+    const Oid user = plan->checkAsUser;
+#else
+    const Oid user = exec_rt_fetch(plan->scan.scanrelid, node->ss.ps.state)->checkAsUser;
+#endif
+    return user != InvalidOid ? user : GetUserId();
+}
+
+// The same for an insert, also one that was routed to a partition.
+inline Oid inserting_user(EState *state, ResultRelInfo *target)
+{
+#if PG_VERSION_NUM >= 160000
+    return ExecGetResultRelCheckAsUser(target, state);
+#else
+    const ResultRelInfo *named =
+        target->ri_RangeTableIndex != 0 ? target : target->ri_RootResultRelInfo;
+    const Oid user = exec_rt_fetch(named->ri_RangeTableIndex, state)->checkAsUser;
+    return user != InvalidOid ? user : GetUserId();
+#endif
+}
+
+inline ForeignPath *foreign_scan_path(PlannerInfo *root, RelOptInfo *rel, double rows, Cost startup,
+                                      Cost total, Relids outer)
+{
+#if PG_VERSION_NUM >= 180000
+    return create_foreignscan_path(root, rel, nullptr, rows, 0, startup, total, NIL, outer, nullptr,
+                                   NIL, NIL);
+#elif PG_VERSION_NUM >= 170000
+    return create_foreignscan_path(root, rel, nullptr, rows, startup, total, NIL, outer, nullptr,
+                                   NIL, NIL);
+#else
+    return create_foreignscan_path(root, rel, nullptr, rows, startup, total, NIL, outer, nullptr,
+                                   NIL);
+#endif
+}
+
+inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *context)
+{
+#if PG_VERSION_NUM >= 160000
+    return expression_tree_walker(node, walker, context);
+#else
+    return expression_tree_walker(
+        node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
 #endif
 }
 

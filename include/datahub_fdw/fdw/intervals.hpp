@@ -1,0 +1,26 @@
+// Sets of integers.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+namespace datahub::fdw {
+
+// Both ends belong to it.
+struct Interval {
+    int64_t low = std::numeric_limits<int64_t>::min();
+    int64_t high = std::numeric_limits<int64_t>::max();
+
+    bool operator==(const Interval &) const = default;
+};
+
+// Ascending and disjoint, and none is empty.
+using Intervals = std::vector<Interval>;
+
+// Takes any intervals. Those with fewer than `bridged` integers between them become one.
+Intervals unite(std::vector<Interval> intervals, uint64_t bridged = 0);
+
+Intervals intersect(const Intervals &a, const Intervals &b);
+
+} // namespace datahub::fdw

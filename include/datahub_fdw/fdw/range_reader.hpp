@@ -1,0 +1,65 @@
+// Reads stretches of shards, several at once, and hands out their pages as they arrive.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <memory>
+
+#include "datahub_fdw/client/reader.hpp"
+
+namespace datahub::fdw {
+
+struct ShardRange {
+    int shard;
+    int64_t from;
+    int64_t until; // exclusive
+};
+
+// Adds the length of its own life to a total.
+class Stopwatch {
+public:
+    using Clock = std::chrono::steady_clock;
+
+    explicit Stopwatch(Clock::duration &total) : total_(&total) {}
+    ~Stopwatch() { *total_ += Clock::now() - start_; }
+    Stopwatch(const Stopwatch &) = delete;
+    Stopwatch &operator=(const Stopwatch &) = delete;
+
+private:
+    Clock::duration *total_;
+    Clock::time_point start_ = Clock::now();
+};
+
+class RangeReader {
+public:
+    // Hides a slow network, while each feed's share of the memory budget still holds full pages.
+    static constexpr size_t max_width = 16;
+
+    explicit RangeReader(client::TopicReader topic) : topic_(std::move(topic)) {}
+
+    // Forgets all ranges. From now on it reads `width` at once, and one more after each page or
+    // range, up to `widest`.
+    void restart(size_t width = max_width, size_t widest = max_width);
+
+    void add(const ShardRange &range) { waiting_.push_back(range); }
+
+    // How many more ranges it could be reading.
+    size_t room() const { return width_ - std::min(width_, feeds_.size() + waiting_.size()); }
+    bool done() const { return feeds_.empty() && waiting_.empty(); }
+
+    // Waits for a page. Null if a range ended instead, or none is left.
+    client::PagePtr next_page();
+
+    client::Protocol protocol() const { return topic_.protocol(); }
+
+private:
+    void open_feeds();
+
+    client::TopicReader topic_;
+    std::deque<ShardRange> waiting_;
+    std::deque<std::unique_ptr<client::ShardFeed>> feeds_; // the longest unserved first
+    size_t width_ = max_width;
+    size_t widest_ = max_width;
+};
+
+} // namespace datahub::fdw

@@ -1,0 +1,33 @@
+// From a record to a row of the foreign table.
+#pragma once
+
+#include "datahub_fdw/fdw/column_reader.hpp"
+
+namespace datahub::fdw {
+
+class RowReader {
+public:
+    // Checks every column against the topic, but reads only those in `used`. The source, and the
+    // memory context that is current, must outlive the reader.
+    RowReader(const Source &source, const client::Topic &topic, std::span<const AttrNumber> used);
+
+    // For ReadOptions::wanted_fields.
+    const std::vector<bool> &wanted_fields() const { return wanted_fields_; }
+
+    // Sets the used columns, in CurrentMemoryContext. An error names the record and the column.
+    void read(const client::Page &page, const client::Record &record, Datum *values,
+              bool *nulls) const;
+
+private:
+    struct Column {
+        ColumnReader reader;
+        int index;
+        const std::string *name;
+    };
+
+    const client::TopicRef *topic_;
+    std::vector<Column> columns_;
+    std::vector<bool> wanted_fields_;
+};
+
+} // namespace datahub::fdw

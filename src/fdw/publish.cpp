@@ -1,0 +1,247 @@
+// INSERT and COPY into a foreign table.
+#include "datahub_fdw/client/publisher.hpp"
+
+#include "datahub_fdw/fdw/column_writer.hpp"
+#include "datahub_fdw/fdw/routine.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+
+extern "C" {
+#include "access/htup_details.h"
+#include "executor/executor.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+}
+
+namespace datahub::fdw {
+namespace {
+
+// Equal numbers must choose the same shard, however many zeros they end in.
+std::string_view without_trailing_zeros(std::string_view decimal)
+{
+    if (decimal.find('.') == std::string_view::npos)
+        return decimal;
+    decimal = decimal.substr(0, decimal.find_last_not_of('0') + 1);
+    return decimal.substr(0, decimal.size() - (decimal.ends_with('.') ? 1 : 0));
+}
+
+// The rows that one statement sends to one foreign table.
+class Publication {
+public:
+    explicit Publication(Source source);
+
+    void add(TupleTableSlot *row);
+    // Returns once the service has accepted every row.
+    void finish();
+
+private:
+    struct Column {
+        const SourceColumn *definition;
+        ColumnWriter writer;
+        size_t field; // past the end for _shard and _attributes
+    };
+
+    const Column &key_column(const std::string &name) const;
+    void convert(TupleTableSlot *row);
+    void write(Column &column, Datum value);
+    void check_required_fields() const;
+    void make_shard_key();
+    void forget_assigned(TupleTableSlot *row) const;
+
+    Source source_;
+    client::Client client_;
+    client::Topic topic_;
+    client::Publisher publisher_;
+    MemoryContext row_memory_;
+    std::vector<Column> columns_;
+    std::vector<const Column *> key_columns_;
+    std::vector<int> assigned_by_service_; // indexes into a row
+
+    std::vector<client::Cell> cells_;
+    std::string shard_key_;
+    client::OutgoingRecord record_;
+};
+
+Publication::Publication(Source source)
+    : source_(std::move(source)), client_(pg::open_client(source_.settings)),
+      topic_(pg::await(client_.describe(source_.topic))),
+      publisher_(client_, source_.topic, topic_,
+                 {source_.read_options.protocol, source_.read_options.compression}),
+      row_memory_(pg::call([] {
+          return AllocSetContextCreate(CurrentMemoryContext, "datahub_fdw row",
+                                       ALLOCSET_DEFAULT_SIZES);
+      })),
+      cells_(topic_.blob ? 1 : topic_.schema->fields.size())
+{
+    for (const SourceColumn &column : source_.columns) {
+        if (column.origin == Origin::Field || column.origin == Origin::Data)
+            columns_.push_back(
+                {&column, {source_, column, topic_}, find_field(source_, column, topic_)});
+        else if (column.origin == Origin::Shard || column.origin == Origin::Attributes)
+            columns_.push_back({&column, {source_, column, topic_}, cells_.size()});
+        else
+            assigned_by_service_.push_back(column.attnum - 1);
+    }
+    for (const std::string &name : source_.shard_key)
+        key_columns_.push_back(&key_column(name));
+}
+
+const Publication::Column &Publication::key_column(const std::string &name) const
+{
+    const auto found = std::ranges::find(columns_, find_column(source_, name), &Column::definition);
+    if (found == columns_.end() || found->field == cells_.size())
+        throw pg::Error(ERRCODE_UNDEFINED_COLUMN, "foreign table " + pg::quoted(source_.name) +
+                                                      " has no column " + pg::quoted(name) +
+                                                      " for its shard_key")
+            .hint("The option lists columns that stand for fields, separated by commas.");
+    return *found;
+}
+
+// Inside pg::call.
+void Publication::write(Column &column, Datum value)
+{
+    if (column.definition->origin == Origin::Shard)
+        record_.shard = column.writer.shard(value);
+    else if (column.definition->origin == Origin::Attributes)
+        record_.attributes = column.writer.attributes(value);
+    else if (cells_[column.field].is_null())
+        cells_[column.field] = client::Cell::of_text(column.writer.cell(value));
+    else
+        ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+                errmsg("another column has already given a value for field \"%s\"",
+                       column.definition->field.c_str()),
+                errhint("Leave one of the two NULL."));
+}
+
+void Publication::convert(TupleTableSlot *row)
+{
+    std::ranges::fill(cells_, client::null_cell);
+    record_ = {};
+    record_.cells = cells_;
+
+    const pg::UseMemory memory(row_memory_);
+    const PortableOutput styles;
+    const SourceColumn *volatile current = nullptr;
+    try {
+        pg::call([&] {
+            MemoryContextReset(row_memory_);
+            slot_getallattrs(row);
+            for (Column &column : columns_) {
+                current = column.definition;
+                if (const int index = column.definition->attnum - 1; !row->tts_isnull[index])
+                    write(column, row->tts_values[index]);
+            }
+        });
+    } catch (pg::Error &error) {
+        if (current != nullptr)
+            error.prefix("could not publish column " + pg::quoted(current->name) + " to topic " +
+                         topic_label(source_.topic));
+        throw;
+    }
+}
+
+void Publication::check_required_fields() const
+{
+    for (size_t i = 0; i < cells_.size(); ++i)
+        if (cells_[i].is_null() && (topic_.blob || topic_.schema->fields[i].not_null))
+            throw pg::Error(ERRCODE_NOT_NULL_VIOLATION,
+                            "topic " + topic_label(source_.topic) + " needs a value for " +
+                                pg::quoted(topic_.blob
+                                               ? "_data"
+                                               : pg::printable(topic_.schema->fields[i].name)))
+                .hint("The foreign table must have a column for it, and that must not be NULL.");
+}
+
+// A key of one column is its text, so that it agrees with an SDK's partition key.
+void Publication::make_shard_key()
+{
+    shard_key_.clear();
+    for (const Column *const &column : key_columns_) {
+        if (&column != key_columns_.data())
+            shard_key_ += '\x1f';
+        const std::string_view text = cells_[column->field].text();
+        shard_key_ += column->writer.field_type() == client::FieldType::Decimal
+                          ? without_trailing_zeros(text)
+                          : text;
+    }
+    record_.shard_key = shard_key_;
+}
+
+void Publication::add(TupleTableSlot *row)
+{
+    convert(row);
+    check_required_fields();
+    if (!key_columns_.empty())
+        make_shard_key();
+    while (publisher_.full())
+        pg::wait_for_news();
+    publisher_.add(record_);
+    forget_assigned(row);
+}
+
+// RETURNING must not show what was given for these columns as if it had been stored.
+void Publication::forget_assigned(TupleTableSlot *row) const
+{
+    if (std::ranges::all_of(assigned_by_service_,
+                            [&](int index) { return row->tts_isnull[index]; }))
+        return;
+    const pg::UseMemory memory(row_memory_);
+    pg::call([&] {
+        for (const int index : assigned_by_service_)
+            row->tts_isnull[index] = true;
+        const Oid table = row->tts_tableOid;
+        ExecForceStoreHeapTuple(
+            heap_form_tuple(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull), row,
+            false);
+        ExecMaterializeSlot(row);
+        row->tts_tableOid = table;
+    });
+}
+
+void Publication::finish()
+{
+    publisher_.flush();
+    while (!publisher_.done())
+        pg::wait_for_news();
+}
+
+Publication *publication_of(ResultRelInfo *target)
+{
+    return static_cast<Publication *>(target->ri_FdwState);
+}
+
+// Not before the first row: EXPLAIN, and a statement with no rows, need no network.
+TupleTableSlot *insert(EState *state, ResultRelInfo *target, TupleTableSlot *row,
+                       TupleTableSlot * /*plan_row*/)
+{
+    pg::entry([&] {
+        if (publication_of(target) == nullptr) {
+            const pg::UseMemory memory(state->es_query_cxt);
+            const Oid user = pg::call([&] { return pg::inserting_user(state, target); });
+            target->ri_FdwState = pg::make_in<Publication>(
+                state->es_query_cxt, load_source(RelationGetRelid(target->ri_RelationDesc), user));
+        }
+        publication_of(target)->add(row);
+    });
+    return row;
+}
+
+void end_insert(EState * /*state*/, ResultRelInfo *target)
+{
+    if (publication_of(target) != nullptr)
+        pg::entry([&] { publication_of(target)->finish(); });
+}
+
+} // namespace
+
+void add_publishing(FdwRoutine &routine)
+{
+    routine.IsForeignRelUpdatable = [](Relation) { return 1 << CMD_INSERT; };
+    routine.ExecForeignInsert = insert;
+    routine.EndForeignModify = end_insert;
+    routine.EndForeignInsert = end_insert;
+}
+
+} // namespace datahub::fdw

@@ -1,0 +1,282 @@
+#include <atomic>
+
+#include "datahub_fdw/fdw/plan.hpp"
+#include "datahub_fdw/fdw/scan.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+
+extern "C" {
+#include "access/parallel.h"
+#include "executor/tuptable.h"
+#include "nodes/value.h"
+}
+
+namespace datahub::fdw {
+
+// In dynamic shared memory, followed by the cut-offs.
+struct SharedScan {
+    using Counter = std::atomic<uint64_t>;
+    static_assert(Counter::is_always_lock_free);
+
+    Counter claimed;
+    std::array<Counter, std::tuple_size_v<ScanCounters>> counters;
+    int64_t topic_create_time;
+    size_t processes;
+    size_t shards;
+
+    CutOff *cut_offs() { return reinterpret_cast<CutOff *>(this + 1); }
+};
+
+namespace {
+
+// A topic has no more, so a longer list of shards would save no request.
+constexpr int64_t most_shards = 512;
+// Reading this many sequences in vain is cheaper than the two requests of another seek.
+constexpr uint64_t bridged_sequences = 1000;
+
+ForeignScan &plan_of(ForeignScanState *node)
+{
+    return *castNode(ForeignScan, node->ss.ps.plan);
+}
+
+} // namespace
+
+Scan::Scan(ForeignScanState *node, Source source)
+    : node_(node), source_(std::move(source)), client_(pg::open_client(source_.settings)),
+      seek_(plan_of(node).fdw_exprs, source_, node)
+{
+    if (const int records = intVal(list_nth(plan_of(node).fdw_private, ExpectedRecords));
+        records > 0)
+        source_.read_options.expected_rows = records;
+}
+
+std::optional<std::vector<int>> Scan::named_shards()
+{
+    seek_.evaluate(false);
+    std::vector<int> shards;
+    for (const Interval &ids : intersect(seek_.allowed(Origin::Shard), {{0, INT_MAX}})) {
+        if (std::ssize(shards) + ids.high - ids.low >= most_shards)
+            return std::nullopt;
+        for (int64_t id = ids.low; id <= ids.high; ++id)
+            shards.push_back(static_cast<int>(id));
+    }
+    return shards;
+}
+
+void Scan::survey()
+{
+    const std::optional<std::vector<int>> shards = named_shards();
+    const Stopwatch stopwatch(waited_);
+    const client::TopicSurvey found = pg::await(client_.survey(source_.topic, shards));
+    for (const client::ShardExtent &extent : found.shards)
+        if (extent.oldest_sequence < extent.end_sequence)
+            cut_offs_.push_back({extent.shard.id,
+                                 {extent.oldest_sequence, extent.end_sequence - 1},
+                                 {extent.oldest_time.value_or(Interval().low),
+                                  extent.latest_time.value_or(Interval().high)}});
+    topic_create_time_ = found.topic.create_time;
+    bind(found.topic);
+}
+
+void Scan::bind(const client::Topic &topic)
+{
+    const auto *columns =
+        static_cast<const List *>(list_nth(plan_of(node_).fdw_private, UsedColumns));
+    std::vector<AttrNumber> used(list_length(columns));
+    for (int i = 0; i < list_length(columns); ++i)
+        used[i] = static_cast<AttrNumber>(list_nth_int(columns, i));
+
+    const pg::UseMemory memory(node_->ss.ps.state->es_query_cxt);
+    rows_.emplace(source_, topic, used);
+    source_.read_options.wanted_fields = rows_->wanted_fields();
+    ranges_.emplace(client::TopicReader(client_, source_.topic, topic, source_.read_options));
+}
+
+void Scan::start()
+{
+    if (!rows_ && shared_ == nullptr) {
+        survey();
+    } else if (!rows_) {
+        const Stopwatch stopwatch(waited_);
+        client::Topic topic = pg::await(client_.describe(source_.topic));
+        if (topic.create_time != topic_create_time_)
+            throw client::Error(client::ErrorKind::TopicRecreated,
+                                "topic " + topic_label(source_.topic) +
+                                    " was created anew during the scan",
+                                {}, "Run the query again.");
+        bind(topic);
+    }
+    seek_.evaluate(true);
+
+    // No process takes more than its share at once, as the others may not have started yet.
+    const size_t widest = shared_ != nullptr
+                              ? (cut_offs_.size() + shared_->processes - 1) / shared_->processes
+                              : RangeReader::max_width;
+    ranges_->restart(source_.read_options.expected_rows ? 1 : widest, widest);
+    started_ = true;
+}
+
+std::span<const CutOff> Scan::claim_shards()
+{
+    // Taking all at once lets their seeks overlap.
+    const bool sparing = shared_ != nullptr || source_.read_options.expected_rows;
+    const size_t count = sparing ? ranges_->room() : cut_offs_.size();
+    const size_t first = shared_ != nullptr ? shared_->claimed.fetch_add(count) : claimed_;
+    claimed_ = std::min(first + count, cut_offs_.size());
+    return std::span(cut_offs_).first(claimed_).subspan(std::min(first, claimed_));
+}
+
+// Brings time_seeks_ up to date for the shards.
+void Scan::seek_times(std::span<const CutOff> shards)
+{
+    struct Pending {
+        int shard;
+        TimeSeek seek;
+        client::Future<int64_t> first{};
+        client::Future<int64_t> beyond{};
+    };
+    std::vector<Pending> pending;
+    for (const CutOff &cut_off : shards) {
+        const Intervals times =
+            intersect(seek_.allowed(Origin::SystemTime, cut_off.shard), {cut_off.times});
+        if (times.empty()) {
+            time_seeks_.erase(cut_off.shard);
+            continue;
+        }
+        const Interval span{times.front().low, times.back().high};
+        const auto known = time_seeks_.find(cut_off.shard);
+        if (known != time_seeks_.end() && known->second.times == span)
+            continue;
+        Pending &next = pending.emplace_back(Pending{cut_off.shard, {span, Interval()}});
+        if (span.low > cut_off.times.low)
+            next.first = client_.sequence_at(source_.topic, cut_off.shard, span.low);
+        if (span.high < cut_off.times.high)
+            next.beyond = client_.sequence_at(source_.topic, cut_off.shard, span.high + 1);
+    }
+    for (Pending &each : pending) {
+        if (each.first.valid())
+            each.seek.sequences.low = pg::await(std::move(each.first));
+        if (each.beyond.valid())
+            each.seek.sequences.high = pg::await(std::move(each.beyond)) - 1;
+        time_seeks_[each.shard] = each.seek;
+    }
+}
+
+void Scan::add_ranges(const CutOff &shard)
+{
+    const auto timely = time_seeks_.find(shard.shard);
+    if (timely == time_seeks_.end())
+        return;
+    const Intervals present = intersect({shard.sequences}, unite({timely->second.sequences}));
+    const Intervals wanted = intersect(seek_.allowed(Origin::Sequence, shard.shard), present);
+    for (const Interval &sequences : unite(wanted, bridged_sequences))
+        ranges_->add({shard.shard, sequences.low, sequences.high + 1});
+}
+
+bool Scan::next_page()
+{
+    page_ = nullptr;
+    if (!started_)
+        start();
+
+    const Stopwatch stopwatch(waited_);
+    while (page_ == nullptr) {
+        while (ranges_->room() > 0 && claimed_ < cut_offs_.size()) {
+            const std::span<const CutOff> shards = claim_shards();
+            seek_times(shards);
+            for (const CutOff &shard : shards)
+                add_ranges(shard);
+        }
+        if (ranges_->done())
+            return false;
+        page_ = ranges_->next_page();
+    }
+    unread_ = page_->records();
+    records_ += unread_.size();
+    return true;
+}
+
+void Scan::next_row(TupleTableSlot *slot)
+{
+    ExecClearTuple(slot);
+    if (unread_.empty() && !next_page()) {
+        report_to_leader();
+        return;
+    }
+    std::fill_n(slot->tts_isnull, slot->tts_tupleDescriptor->natts, true);
+    rows_->read(*page_, unread_.front(), slot->tts_values, slot->tts_isnull);
+    unread_ = unread_.subspan(1);
+    ExecStoreVirtualTuple(slot);
+}
+
+void Scan::restart()
+{
+    started_ = false;
+    claimed_ = 0;
+    unread_ = {};
+    page_ = nullptr;
+    if (ranges_)
+        ranges_->restart();
+}
+
+size_t Scan::shared_size() const
+{
+    return sizeof(SharedScan) + cut_offs_.size() * sizeof(CutOff);
+}
+
+void Scan::share(void *memory, int workers)
+{
+    shared_ = new (memory) SharedScan{};
+    shared_->topic_create_time = topic_create_time_;
+    shared_->processes = workers + 1;
+    shared_->shards = cut_offs_.size();
+    std::ranges::copy(cut_offs_, shared_->cut_offs());
+}
+
+void Scan::join(void *memory)
+{
+    shared_ = static_cast<SharedScan *>(memory);
+    topic_create_time_ = shared_->topic_create_time;
+    cut_offs_.assign(shared_->cut_offs(), shared_->cut_offs() + shared_->shards);
+}
+
+void Scan::restart_shared()
+{
+    shared_->claimed = 0;
+}
+
+// Also when the rows run out, since the leader may leave before this worker shuts down.
+void Scan::report_to_leader()
+{
+    if (shared_ == nullptr || !IsParallelWorker())
+        return;
+    const ScanCounters now = counters();
+    for (size_t i = 0; i < now.size(); ++i)
+        shared_->counters[i] += now[i] - reported_[i];
+    reported_ = now;
+}
+
+void Scan::leave()
+{
+    report_to_leader();
+    if (shared_ != nullptr && !IsParallelWorker())
+        for (size_t i = 0; i < of_workers_.size(); ++i)
+            of_workers_[i] += shared_->counters[i];
+    shared_ = nullptr;
+}
+
+ScanCounters Scan::counters() const
+{
+    const client::Stats network = client_.stats();
+    ScanCounters sum = of_workers_;
+    sum[Requests] += network.requests;
+    sum[Bytes] += network.bytes;
+    sum[Retries] += network.retries;
+    sum[Records] += records_;
+    sum[MicrosecondsWaited] +=
+        std::chrono::duration_cast<std::chrono::microseconds>(waited_).count();
+    return sum;
+}
+
+} // namespace datahub::fdw
