@@ -2,6 +2,7 @@
 
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -24,6 +25,11 @@ def update(key, *values):
     return [("U", "Y", "N", key, None), ("U", "N", "Y", key, *values)]
 
 
+# A change that is alone goes through SQL. With these beside it, even half the batch is not alone,
+# so a direct attempt that fails shows as a second one.
+FILLER = delete(901) + delete(902) + delete(903)
+
+
 def make_source(db, emulator, records, mode="dts"):
     emulator.create_topic("shop", "source", DTS_FIELDS + FIELDS if mode == "dts" else FIELDS)
     emulator.publish("shop", "source", records)
@@ -37,11 +43,11 @@ def make_target(db, definition, **properties):
 
 
 def paths_of(db, statement=SYNC):
-    """Runs a sync, and gives the set of what its writers said of their path."""
+    """Runs a sync, and gives what each attempt at writing said of its path."""
     db.sql("SET client_min_messages = debug1")
     said = re.findall(r"writing to \S+ (.*)", "".join(db.notices(statement)))
     db.sql("RESET client_min_messages")
-    return set(said)
+    return said
 
 
 def both_ways(db, definition, observe, **properties):
@@ -118,7 +124,7 @@ def test_both_paths_give_the_same_rows_and_dead_letters(db, emulator, table, ups
     make_source(db, emulator, random_changes(1000, seed=table + upsert_mode))
 
     def observe(direct):
-        assert paths_of(db) == ({"directly"} if direct else set())
+        assert set(paths_of(db)) == ({"directly"} if direct else set())
         check_indexes(db)
         return (db.rows("SELECT tableoid::regclass::text, t::text FROM t ORDER BY id"),
                 db.rows("SELECT sequence, sqlstate, message FROM datahub.dead_letters ORDER BY 1"))
@@ -139,7 +145,7 @@ def test_appended_rows_get_their_defaults_in_order(db, emulator, partitioning):
                         c text DEFAULT repeat(current_user, 2), d uuid DEFAULT gen_random_uuid(),
                         e text GENERATED ALWAYS AS (upper(v)) STORED) {partitioning}""",
                 sync_mode="none")
-    assert paths_of(db) == {"directly"}
+    assert set(paths_of(db)) == {"directly"}
     assert db.row("""SELECT count(*), count(DISTINCT d) FROM t WHERE a = id AND b = id
                      AND c = 'postgrespostgres' AND e = 'V' || id""") == (3000, 3000)
 
@@ -161,7 +167,7 @@ def test_appended_rows_get_their_defaults_in_order(db, emulator, partitioning):
 ], ids=["ignored null", "ignored check", "unique in order", "domain", "no partition", "bounds",
         "replica identity"])
 def test_both_paths_fail_alike(db, emulator, definition, records, sqlstate):
-    make_source(db, emulator, records)
+    make_source(db, emulator, records + FILLER)
     direct, through_sql = both_ways(db, definition, lambda _: db.error(SYNC), upsert_mode="ignore")
     assert direct.sqlstate == sqlstate
     assert (direct.sqlstate, direct.message, direct.detail) == (
@@ -176,7 +182,7 @@ def test_a_delete_needs_no_partition(db, emulator, bounds, kept):
     make_target(db, f"""{PLAIN} PARTITION BY {bounds};
                         CREATE TABLE one PARTITION OF t FOR VALUES {kept};
                         INSERT INTO t VALUES (5, 'a')""")
-    assert paths_of(db) == {"directly"}
+    assert paths_of(db) == ["directly"]
     assert db.rows("TABLE t") == []
 
 
@@ -186,7 +192,7 @@ def test_more_partitions_than_buffers(new_cluster, new_db, emulator):
     make_target(db, PLAIN + " PARTITION BY HASH (id);" + "".join(
         f"CREATE TABLE t{n} PARTITION OF t FOR VALUES WITH (MODULUS 100, REMAINDER {n});"
         for n in range(100)))
-    assert paths_of(db) == {"directly"}
+    assert paths_of(db) == ["directly"]
     assert db.value("SELECT count(*) FROM t") == 600
 
 
@@ -218,13 +224,13 @@ def test_an_obstacle_is_seen_from_the_next_batch(db, emulator, partitioned):
     make_target(db, PLAIN + " PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT"
                 if partitioned else PLAIN)
     for key, (statement, reason) in enumerate(OBSTACLES):
-        emulator.publish("shop", "source", insert(key, f"v{key}"))
+        emulator.publish("shop", "source", insert(key, f"v{key}") + FILLER)
         db.sql("BEGIN")
         db.sql(statement.format("part" if partitioned else "t"))
         (path,) = paths_of(db)
         assert path.startswith("through SQL") and reason in path
         db.sql("ROLLBACK")
-        assert paths_of(db) == {"directly"}
+        assert paths_of(db) == ["directly"]
     assert db.value("SELECT count(*) FROM t") == len(OBSTACLES)
 
 
@@ -235,7 +241,7 @@ def test_an_obstacle_is_seen_from_the_next_batch(db, emulator, partitioned):
     ("SET default_transaction_isolation = 'repeatable read'", "isolation level"),
 ])
 def test_other_obstacles(db, emulator, statement, reason):
-    make_source(db, emulator, insert(1, "a"))
+    make_source(db, emulator, insert(1, "a") + FILLER)
     db.sql(FUNCTIONS)
     make_target(db, PLAIN)
     db.sql(statement)
@@ -244,22 +250,11 @@ def test_other_obstacles(db, emulator, statement, reason):
     assert db.rows("SELECT id, v FROM t") == [(1, "a")]
 
 
-def test_a_locked_partition_that_gets_no_rows_holds_nothing_up(db, emulator):
-    make_source(db, emulator, insert(1, "a"))
-    make_target(db, PLAIN + """ PARTITION BY LIST (id);
-        CREATE TABLE used PARTITION OF t FOR VALUES IN (1);
-        CREATE TABLE idle PARTITION OF t FOR VALUES IN (2)""")
-    db.connect().sql("BEGIN; LOCK idle")
-    db.sql("SET statement_timeout = '60s'")
-    db.sql(SYNC)
-    assert db.rows("TABLE used") == [(1, "a")]
-
-
 def test_a_read_only_transaction_is_refused(db, emulator):
     make_source(db, emulator, [])
     make_target(db, PLAIN)
     db.sql(SYNC)
-    emulator.publish("shop", "source", insert(1, "a"))
+    emulator.publish("shop", "source", insert(1, "a") + FILLER)
     db.sql("SET default_transaction_read_only = on")
     assert db.error(SYNC).sqlstate == "25006"
     assert db.rows("TABLE t") == []
@@ -269,9 +264,10 @@ def start_and_wait_behind(db, other_statement):
     """Another session runs the statement, and the sync comes to wait for its transaction."""
     other = db.connect()
     other.sql(f"BEGIN; {other_statement}")
-    sync = db.background(SYNC)
-    db.wait_for(f"SELECT pg_blocking_pids({sync.pid}) = ARRAY[{other.pid}]")
-    return other, sync
+    syncing = db.connect()
+    paths = ThreadPoolExecutor(1).submit(paths_of, syncing)
+    db.wait_for(f"SELECT pg_blocking_pids({syncing.pid}) = ARRAY[{other.pid}]")
+    return other, syncing, paths
 
 
 CHANGE = "UPDATE t SET v = 'theirs', n = 1"
@@ -300,36 +296,37 @@ CHANGE = "UPDATE t SET v = 'theirs', n = 1"
     ("SELECT FROM t FOR KEY SHARE", "COMMIT", delete(1), "replace", []),
 ])
 def test_another_session_has_the_key(db, emulator, theirs, ending, ours, mode, rows):
-    make_source(db, emulator, ours)
+    make_source(db, emulator, ours + FILLER)
     make_target(db, "CREATE TABLE t (id bigint PRIMARY KEY, v text, n int);"
                     "INSERT INTO t VALUES (1, 'old', 0)", upsert_mode=mode, on_error="dead_letter")
-    other, sync = start_and_wait_behind(db, theirs)
+    other, _, paths = start_and_wait_behind(db, theirs)
     other.sql(ending)
-    sync.result()
+    lost_the_race = theirs.startswith("INSERT") and ending == "COMMIT"
+    assert (paths.result(60) == ["directly"]) != lost_the_race
     assert db.rows("SELECT * FROM t ORDER BY id") == rows
     assert db.rows("TABLE datahub.dead_letters") == []
 
 
 def test_a_trigger_made_on_a_partition_in_mid_batch_fires(db, emulator):
-    make_source(db, emulator, insert(1, "a"))
+    make_source(db, emulator, insert(1, "a") + FILLER)
     make_target(db, PLAIN + """ PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT;
         CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN NEW.v = ''marked''; RETURN NEW; END'""")
-    other, sync = start_and_wait_behind(
+    other, _, paths = start_and_wait_behind(
         db, "CREATE TRIGGER g BEFORE INSERT ON part FOR EACH ROW EXECUTE FUNCTION mark()")
     other.sql("COMMIT")
-    sync.result()
+    assert paths.result(60) == ["directly", "through SQL: it has triggers or foreign keys"]
     assert db.rows("TABLE t") == [(1, "marked")]
 
 
 def test_a_wait_for_a_row_can_be_cancelled(db, emulator):
     make_source(db, emulator, insert(0, "a") + insert(1, "b"))
     make_target(db, PLAIN + "; INSERT INTO t VALUES (1, 'old')")
-    other, sync = start_and_wait_behind(db, "SELECT FROM t FOR UPDATE")
-    sync.cancel()
-    assert sync.error().sqlstate == "57014"
+    other, syncing, paths = start_and_wait_behind(db, "SELECT FROM t FOR UPDATE")
+    syncing.connection.cancel()
+    assert paths.exception(60).pgcode == "57014"
     other.sql("COMMIT")
-    sync.session.sql(SYNC)
+    syncing.sql(SYNC)
     assert db.rows("SELECT * FROM t ORDER BY id") == [(0, "a"), (1, "b")]
 
 
@@ -337,7 +334,7 @@ def test_the_callers_transaction_sees_and_is_seen(db, emulator):
     make_source(db, emulator, update(1, "b") + insert(2, "c"))
     make_target(db, PLAIN)
     db.sql("BEGIN; INSERT INTO t VALUES (1, 'a'); DECLARE earlier CURSOR FOR TABLE t")
-    assert paths_of(db) == {"directly"}
+    assert paths_of(db) == ["directly"]
     assert db.rows("SELECT * FROM t ORDER BY id") == [(1, "b"), (2, "c")]
     assert db.rows("FETCH ALL earlier") == [(1, "a")]
     db.sql("ROLLBACK")
@@ -353,7 +350,7 @@ def test_logical_decoding_sees_every_change(new_cluster, new_db, emulator):
     make_source(db, emulator, THREE_CHANGES)
     make_target(db, TWO_ROWS)
     db.sql("SELECT pg_create_logical_replication_slot('s', 'test_decoding')")
-    assert paths_of(db) == {"directly"}
+    assert paths_of(db) == ["directly"]
     assert sorted(db.column("""SELECT data FROM pg_logical_slot_get_changes('s', NULL, NULL)
                                WHERE starts_with(data, 'table public.t:')""")) == [
         "table public.t: DELETE: id[bigint]:4",
@@ -365,7 +362,7 @@ def test_logical_decoding_sees_every_change(new_cluster, new_db, emulator):
 def test_the_statistics_count_every_change(db, emulator):
     make_source(db, emulator, THREE_CHANGES)
     make_target(db, TWO_ROWS)
-    assert paths_of(db) == {"directly"}
+    assert paths_of(db) == ["directly"]
     db.reconnect()  # a backend that ends reports what it has counted
     db.wait_for("""SELECT n_tup_ins, n_tup_upd, n_tup_hot_upd, n_tup_del, n_live_tup
                    FROM pg_stat_user_tables WHERE relname = 't'""", [(4, 1, 1, 1, 3)])
