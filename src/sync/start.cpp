@@ -18,7 +18,7 @@ constexpr int64 clock_tolerance = 60'000;
 
 TimestampTz parse_time(std::string text)
 {
-    // The form that DataWorks and the Hologres console use: 20240131235959.
+    // PostgreSQL reads 20240131235959 only with a space after the date.
     constexpr size_t date_digits = 8;
     if (text.size() == 14 && text.find_first_not_of("0123456789") == std::string::npos)
         text.insert(date_digits, " ");
