@@ -89,11 +89,14 @@ CREATE TABLE datahub.rejected_records (
 COMMENT ON TABLE datahub.rejected_records IS 'internal: see datahub.dead_letters';
 COMMENT ON SEQUENCE datahub.rejected_records_id_seq IS 'internal: orders the dead letters';
 
-SELECT pg_catalog.pg_extension_config_dump(dumped, '')
-FROM pg_catalog.unnest(ARRAY[
-    'datahub.table_properties', 'datahub.syncs', 'datahub.syncs_id_seq', 'datahub.sync_settings',
-    'datahub.positions', 'datahub.skips', 'datahub.rejected_records',
-    'datahub.rejected_records_id_seq']::pg_catalog.regclass[]) AS dumped;
+SELECT pg_catalog.pg_extension_config_dump('datahub.table_properties', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.syncs', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.syncs_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.sync_settings', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.positions', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.skips', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.rejected_records', '');
+SELECT pg_catalog.pg_extension_config_dump('datahub.rejected_records_id_seq', '');
 
 -- Not dumped: positions are restored before the target's rows and key, so a restored sync must
 -- find itself stopped. A sync may have no row here.
