@@ -200,9 +200,7 @@ FUNCTIONS = """
     CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
     CREATE FUNCTION peek() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';
     CREATE ACCESS METHOD other_heap TYPE TABLE HANDLER heap_tableam_handler;
-    CREATE ACCESS METHOD other_btree TYPE INDEX HANDLER bthandler;
-    CREATE OPERATOR CLASS other_ops DEFAULT FOR TYPE bigint USING other_btree
-        AS OPERATOR 3 =, FUNCTION 1 btint8cmp(bigint, bigint)"""
+    CREATE EXTENSION bloom"""
 
 # Each is a statement about {0}, which is the target or its partition, and words of the reason.
 OBSTACLES = [
@@ -212,7 +210,7 @@ OBSTACLES = [
     ("ALTER TABLE {0} ENABLE ROW LEVEL SECURITY", "row security"),
     ("ALTER TABLE {0} ADD EXCLUDE (v WITH =)", "exclusion"),
     ("ALTER TABLE {0} ADD CHECK (peek() = 1)", "may run queries"),
-    ("CREATE INDEX ON {0} USING other_btree (id)", "access method"),
+    ("CREATE INDEX ON {0} USING bloom (v)", "access method"),
     ("CREATE RULE r AS ON DELETE TO {0} DO ALSO NOTIFY deleted", "rules"),
 ]
 
@@ -235,6 +233,7 @@ def test_an_obstacle_is_seen_from_the_next_batch(db, emulator, partitioned):
 
 
 @pytest.mark.parametrize("statement, reason", [
+    (f"DROP TABLE t; {PLAIN} USING other_heap", "not stored as a heap"),
     ("CREATE TABLE heir () INHERITS (t)", "inherit"),
     ("ALTER TABLE t ADD n int DEFAULT peek()", "may run queries"),
     ("ALTER EXTENSION plpgsql ADD TABLE t", "belongs to an extension"),
@@ -243,8 +242,7 @@ def test_an_obstacle_is_seen_from_the_next_batch(db, emulator, partitioned):
 def test_other_obstacles(db, emulator, statement, reason):
     make_source(db, emulator, insert(1, "a") + FILLER)
     db.sql(FUNCTIONS)
-    make_target(db, PLAIN)
-    db.sql(statement)
+    make_target(db, f"{PLAIN}; {statement}")
     (path,) = paths_of(db)
     assert path.startswith("through SQL") and reason in path
     assert db.rows("SELECT id, v FROM t") == [(1, "a")]

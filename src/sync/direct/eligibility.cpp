@@ -8,6 +8,7 @@ extern "C" {
 #include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "commands/extension.h"
@@ -90,8 +91,7 @@ const char *storage_obstacle(Relation table)
 {
     if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
         return nullptr;
-    if (table->rd_rel->relkind != RELKIND_RELATION ||
-        table->rd_tableam != GetHeapamTableAmRoutine())
+    if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID)
         return "it is not stored as a heap";
     if (table->rd_rel->relhassubclass &&
         find_inheritance_children(RelationGetRelid(table), NoLock) != NIL)
