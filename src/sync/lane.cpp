@@ -2,9 +2,22 @@
 
 namespace datahub::sync {
 
-Lane::Lane(const client::ShardExtent &extent, const ShardPosition &position,
-           std::optional<int64> cut_off)
-    : stored(position), parents_(extent.shard.parents), surveyed_end_(extent.end_sequence),
+std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey)
+{
+    std::map<int, std::set<int>> ancestors;
+    for (const client::ShardExtent &extent : survey.shards) {
+        std::set<int> &own = ancestors[extent.shard.id];
+        for (const int parent : extent.shard.parents) {
+            own.insert(parent);
+            own.insert(ancestors[parent].begin(), ancestors[parent].end());
+        }
+    }
+    return ancestors;
+}
+
+Lane::Lane(const client::ShardExtent &extent, std::set<int> ancestors,
+           const ShardPosition &position, std::optional<int64> cut_off)
+    : stored(position), ancestors_(std::move(ancestors)), surveyed_end_(extent.end_sequence),
       surveyed_closed_(extent.shard.state == client::ShardState::Closed), cut_off_(cut_off),
       next_(position.next)
 {

@@ -72,7 +72,7 @@ bool Merger::gather_ready(std::vector<Lane *> &ready, Batch &batch)
     for (Lane &lane : lanes_) {
         switch (lane.state()) {
         case Lane::State::Unopened:
-            if (std::ranges::all_of(lane.parents(), [&](int p) { return finished_.contains(p); })) {
+            if (std::ranges::includes(finished_, lane.ancestors())) {
                 lane.open(reader_, !rules_.has_pairs);
                 complete = false;
             } else {

@@ -271,9 +271,10 @@ private:
 
         const Positions positions = load_positions(id_);
         std::vector<Lane> lanes;
+        std::map<int, std::set<int>> ancestors = ancestors_by_shard(*pass.survey);
         for (const client::ShardExtent &extent : pass.survey->shards)
             if (const int shard = extent.shard.id; share_.has(shard))
-                lanes.emplace_back(extent, positions.at(shard),
+                lanes.emplace_back(extent, std::move(ancestors[shard]), positions.at(shard),
                                    goal_ == Goal::CatchUp ? std::optional(cut_offs_[shard])
                                                           : std::nullopt);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "datahub_fdw/client/reader.hpp"
 #include "datahub_fdw/sync/change.hpp"
@@ -9,10 +10,12 @@
 
 namespace datahub::sync {
 
+std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey);
+
 class Lane {
 public:
     // With a cut-off, the lane has nothing more to give from that sequence on.
-    Lane(const client::ShardExtent &extent, const ShardPosition &position,
+    Lane(const client::ShardExtent &extent, std::set<int> ancestors, const ShardPosition &position,
          std::optional<int64> cut_off);
 
     enum class State {
@@ -50,7 +53,8 @@ public:
     bool partner_overdue(std::chrono::milliseconds patience, Clock::time_point &recheck);
 
     int shard() const { return stored.shard; }
-    const std::vector<int> &parents() const { return parents_; }
+    // Not only its parents: an empty one is finished at once, perhaps before its own parent.
+    const std::set<int> &ancestors() const { return ancestors_; }
     // Known before the records ahead of the failure are used up.
     bool has_failed() const { return failure_.has_value(); }
     const client::Error &failure() const { return *failure_; }
@@ -64,7 +68,7 @@ private:
     Entry peek_further(size_t ahead);
     bool take_page();
 
-    std::vector<int> parents_;
+    std::set<int> ancestors_;
     int64 surveyed_end_;
     bool surveyed_closed_;
     std::optional<int64> cut_off_;
