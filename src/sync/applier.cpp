@@ -114,7 +114,8 @@ void Applier::write(std::span<const Change> changes)
     const pg::UseMemory use_writer_memory(writer_memory.get());
     // A single change goes through SQL, so that it is always SQL that rejects one.
     std::unique_ptr<Writer> writer;
-    if (direct_write_enabled && changes.size() > 1 && setup_.keyed() == setup_.key_is_filled())
+    const bool defaults_make_key = setup_.keyed() && !setup_.key_is_filled();
+    if (direct_write_enabled && changes.size() > 1 && !defaults_make_key)
         writer = make_direct_writer(setup_.target, setup_.shape);
     if (!writer)
         writer = make_sql_writer(setup_.target, setup_.shape);

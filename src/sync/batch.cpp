@@ -150,7 +150,9 @@ private:
 
     void reject(const Change &change, int sqlstate, const std::string &message)
     {
-        store_dead_letter(setup_.sync.id, topic_, change, sqlstate, message);
+        if (!legible_)
+            legible_ = legible_parts(setup_, topic_);
+        store_dead_letter(setup_.sync.id, topic_, *legible_, change, sqlstate, message);
         Totals &counts = progress_of(change).counts;
         counts.rejected += change.records();
         counts.records -= change.records();
@@ -193,6 +195,7 @@ private:
     size_t done_ = 0;
     std::optional<int64> room_; // for dead letters
     bool full_ = false;
+    std::optional<Legible> legible_;
     std::map<int, Progress> progress_;
     int recent_shard_ = 0;
     Progress *recent_ = nullptr;

@@ -1,17 +1,48 @@
 #include "datahub_fdw/sync/dead_letters.hpp"
+#include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::sync {
 
-void store_dead_letter(SyncId id, const client::Topic &topic, const Change &change, int sqlstate,
-                       const std::string &message)
+Legible legible_parts(const Setup &setup, const client::Topic &topic)
+{
+    const Oid role = setup.sync.owner;
+    const Oid relid = setup.source.relid;
+    // Whoever may use the server can make a foreign table of the whole topic.
+    const bool all = pg::call([&] { return pg::may_use_server(setup.source.server, role); });
+    auto is_shown = [&](fdw::Origin origin, std::string_view field = {}) {
+        return all || std::ranges::any_of(setup.source.columns, [&](const auto &column) {
+                   return column.origin == origin &&
+                          (field.empty() || pg::equal_ignoring_case(column.field, field)) &&
+                          pg::call([&] {
+                              return pg_class_aclcheck(relid, role, ACL_SELECT) == ACLCHECK_OK ||
+                                     pg_attribute_aclcheck(relid, column.attnum, role,
+                                                           ACL_SELECT) == ACLCHECK_OK;
+                          });
+               });
+    };
+
+    Legible legible{{}, is_shown(fdw::Origin::Attributes)};
+    if (topic.blob && is_shown(fdw::Origin::Data))
+        legible.fields.push_back(0);
+    for (size_t field = 0; field < topic.schema->fields.size(); field++) {
+        const std::string &name = topic.schema->fields[field].name;
+        if (setup.layout().steers(name) || is_shown(fdw::Origin::Field, name))
+            legible.fields.push_back(field);
+    }
+    return legible;
+}
+
+void store_dead_letter(SyncId id, const client::Topic &topic, const Legible &legible,
+                       const Change &change, int sqlstate, const std::string &message)
 {
     const std::string code = unpack_sql_state(sqlstate);
     std::optional<int64> number;
     for (const Entry &entry : {change.first, change.after}) {
         if (!entry)
             continue;
-        const Letter letter = write_letter(topic, *entry.record);
+        const Letter letter = write_letter(topic, legible, *entry.record);
         const auto stored = pg::query_bookkeeping(
             "INSERT INTO datahub.rejected_records (sync_id, shard, sequence, batch_index,"
             " system_time, id, ends_pair, record, raw, sqlstate, message, failed_at)"

@@ -137,10 +137,7 @@ bool find_dependencies(Node *node, void *context)
             ReleaseSysCache(type);
         }
     }
-    // Up to version 15 a walker is declared as taking no arguments. Later ones cast it back.
-    return expression_tree_walker(
-        node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(find_dependencies)),
-        context);
+    return pg::walk_expression(node, find_dependencies, context);
 }
 
 Dependencies dependencies_of(Node *expression)

@@ -53,6 +53,13 @@ bool Layout::is_extra(std::string_view name) const
                                [&](auto extra) { return pg::equal_ignoring_case(extra, rest); });
 }
 
+bool Layout::steers(std::string_view name) const
+{
+    return has_changes() && std::ranges::any_of(std::array{0, 1, 2}, [&](int index) {
+               return pg::equal_ignoring_case(name, extra_field(index));
+           });
+}
+
 std::string_view Layout::strip_prefix(std::string_view name) const
 {
     const bool has_prefix = name.size() > prefix.size() &&

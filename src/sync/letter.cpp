@@ -18,7 +18,8 @@ constexpr std::string_view payload_key = "_data";
 
 // `spell` gives the form of each string. RapidJSON copies bytes without judging their encoding.
 template <class Spell>
-std::string to_json(const client::Topic &topic, const client::Record &record, Spell spell)
+std::string to_json(const client::Topic &topic, const Legible &legible,
+                    const client::Record &record, Spell spell)
 {
     rapidjson::StringBuffer buffer;
     rapidjson::Writer writer(buffer);
@@ -28,8 +29,7 @@ std::string to_json(const client::Topic &topic, const client::Record &record, Sp
     };
 
     writer.StartObject();
-    const size_t fields = topic.blob ? 1 : topic.schema->fields.size();
-    for (size_t field = 0; field < fields; field++) {
+    for (const size_t field : legible.fields) {
         client::CellScratch scratch;
         write(topic.blob ? payload_key : topic.schema->fields[field].name);
         if (record.cell(field).is_null())
@@ -37,7 +37,7 @@ std::string to_json(const client::Topic &topic, const client::Record &record, Sp
         else
             write(cell_text(record.cell(field), scratch));
     }
-    if (!record.attributes.empty()) {
+    if (legible.attributes && !record.attributes.empty()) {
         write(attributes_key);
         writer.StartObject();
         for (const client::Attribute &attribute : record.attributes) {
@@ -105,16 +105,18 @@ private:
 
 } // namespace
 
-Letter write_letter(const client::Topic &topic, const client::Record &record)
+Letter write_letter(const client::Topic &topic, const Legible &legible,
+                    const client::Record &record)
 {
     Letter letter;
-    letter.record = to_json(topic, record, pg::printable);
+    letter.record = to_json(topic, legible, record, pg::printable);
     if (topic.blob) {
-        if (!record.cell(0).is_null())
+        if (!legible.fields.empty() && !record.cell(0).is_null())
             letter.raw = record.cell(0).text();
         return letter;
     }
-    std::string exact = to_json(topic, record, [](auto bytes) { return std::string(bytes); });
+    std::string exact =
+        to_json(topic, legible, record, [](auto bytes) { return std::string(bytes); });
     if (exact != pg::to_utf8(letter.record))
         letter.raw = std::move(exact);
     return letter;

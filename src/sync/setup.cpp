@@ -201,8 +201,7 @@ void Setup::check_privileges() const
     require_privilege(source.relid, ACL_SELECT, "SELECT", [&] {
         std::vector<AttrNumber> read;
         for (const fdw::SourceColumn &column : source.columns)
-            // A dead letter shows the whole record.
-            if (properties.dead_letter || is_extra(layout(), column) ||
+            if (is_extra(layout(), column) ||
                 (filter != nullptr && reads_column(filter, column.attnum)) ||
                 std::ranges::any_of(fills, [&](const Fill &fill) { return fill.reads(column); }))
                 read.push_back(column.attnum);

@@ -6,9 +6,16 @@
 
 namespace datahub::sync {
 
+// The parts of a record that the sync's owner could read by hand, and so may find in a letter.
+struct Legible {
+    std::vector<size_t> fields;
+    bool attributes;
+};
+Legible legible_parts(const Setup &setup, const client::Topic &topic);
+
 // Both records of a pair are stored.
-void store_dead_letter(SyncId id, const client::Topic &topic, const Change &change, int sqlstate,
-                       const std::string &message);
+void store_dead_letter(SyncId id, const client::Topic &topic, const Legible &legible,
+                       const Change &change, int sqlstate, const std::string &message);
 
 // How many more the sync may store before it must stop.
 int64 dead_letter_room(const Setup &setup);
@@ -22,7 +29,8 @@ struct Letter {
     std::optional<std::string> raw;
 };
 
-Letter write_letter(const client::Topic &topic, const client::Record &record);
+Letter write_letter(const client::Topic &topic, const Legible &legible,
+                    const client::Record &record);
 
 // A page of one record.
 client::PagePtr read_letter(const client::Topic &topic, const Letter &letter, int shard,

@@ -21,6 +21,8 @@ struct Layout {
     std::string extra_field(size_t index) const;
     std::string operation_field() const { return extra_field(0); }
     bool is_extra(std::string_view name) const;
+    // Whether it is the operation or a flag.
+    bool steers(std::string_view name) const;
     // The name without the prefix, if it has it.
     std::string_view strip_prefix(std::string_view name) const;
 };
