@@ -29,6 +29,7 @@ public:
         : channel_(channel), context_(*channel.context), shard_(shard), sequencer_(sequencer),
           sizer_(context_), shard_wait_(context_.session())
     {
+        request_.shard = shard;
     }
 
     Task<> run();
