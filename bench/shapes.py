@@ -44,7 +44,7 @@ class Shape:
 
 
 def _below(limit: int, salt: int) -> str:
-    return f"((hashint8extended(n * 1000003 + v, {salt}) >> 1 & 2147483647) % {limit})"
+    return f"((hashint8extended(n * 1000003 + v, {salt}) >> 1 & 2147483647) % {limit})::integer"
 
 
 def _one_of(words: str, salt: int) -> str:
