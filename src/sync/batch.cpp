@@ -51,6 +51,9 @@ pg::Error stopping_error(const Setup &setup, const Failure &failure)
         std::to_string(failure.change.shard()) + ", " + std::to_string(record.sequence) +
         (record.batch_index > 0 ? ", " + std::to_string(record.batch_index) : "") + ")";
     pg::Error error = failure.error;
+    // PostgreSQL suggests another DateStyle, but a sync's is fixed.
+    if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW && !error.hint().empty())
+        error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
     std::string hint = error.hint().empty() ? "" : error.hint() + "\n";
     hint += "Once the cause is mended, the sync goes on from this record. To set it aside: " + skip;
     if (failure.bad_record)
