@@ -184,8 +184,8 @@ void Launcher::tend_worker(const WorkerKey &key, Post &post)
 
     const Obstacle obstacle =
         databases_.at(key.database).open ? post.fill(key) : Obstacle::DatabaseClosed;
-    // The slot that a scout has is about to be free.
-    if (obstacle != Obstacle::NoFreeSlot || !scout_is_out_)
+    // The last obstacle stands until a worker is up. The slot that a scout has is about to be free.
+    if (obstacle != Obstacle::None && (obstacle != Obstacle::NoFreeSlot || !scout_is_out_))
         board::delay_jobs(key, obstacle);
 }
 

@@ -2,10 +2,15 @@
 #include "datahub_fdw/sync/preflight.hpp"
 #include "datahub_fdw/worker/board.hpp"
 
+extern "C" {
+#include "miscadmin.h"
+}
+
 using namespace datahub;
 
 DATAHUB_SQL_FUNCTION(datahub_start_sync)
 {
+    pg::call([] { PreventCommandIfReadOnly("datahub.start_sync"); });
     if (!worker::board::exists())
         throw explain(worker::Obstacle::NotPreloaded);
     const sync::Sync sync = sync::lock_for_change(sync::find_or_create_sync(fcinfo));
@@ -21,6 +26,7 @@ DATAHUB_SQL_FUNCTION(datahub_start_sync)
 
 DATAHUB_SQL_FUNCTION(datahub_stop_sync)
 {
+    pg::call([] { PreventCommandIfReadOnly("datahub.stop_sync"); });
     for (const sync::Sync &sync : sync::require_syncs(fcinfo))
         sync::set_started(sync::lock_for_change(sync).id, false);
     PG_RETURN_VOID();

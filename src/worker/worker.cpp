@@ -58,7 +58,8 @@ void Worker::try_survey()
         survey();
         survey_error_.clear();
     } catch (pg::Error &error) {
-        if (std::exchange(survey_error_, error.message()) != error.message())
+        if (error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE &&
+            std::exchange(survey_error_, error.message()) != error.message())
             error.prefix("could not look for started syncs").report(LOG);
     }
 }
