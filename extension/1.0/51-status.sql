@@ -7,7 +7,8 @@ CREATE FUNCTION datahub.worker_reports(sync_id integer, owner oid, workers integ
     LANGUAGE c STRICT ROWS 1 AS 'MODULE_PATHNAME', 'datahub_worker_reports';
 COMMENT ON FUNCTION datahub.worker_reports IS 'internal: see datahub.sync_status';
 
-CREATE VIEW datahub.monitored_syncs AS
+-- The barrier also keeps the planner from looking up the source and owner once for each mention.
+CREATE VIEW datahub.monitored_syncs WITH (security_barrier) AS
 SELECT s.id, s.source, s.target, s.owner,
        format('%I.%I', d.source_schema, d.source_name) AS source_name,
        COALESCE(t.started, false) AS started, t.warning, t.last_error, t.last_error_at,
