@@ -1,0 +1,246 @@
+// datahub.check: tries each step from name lookup to a sync's set-up, and reports on all of them.
+//
+// People paste the result into bug reports, so it holds no secret and no value of a record.
+#include <functional>
+
+#include "datahub_fdw/fdw/access.hpp"
+#include "datahub_fdw/fdw/column_reader.hpp"
+#include "datahub_fdw/fdw/options.hpp"
+#include "datahub_fdw/fdw/result_rows.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/preflight.hpp"
+#include "datahub_fdw/worker/board.hpp"
+#include "datahub_fdw/worker/obstacle.hpp"
+
+namespace datahub::check {
+namespace {
+
+using client::ErrorKind;
+using client::Protocol;
+using Step = client::ConnectionReport::Step;
+
+// The service's own tolerance is not published. Alibaba's other services allow 15 minutes.
+constexpr std::chrono::seconds tolerated_skew = std::chrono::minutes(15);
+
+// What a step found. Without a verdict if it does not apply.
+struct Finding {
+    std::string detail;
+    std::optional<bool> ok = true;
+    std::string hint{};
+};
+
+Finding not_tried(std::string reason)
+{
+    return {std::move(reason), std::nullopt};
+}
+
+Finding failure(const pg::Error &error)
+{
+    return {error.message() + (error.detail().empty() ? "" : ". " + error.detail()), false,
+            error.hint()};
+}
+
+class Check {
+public:
+    Check(FunctionCallInfo fcinfo, Oid source, std::optional<Oid> target)
+        : rows_(fcinfo), source_id_(source), target_(target)
+    {
+    }
+
+    void run();
+
+private:
+    // Adds the step's row. False if it failed, or was left out because `possible` is false.
+    bool step(const std::string &name, bool possible, const std::function<Finding()> &body);
+
+    Finding options();
+    void pass(Step stage) const;
+    Finding tls() const;
+    Finding clock() const;
+    Finding credentials() const;
+    Finding topic();
+    Finding format(Protocol protocol) const;
+    Protocol read_newest(Protocol protocol) const;
+    Finding columns() const;
+    Finding of_sync(sync::Aspect aspect) const;
+
+    fdw::ResultRows rows_;
+    Oid source_id_;
+    std::optional<Oid> target_;
+    fdw::Source source_{};
+    client::ConnectionReport connection_;
+    std::optional<client::TopicSurvey> survey_;
+};
+
+bool Check::step(const std::string &name, bool possible, const std::function<Finding()> &body)
+{
+    Finding finding = not_tried("not tried, as an earlier step failed");
+    if (possible)
+        if (const std::optional<pg::Error> error = pg::attempt([&] { finding = body(); }))
+            finding = failure(*error);
+    rows_.add({pg::text_datum(name),
+               finding.ok ? std::optional(BoolGetDatum(*finding.ok)) : std::nullopt,
+               pg::text_datum(finding.detail),
+               finding.hint.empty() ? std::nullopt : std::optional(pg::text_datum(finding.hint))});
+    return possible && finding.ok.value_or(true);
+}
+
+Finding Check::options()
+{
+    source_ = fdw::load_source(source_id_, GetUserId());
+    // One retry rides out a hiccup; more would only delay the report.
+    source_.settings.max_retries = std::min(source_.settings.max_retries, 1);
+    connection_ = pg::await(pg::open_client(source_.settings).probe(source_.topic));
+    if (connection_.error && connection_.error->kind() == ErrorKind::BadSetting)
+        throw client::Error(*connection_.error);
+    return {"topic " + fdw::topic_label(source_.topic) + " at " + connection_.endpoint};
+}
+
+// Throws the probe's error if it came at this stage.
+void Check::pass(Step stage) const
+{
+    if (connection_.reached == stage && connection_.error)
+        throw client::Error(*connection_.error);
+}
+
+Finding Check::tls() const
+{
+    pass(Step::Tls);
+    return connection_.tls ? Finding{"the certificate is valid"}
+                           : not_tried("the endpoint is http, so records travel unencrypted");
+}
+
+Finding Check::clock() const
+{
+    if (!connection_.clock_skew_ms)
+        return not_tried("the reply gave no time");
+    const std::chrono::seconds skew(std::abs(*connection_.clock_skew_ms) / 1000);
+    Finding finding{"this machine is " + std::to_string(skew.count()) + " s " +
+                        (*connection_.clock_skew_ms > 0 ? "behind" : "ahead of") + " the service",
+                    skew <= tolerated_skew};
+    if (skew > tolerated_skew)
+        finding.hint = "Set the clock of the database server, for example with NTP.";
+    return finding;
+}
+
+// Any other refusal comes after the signature was accepted.
+Finding Check::credentials() const
+{
+    if (connection_.refusal && connection_.refusal->kind() == ErrorKind::Unauthorized)
+        throw client::Error(*connection_.refusal);
+    return {"the service did not refuse the key"};
+}
+
+Finding Check::topic()
+{
+    survey_ = pg::await(pg::open_client(source_.settings).survey(source_.topic));
+    int64_t sequences = 0;
+    for (const client::ShardExtent &extent : survey_->shards)
+        sequences += extent.end_sequence - extent.oldest_sequence;
+    const client::Topic &topic = survey_->topic;
+    return {
+        (topic.blob ? "BLOB" : "TUPLE, fields: " + std::to_string(topic.schema->fields.size())) +
+        ", shards: " + std::to_string(survey_->shards.size()) + ", sequences: " +
+        std::to_string(sequences) + ", days kept: " + std::to_string(topic.lifecycle_days)};
+}
+
+// Fetches and decodes the newest record, if there is one. Returns the format that it came in.
+Protocol Check::read_newest(Protocol protocol) const
+{
+    client::ReadOptions options = source_.read_options;
+    options.protocol = protocol;
+    options.fetch_size = 1;
+    client::TopicReader reader(pg::open_client(source_.settings), source_.topic, survey_->topic,
+                               options);
+    const auto newest =
+        std::ranges::max_element(survey_->shards, {}, &client::ShardExtent::latest_time);
+    if (newest != survey_->shards.end()) {
+        const auto feed = reader.open(
+            newest->shard.id, {std::max(newest->oldest_sequence, newest->end_sequence - 1), 0});
+        while (feed->state() == client::FeedState::Fetching)
+            pg::wait_for_news();
+        feed->take();
+    }
+    return reader.protocol();
+}
+
+// Only the format that the table would use has to work.
+Finding Check::format(Protocol protocol) const
+{
+    const auto name = [](Protocol each) {
+        return fdw::keyword_name("protocol", static_cast<size_t>(each));
+    };
+    const Protocol configured = source_.read_options.protocol;
+    try {
+        const Protocol used = read_newest(protocol);
+        return {protocol == Protocol::Auto ? "reads as " + name(used) : "readable"};
+    } catch (const client::Error &error) {
+        if (protocol == configured)
+            throw;
+        return not_tried("not readable, and the table's protocol is " + name(configured) + ": " +
+                         error.message());
+    }
+}
+
+Finding Check::columns() const
+{
+    for (const fdw::SourceColumn &column : source_.columns)
+        fdw::ColumnReader::bind(source_, column, survey_->topic);
+    return target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
+}
+
+Finding Check::of_sync(sync::Aspect aspect) const
+{
+    if (!target_)
+        return not_tried("no target was given");
+    return {sync::check_setup(aspect, source_id_, *target_, survey_ ? &survey_->topic : nullptr)};
+}
+
+Finding preloading()
+{
+    if (worker::board::exists())
+        return {"background syncs are available"};
+    return failure(worker::explain(worker::Obstacle::NotPreloaded));
+}
+
+void Check::run()
+{
+    const auto passing = [this](Step stage, std::string detail) {
+        return [this, stage, detail = std::move(detail)] {
+            pass(stage);
+            return Finding{detail};
+        };
+    };
+    bool well = step("options", true, [&] { return options(); });
+    well = step("name lookup", well, passing(Step::NameLookup, "resolved"));
+    well = step("connection", well, passing(Step::Connect, "connected to " + connection_.address));
+    well = step("TLS", well, [&] { return tls(); });
+    well = step("reply", well, passing(Step::Reply, "the endpoint answered"));
+    step("clock", well, [&] { return clock(); });
+    well = step("credentials", well, [&] { return credentials(); });
+    well = step("topic", well, [&] { return topic(); });
+    for (const Protocol protocol :
+         {Protocol::Auto, Protocol::Json, Protocol::Protobuf, Protocol::Batch})
+        step("format " + fdw::keyword_name("protocol", static_cast<size_t>(protocol)), well,
+             [&] { return format(protocol); });
+    step("columns", well, [&] { return columns(); });
+    step("key", true, [&] { return of_sync(sync::Aspect::Key); });
+    step("privileges", true, [&] { return of_sync(sync::Aspect::Privileges); });
+    step("preloading", true, preloading);
+}
+
+} // namespace
+} // namespace datahub::check
+
+DATAHUB_SQL_FUNCTION(datahub_check)
+{
+    using namespace datahub;
+    const Oid source = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
+    fdw::open_for_reading(source);
+    check::Check(fcinfo, source, PG_ARGISNULL(1) ? std::nullopt : std::optional(PG_GETARG_OID(1)))
+        .run();
+    return 0;
+}
