@@ -61,7 +61,7 @@ const std::vector<Option> &all_options()
          Kind::Keyword,
          "auto",
          {"auto", "none", "lz4", "zstd", "deflate"}},
-        {"fetch_size", {Server, Table}, Kind::Integer, "1000", {}, 1, 1000}, // the service's limit
+        {"fetch_size", {Server, Table}, Kind::Integer, "1000", {}, 1, INT_MAX},
         {"access_id", {Mapping}, Kind::Secret},
         {"access_key", {Mapping}, Kind::Secret},
         {"security_token", {Mapping}, Kind::Secret},

@@ -67,7 +67,7 @@ void explain_scan(ForeignScanState *node, ExplainState *explain)
 {
     pg::entry([&] {
         const client::TopicRef topic = load_source_definition(table_of(node)).topic;
-        const std::string name = topic.project + "/" + topic.topic;
+        const std::string name = topic.project + "." + topic.topic;
         pg::call([&] { ExplainPropertyText("Topic", name.c_str(), explain); });
 
         if (List *conditions = castNode(ForeignScan, node->ss.ps.plan)->fdw_exprs) {

@@ -201,7 +201,7 @@ const SourceColumn *find_column(const Source &source, std::string_view name)
 
 std::string topic_label(const client::TopicRef &topic)
 {
-    return pg::quoted(topic.project + "/" + topic.topic);
+    return pg::quoted(topic.project + "." + topic.topic);
 }
 
 } // namespace datahub::fdw

@@ -68,7 +68,7 @@ size_t find_field(const Source &source, const SourceColumn &column, const client
 CellFormat cell_format(const Source &source, const SourceColumn &column,
                        const client::Topic &topic);
 
-// For errors: topic "shop/orders", shard 2, sequence 41, and the batch index unless it is 0.
+// For errors: topic "shop.orders", shard 2, sequence 41, and the batch index unless it is 0.
 std::string describe_record(const client::TopicRef &topic, int shard, const client::Record &record);
 
 } // namespace datahub::fdw

@@ -84,7 +84,7 @@ const SourceColumn *find_column(const Source &source, std::string_view name);
 bool is_datahub_table(Oid relid);
 bool is_datahub_server(Oid server);
 
-// For messages: "project/topic", in its quotes.
+// For messages: "project.topic", in its quotes.
 std::string topic_label(const client::TopicRef &topic);
 
 // The type that IMPORT FOREIGN SCHEMA gives a field.
