@@ -94,8 +94,7 @@ def test_pg_upgrade_keeps_the_answers(emulator):
         new.start()
         with new.connect("upgraded") as db:
             assert_goes_on(db, emulator, before)
-            assert db.value("SELECT state FROM datahub.sync_status") == "stopped"
-            db.sql("CALL datahub.start_sync('events', 't')")
+            db.wait_for("SELECT state FROM datahub.sync_status", "running")
             emulator.publish("shop", "events", [(8,)])
             db.wait_for("SELECT array_agg(id ORDER BY id) FROM t", [([1, 2, 4, 5, 8],)])
         assert new.take_crashes() == []
