@@ -43,7 +43,7 @@ private:
     Task<> on_empty_page();
     Task<> on_closed_end();
     Task<> recover(const Error &refusal);
-    Task<> stall(const char *reason);
+    Task<> stall(std::string reason);
     Task<> await_news();
 
     bool has_room();
@@ -286,6 +286,7 @@ Task<> Feed::await_news()
         deadline = now + std::clamp((now - last_record_) / 4, quickest_poll, slowest_poll);
     for (channel_.update(look); !hurried && Clock::now() < deadline; channel_.update(look))
         co_await channel_.demand.wait(deadline);
+    topic_in_doubt_ |= hurried;
 }
 
 Task<> Feed::on_closed_end()
@@ -305,7 +306,7 @@ Task<> Feed::recover(const Error &refusal)
 {
     if (!is_shard_in_doubt(refusal)) {
         request_.cursor.clear();
-        co_await stall("The service keeps refusing its own cursors.");
+        co_await stall("The service keeps refusing its own cursors. " + refusal.detail());
         co_return;
     }
     const bool was_closed = context_.is_closed(shard_);
@@ -322,12 +323,12 @@ Task<> Feed::recover(const Error &refusal)
 }
 
 // Counts an attempt that brought nothing new. The first is repeated at once.
-Task<> Feed::stall(const char *reason)
+Task<> Feed::stall(std::string reason)
 {
     if (++stalls_ > most_stalls)
         throw Error(ErrorKind::BadReply,
                     "cursor of DataHub " + label(context_.ref(), shard_) + " does not advance",
-                    std::string(reason) + " The next sequence to read is " +
+                    reason + " The next sequence to read is " +
                         std::to_string(sequencer_.wanted().sequence) + ".");
     if (stalls_ == most_stalls / 2)
         request_.cursor.clear();

@@ -77,7 +77,7 @@ private:
     std::exception_ptr callback_error_;
     size_t header_bytes_ = 0;
     size_t announced_bytes_ = 0;
-    bool socket_opened_ = false;
+    Step last_begun_ = Step::NameLookup;
 };
 
 Exchange::Exchange(const std::string &endpoint, const Settings &settings,
@@ -111,7 +111,7 @@ void Exchange::set_connection()
     set(CURLOPT_QUICK_EXIT, 1L);
 #endif
     const curl_sockopt_callback on_socket = [](void *self, curl_socket_t socket, curlsocktype) {
-        static_cast<Exchange *>(self)->socket_opened_ = true;
+        static_cast<Exchange *>(self)->last_begun_ = Step::Connect;
         fcntl(socket, F_SETFD, FD_CLOEXEC); // for COPY ... PROGRAM
         return CURL_SOCKOPT_OK;
     };
@@ -121,6 +121,14 @@ void Exchange::set_connection()
 
 void Exchange::set_trust()
 {
+    const curl_ssl_ctx_callback on_handshake = [](CURL *, void *, void *self) {
+        static_cast<Exchange *>(self)->last_begun_ = Step::Tls;
+        return CURLE_OK;
+    };
+    // Only for the wording of errors, so no matter if this libcurl lacks them.
+    curl_easy_setopt(easy(), CURLOPT_SSL_CTX_FUNCTION, on_handshake);
+    curl_easy_setopt(easy(), CURLOPT_SSL_CTX_DATA, this);
+
     // ca_file replaces the system's directory too. With a bundle and no directory, libcurl also
     // parses the certificates once for all connections.
     const char *bundle = curl_version_info(CURLVERSION_NOW)->cainfo;
@@ -209,9 +217,6 @@ Step Exchange::step_reached(CURLcode code) const
     curl_easy_getinfo(easy(), CURLINFO_REQUEST_SIZE, &sent);
     long tunnel_status = 0;
     curl_easy_getinfo(easy(), CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
-    curl_off_t connected = 0;
-    curl_easy_getinfo(easy(), CURLINFO_CONNECT_TIME_T, &connected);
-    const bool tls = endpoint_.starts_with("https:");
     switch (code) {
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
@@ -229,9 +234,7 @@ Step Exchange::step_reached(CURLcode code) const
         return Step::Connect;
     if (sent > 0 || header_bytes_ > 0)
         return Step::Reply;
-    if (!socket_opened_)
-        return Step::NameLookup;
-    return tls && connected > 0 ? Step::Tls : Step::Connect;
+    return last_begun_;
 }
 
 std::string Exchange::cause(CURLcode code) const

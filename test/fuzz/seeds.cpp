@@ -1,0 +1,122 @@
+// Usage: seeds FOLDER. Writes valid inputs for each fuzzer into FOLDER/<fuzzer's name>.
+#include <filesystem>
+#include <fstream>
+
+#include "datahub_fdw/client/compression.hpp"
+#include "datahub_fdw/client/frame.hpp"
+#include "datahub_fdw/client/metadata.hpp"
+#include "fuzzing.hpp"
+
+namespace datahub::client::test {
+namespace {
+
+using namespace std::string_literals;
+
+class Corpus {
+public:
+    explicit Corpus(std::filesystem::path folder) : folder_(std::move(folder))
+    {
+        std::filesystem::create_directories(folder_);
+    }
+
+    template <class Input>
+    void add(Input input, std::string_view bytes)
+    {
+        std::ofstream(folder_ / ("seed-" + std::to_string(count_++)), std::ios::binary)
+            << static_cast<char>(input) << bytes;
+    }
+
+private:
+    std::filesystem::path folder_;
+    int count_ = 0;
+};
+
+void add_pages(Corpus corpus)
+{
+    const std::vector<Topic> topics = fuzzed_topics();
+    const Values full = {"1",    "2",  "3", "4", "0.5", "1e9", "1.50", "long enough \"\n",
+                         "true", "-1", "{}"};
+    const Values sparse = {std::nullopt, std::nullopt, std::nullopt, "4"};
+    const std::vector<WireRecord> records = {{0, full}, {0, sparse}, {1, {std::string(200, 'x')}}};
+    const auto add = [&](PageInput input, char topic, std::string_view bytes) {
+        corpus.add(input, std::string(1, topic).append(bytes));
+    };
+    const auto add_batch = [&](char topic, const std::string &batch) {
+        add(PageInput::Batch, topic, batch);
+        add(PageInput::BatchEntries, topic, unframe(batch_page({batch, batch})));
+    };
+
+    add(PageInput::Json, 0, json_page(records, "next"));
+    add(PageInput::Json, 1,
+        R"({"NextCursor":"n","StartSeq":0,"LatestSeq":1,"LatestTime":2,"Records":[
+        {"SystemTime":1,"Data":"AP8=","Attributes":{"k":"\ud83d\ude00"},"x":[1e5,true,{}]}]})");
+    add(PageInput::RawFrame, 0, protobuf_page(records));
+    add(PageInput::Protobuf, 0, unframe(protobuf_page(records)));
+    for (const Compression codec :
+         {Compression::None, Compression::Lz4, Compression::Zstd, Compression::Deflate})
+        add_batch(0, v0_batch(topics[0], {full, sparse, full}, codec));
+    add_batch(1, v0_batch(topics[1], {{"tiny"}, {"a longer payload"}}));
+    add_batch(2, v0_batch(topics[2], {{"a", "1"}}));
+
+    const std::string numbers = "\2\2\2\4\2\6\10"s;
+    const std::string rest = "\2"s + "1234" + "\2" + "12345678" + "\2" + avro_string("1.5") + "\2" +
+                             avro_string("text") + "\2\1\2\2\0"s;
+    const std::string attributes = "\2\1\10" + avro_string("k") + avro_string("v") + '\0';
+    add_batch(0, v1_batch(numbers + rest + attributes, 1, 11));
+    add_batch(0, v1_batch(numbers + '\0' + numbers + attributes, 2, std::nullopt));
+    add_batch(1, v1_batch(avro_string("payload") + '\0', 1, 0, -1));
+    add_batch(2, v1_batch("\2\0\0\0"s, 1, 3, 1));
+}
+
+void add_texts(Corpus corpus)
+{
+    const std::string schema = schema_json({{{"id", FieldType::BigInt, true, "c"}, field("note")}});
+    corpus.add(TextInput::Schema, schema);
+    JsonObject topic;
+    topic.add("RecordType", "TUPLE").add("RecordSchema", schema).add("CreateTime", 1);
+    topic.add("ExpandMode", "extend").add_json("ExtraConfig", R"({"DataProtocolType":"BATCH"})");
+    corpus.add(TextInput::Topic, topic.add_json("EnableSchemaRegistry", "true").text());
+    const auto version = [](int id, const std::string &text) {
+        return JsonObject().add("VersionId", id).add("RecordSchema", text).text();
+    };
+    corpus.add(TextInput::SchemaPage, R"({"PageCount":2,"RecordSchemaList":[)" +
+                                          version(0, schema) + "," +
+                                          version(1, schema_json({{field("ID")}})) + "]}");
+    corpus.add(TextInput::Shards, R"({"Shards":[
+        {"ShardId":"0","State":"CLOSED","ClosedTime":1,"BeginHashKey":"00","EndHashKey":"FF"},
+        {"ShardId":"1","State":"ACTIVE","ParentShardIds":["0","2"]}]})");
+    corpus.add(TextInput::Cursor, R"({"Cursor":"c","Sequence":0,"RecordTime":1})");
+    corpus.add(TextInput::Refusal,
+               R"({"ErrorCode":"Unauthorized","ErrorMessage":"hunter2-key","ErrorDetail":"d"})");
+    corpus.add(TextInput::JsonWriteReply,
+               R"({"FailedRecordCount":1,"FailedRecords":[{"Index":1,"ErrorCode":"c"}]})");
+    corpus.add(TextInput::FramedWriteReply, "\x08\1\x12\x08\x08\1\x12\1c\x1a\1m");
+
+    const auto packed = [](Compression codec) {
+        return std::string(1, 100).append(view(compress(codec, std::string(100, 'x'))));
+    };
+    corpus.add(TextInput::Lz4, packed(Compression::Lz4));
+    corpus.add(TextInput::Zstd, packed(Compression::Zstd));
+    corpus.add(TextInput::Deflate, packed(Compression::Deflate));
+    corpus.add(TextInput::CredentialsFile,
+               "\xEF\xBB\xBF"
+               R"({"AccessKeyId":"i","AccessKeySecret":"s","SecurityToken":"t"})");
+    corpus.add(TextInput::CredentialsFile, "\xFF\xFE{\0}\0"s);
+    corpus.add(TextInput::Endpoint, " https://dh.example.com:443/ ");
+    corpus.add(TextInput::Endpoint, "[::1]:80");
+    corpus.add(TextInput::HeaderValue, "name_1");
+    corpus.add(TextInput::FieldValue, "-1.5e+10");
+}
+
+} // namespace
+} // namespace datahub::client::test
+
+int main(int argc, char **argv)
+{
+    using namespace datahub::client::test;
+    if (argc != 2)
+        return 2;
+    const std::filesystem::path folder = argv[1];
+    add_pages(Corpus(folder / "page_fuzzer"));
+    add_texts(Corpus(folder / "text_fuzzer"));
+}
