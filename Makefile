@@ -45,7 +45,7 @@ SCRIPT_PARTS := $(sort $(wildcard extension/*/*.sql))
 EXTENSION = datahub_fdw
 MODULES = $(PG_BUILD)/datahub_fdw
 DATA_built = $(patsubst extension/%/,$(BUILD)/datahub_fdw--%.sql,$(sort $(dir $(SCRIPT_PARTS))))
-SCRIPTS_built := $(if $(EMULATOR_SOURCES),$(EMULATOR))
+SCRIPTS_built = $(EMULATOR)
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale --load-extension=datahub_fdw
 EXTRA_CLEAN = $(BUILD)
