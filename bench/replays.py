@@ -82,9 +82,9 @@ def _define_loop(session: Session, name: str, body: str) -> None:
         DECLARE
             r changes;
         BEGIN
-            FOR first IN 0 .. (SELECT max(position) FROM changes) BY {RECORDS_PER_COMMIT} LOOP
-                FOR r IN SELECT * FROM changes WHERE position >= first
-                         AND position < first + {RECORDS_PER_COMMIT} ORDER BY position LOOP
+            FOR low IN 0 .. (SELECT max(position) FROM changes) BY {RECORDS_PER_COMMIT} LOOP
+                FOR r IN SELECT * FROM changes WHERE position >= low
+                         AND position < low + {RECORDS_PER_COMMIT} ORDER BY position LOOP
                     {body}
                 END LOOP;
                 COMMIT;

@@ -186,6 +186,19 @@ def test_a_delete_needs_no_partition(db, emulator, bounds, kept):
     assert db.rows("TABLE t") == []
 
 
+@pytest.mark.parametrize("key", ["id", "id, v"])
+def test_old_keys_are_found_among_runs_of_new_ones(db, emulator, key):
+    old = [-500, 0, 7, 8, 9, 17, 40, 41, 300, 999]
+    make_source(db, emulator, [record for n in range(-500, 1000) for v in "abc"
+                               for record in insert(n, v)])
+    make_target(db, f"""CREATE TABLE t (id bigint, v text, n int, PRIMARY KEY ({key}));
+                        INSERT INTO t SELECT unnest(ARRAY{old}), 'c', 1""", upsert_mode="update")
+    assert set(paths := paths_of(db)) == {"directly"}
+    assert len(paths) == db.value("SELECT count(DISTINCT xmin::text) FROM t")
+    assert db.column("SELECT id FROM t WHERE n = 1 AND v = 'c' ORDER BY id") == old
+    assert db.value("SELECT count(*) FROM t") == (1500 if key == "id" else 4500)
+
+
 def test_more_partitions_than_buffers(new_cluster, new_db, emulator):
     db = new_db(new_cluster(shared_buffers="512kB"))
     make_source(db, emulator, [record for key in range(600) for record in insert(key, "a")])
