@@ -75,6 +75,9 @@ public:
     // then starts afresh from the stored positions.
     Step step();
 
+    // For a process that runs many syncs. It holds from the next time the runner starts afresh.
+    void limit_read_ahead(size_t bytes);
+
     // What this runner has committed.
     const Totals &totals() const;
     // Sequences that it knows of and has not read.
