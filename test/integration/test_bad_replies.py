@@ -227,7 +227,8 @@ BAD_READS = {
     "has no JSON records": ("json", edited(Records="none"), {}, "Records"),
     "has a frame of 4 GB": ("protobuf", lambda body: body[:8] + b"\xff" * 4 + body[12:], {},
                             "length|size|bytes"),
-    "miscounts its records": ("protobuf", lambda _: page_of(RECORD, count=2), {}, "as many records"),
+    "miscounts its records": ("protobuf", lambda _: page_of(RECORD, count=2), {},
+                              "as many records"),
     "has a field past its end": ("protobuf", lambda _: wire.frame(b"\x22\xff\xff\xff\x7f"), {},
                                  "protobuf"),
     "has a record of 20,000 fields": (
