@@ -65,12 +65,12 @@ def test_a_dead_letter_tells_all_about_its_record(lenient):
     assert lenient.status("rejected") == 1
 
 
-@pytest.mark.parametrize("text", [b"ab\0cd", b"ab\xffcd"])
-def test_raw_keeps_what_jsonb_cannot(db, emulator, text):
+@pytest.mark.parametrize("text, kept", [(b"ab\0cd", rb"ab\u0000cd"), (b"ab\xffcd", b"ab\xffcd")])
+def test_raw_keeps_what_jsonb_cannot(db, emulator, text, kept):
     stream = Stream(db, emulator, on_error="dead_letter")
     stream.publish(insert(1, text))
     stream.call()
-    assert text in bytes(stream.dead_letters("raw")[0])
+    assert kept in bytes(stream.dead_letters("raw")[0])
     stream.call("retry_dead_letters")
     assert stream.rows() == []
     db.sql("ALTER FOREIGN TABLE src.t OPTIONS (ADD invalid_text 'strip')")

@@ -123,7 +123,7 @@ def test_the_callers_settings_do_not_change_the_values(db, emulator):
     for number, settings in enumerate(["RESET ALL", """SET DateStyle = 'SQL, DMY';
             SET extra_float_digits = -10; SET IntervalStyle = sql_standard"""]):
         db.sql(settings)
-        stream.publish(insert(number, "01/02/2024", 0.1 + 0.2, "-1 2:00:00"))
+        stream.publish(insert(number, "01/02/03", 0.1 + 0.2, "-1 2:00:00"))
         stream.call()
     db.sql("RESET ALL")
     first, second = stream.rows()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.stream import KEYED, Stream, Sync, delete, insert
+from harness.stream import KEYED, LAYOUTS, Stream, Sync, delete, insert
 from harness.system import wait_until
 
 PROCEDURES = [("sync",), ("start_sync",), ("stop_sync",), ("reset_sync",), ("skip_record", 0, 9),
@@ -77,8 +77,8 @@ def test_each_privilege_is_needed_also_when_a_superuser_calls(db, alice, granted
 
 
 def test_column_privileges_hold_on_the_source(db, alice, granted):
-    flags = ", ".join(f"new_dts_sync_dts_{name}_flag" for name in ("operation", "before", "after"))
-    db.sql(f"REVOKE SELECT ON src.t FROM alice; GRANT SELECT (id, {flags}) ON src.t TO alice")
+    extras = ", ".join(LAYOUTS["dts"].extras)
+    db.sql(f"REVOKE SELECT ON src.t FROM alice; GRANT SELECT (id, {extras}) ON src.t TO alice")
     granted.publish(insert(1, "secret"), insert(None, "secret"), insert(2, b"secret\0"))
     sync = granted.by(alice)
     assert sync.error().sqlstate == DENIED
@@ -265,7 +265,8 @@ def test_all_of_the_owners_code_runs_as_the_owner(db, alice, emulator):
     stream.publish(insert(2, "a"))
     heard += called.call() + called.call("retry_dead_letters") + called.call("reset_sync")
     stream.publish(insert(3, "a"))
-    heard += "".join(db.notices(f"BEGIN; {called.statement()}; COMMIT"))
+    # Here the deferred trigger would fire at the caller's commit.
+    assert db.error(f"SELECT; {called.statement()}").sqlstate == DENIED
     assert set(re.findall(r"spy: (\w+) as (\w+)", heard)) == {(place, "alice") for place in (
         "source", "target", "check", "default", "generated", "index", "filter", "mapping",
         "statement", "deferred")}

@@ -133,6 +133,14 @@ def test_a_sync_leaves_the_callers_transaction_as_it_was(db, log):
     assert log.ids() == ALL
 
 
+def test_a_target_with_a_deferred_foreign_key_syncs_in_a_transaction_block(db, log):
+    db.sql("""CREATE TABLE parent (id bigint PRIMARY KEY);
+              ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES parent INITIALLY DEFERRED""")
+    db.sql(f"""BEGIN; INSERT INTO parent SELECT generate_series(0, {COUNT});
+               {log.statement()}; COMMIT""")
+    assert log.ids() == ALL
+
+
 def test_a_stale_snapshot_cannot_apply_records_again(db, log):
     log.set(on_error="dead_letter")
     stale = log.by(db.connect())
