@@ -36,7 +36,7 @@ class Cluster:
         self.directory = directory  # holds the socket, and any file that the server must read
         self.data = directory / "data"
         self.port = free_port()
-        self.server_environment = clean_environment()
+        self.server_environment = clean_environment() | {"HOME": str(directory)}
         self._log = directory / "log"
         self._log.touch()
         self._log_checked = 0

@@ -118,7 +118,7 @@ def test_pg_cron_can_schedule_a_sync(installation, new_cluster, new_db, emulator
 @pytest.mark.parametrize("kind, definition", [
     ("foreign table", "CREATE FOREIGN TABLE t (id bigint) SERVER hub"),
     ("view", "CREATE TABLE base (id bigint); CREATE VIEW t AS TABLE base"),
-    ("materialized view", "CREATE MATERIALIZED VIEW t AS SELECT 1::bigint AS id"),
+    ("view", "CREATE MATERIALIZED VIEW t AS SELECT 1::bigint AS id"),
     ("foreign", """CREATE TABLE t (id bigint) PARTITION BY RANGE (id);
                    CREATE FOREIGN TABLE part PARTITION OF t DEFAULT SERVER hub"""),
     ("unlogged", """CREATE TABLE t (id bigint) PARTITION BY RANGE (id);
