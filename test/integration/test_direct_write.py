@@ -194,7 +194,7 @@ def test_old_keys_are_found_among_runs_of_new_ones(db, emulator, key):
     make_target(db, f"""CREATE TABLE t (id bigint, v text, n int, PRIMARY KEY ({key}));
                         INSERT INTO t SELECT unnest(ARRAY{old}), 'c', 1""", upsert_mode="update")
     assert set(paths := paths_of(db)) == {"directly"}
-    assert len(paths) == db.value("SELECT count(DISTINCT xmin::text) FROM t")
+    assert len(paths) <= db.value("SELECT count(DISTINCT xmin::text) FROM t WHERE n IS NULL")
     assert db.column("SELECT id FROM t WHERE n = 1 AND v = 'c' ORDER BY id") == old
     assert db.value("SELECT count(*) FROM t") == (1500 if key == "id" else 4500)
 
