@@ -84,6 +84,20 @@ def test_no_page_or_commit_divides_a_pair(db, emulator, stream, shared_sequence)
     assert db.column("SELECT id FROM child") == [1]
 
 
+@pytest.mark.parametrize("procedure", ["sync", "start_sync"])
+def test_a_grandchild_waits_for_a_shard_behind_an_empty_one(db, emulator, stream, procedure):
+    """Of two workers, one has shard 1 and the other its grandchild."""
+    emulator.set_clock(frozen=True)
+    stream.set(workers=2)
+    stream.publish(insert(1, "old"), insert(2), shard=1)
+    grandchildren = emulator.split(*stream.topic, emulator.split(*stream.topic, 1)[0])
+    stream.publish(insert(1, "new"), shard=next(n for n in grandchildren if n % 2 == 0))
+    emulator.fault("latency", action="read", shard=1, ms=300)
+    stream.call(procedure)
+    db.wait_for("SELECT records FROM datahub.sync_status", 3)
+    assert stream.rows() == [(1, "new"), (2, None)]
+
+
 def test_a_shard_that_is_not_ready_is_waited_for(emulator, stream):
     emulator.configure(hold_shards=True)
     stream.publish(*numbered(1, 4))

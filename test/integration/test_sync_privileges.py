@@ -91,6 +91,14 @@ def test_column_privileges_hold_on_the_source(db, alice, granted):
                            f"{sync.statement()}").sqlstate == DENIED
 
 
+def test_a_dead_letter_hides_a_field_that_the_source_leaves_out(db, alice, granted):
+    db.sql("ALTER FOREIGN TABLE src.t DROP v")
+    granted.publish(insert(None, "secret"), insert(None, b"secret\0"))
+    sync = granted.by(alice)
+    sync.call()
+    assert sync.dead_letters("concat(record, encode(raw, 'escape')) ~ 'secret'") == [False] * 2
+
+
 def test_column_privileges_hold_on_the_target(db, alice, granted):
     db.sql("""ALTER TABLE t ADD guarded text; INSERT INTO t VALUES (1, 'a', 'kept');
               REVOKE INSERT, UPDATE ON t FROM alice;

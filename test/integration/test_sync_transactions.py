@@ -231,12 +231,12 @@ def test_a_server_that_never_answers_holds_up_no_cancel_and_no_snapshot(db, emul
     assert len(log.synced()) == COUNT
 
 
-def test_a_long_run_reports_progress(emulator, log):
-    emulator.fault("short_page", records=1)
-    emulator.fault("latency", action="read", ms=500)
-    log.set(batch_size=1)
+def test_a_long_run_reports_progress(db, cluster, emulator, log):
+    """psycopg2 holds notices back until a statement ends, so they are read from the log."""
+    db.sql(f"ALTER DATABASE {db.database} SET log_min_messages = notice")
+    emulator.fault("stall", action="read")
     call = log.background()
-    wait_until(lambda: call.session.connection.notices or call.done())
+    wait_until(lambda: f"{db.database} NOTICE:" in cluster.log())
     assert not call.done()
     emulator.clear_faults()
     call.result()
@@ -244,7 +244,7 @@ def test_a_long_run_reports_progress(emulator, log):
 
 def test_a_trigger_cannot_run_its_own_sync(db, log):
     on_row(db, 15, log.statement())
-    log.error()
+    assert log.background().error(timeout=20).sqlstate.startswith("55")
     db.sql("DROP TRIGGER on_row ON t")
     log.call()
     assert log.ids() == ALL
