@@ -10,6 +10,8 @@ CREATE TABLE datahub.table_properties (
 -- Partial, since every table that a restore left out becomes 0.
 CREATE UNIQUE INDEX table_properties_key ON datahub.table_properties (relation, key)
     WHERE relation <> 0;
+-- With no primary key, it could not otherwise be updated under a publication FOR ALL TABLES.
+ALTER TABLE datahub.table_properties REPLICA IDENTITY FULL;
 COMMENT ON TABLE datahub.table_properties IS 'internal: see hologres.hg_table_properties';
 
 CREATE TABLE datahub.syncs (

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/sync/citus.hpp"
 #include "datahub_fdw/sync/statements.hpp"
 
 extern "C" {
@@ -43,8 +44,11 @@ public:
     void write(Action action, std::span<const Row> rows) override
     {
         Statement &statement = statements_.at(static_cast<size_t>(action));
-        if (statement.text.empty())
+        if (statement.text.empty()) {
+            if (action == Action::Delete && citus_)
+                await_citus_commits(target_);
             statement = describe(action);
+        }
         while (!rows.empty())
             rows = rows.subspan(run(statement, rows));
     }
@@ -135,9 +139,10 @@ private:
             construct_array(elements, static_cast<int>(taken), type, length, by_value, alignment));
     }
 
-    static SPIPlanPtr plan_for(Statement &statement, size_t rows)
+    SPIPlanPtr plan_for(Statement &statement, size_t rows) const
     {
-        const bool custom = rows >= rows_worth_planning;
+        // Citus cannot plan without the parameter's value.
+        const bool custom = rows >= rows_worth_planning || citus_;
         SPIPlanPtr &plan = custom ? statement.custom_plan : statement.generic_plan;
         if (plan == nullptr) {
             Oid type = get_array_type(statement.element_type);
@@ -152,6 +157,7 @@ private:
     const Target &target_;
     const WriteShape &shape_;
     const Oid row_type_;
+    const bool citus_ = citus_is_installed();
     Oid listed_key_type_ = InvalidOid; // if deletes can take a plain array of keys
     pg::ScratchMemory scratch_;
     std::array<Statement, 4> statements_; // by Action

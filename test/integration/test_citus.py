@@ -34,6 +34,7 @@ def nodes(installation):
             db.sql("SELECT citus_set_coordinator_host('127.0.0.1', %s)", nodes[0].port)
             for node in nodes[1:]:
                 db.sql("SELECT citus_add_node('127.0.0.1', %s)", node.port)
+            db.sql("CREATE ROLE loader LOGIN")
         yield nodes
 
 
@@ -49,10 +50,14 @@ def db(nodes, emulator):
     assert [node.take_crashes() for node in nodes] == [[], [], []]
 
 
-def set_up(db, emulator, mode="none", key="PRIMARY KEY", shards=1, **properties):
+def import_topic(db, emulator, mode, shards=1):
     fields = [("id", "BIGINT"), ("v", "STRING"), *((name, "STRING") for name in EXTRA_FIELDS[mode])]
     emulator.create_topic("shop", "s", fields, shards=shards)
     db.sql("IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public")
+
+
+def set_up(db, emulator, mode="none", key="PRIMARY KEY", shards=1, **properties):
+    import_topic(db, emulator, mode, shards)
     db.sql(f"CREATE TABLE t (id bigint {key}, v text CHECK (v <> 'bad'), note text DEFAULT 'new')")
     db.sql("SELECT create_distributed_table('t', 'id')")
     for name, value in {"sync_mode": mode, **properties}.items():
@@ -104,6 +109,31 @@ def test_every_mode(db, emulator, mode, upsert_mode):
                                    for record in random_changes(mode, upsert_mode, rows)])
     db.sql("CALL datahub.sync('s', 't')")
     assert db.rows("SELECT * FROM t ORDER BY id") == [(key, *rows[key]) for key in sorted(rows)]
+
+
+@pytest.mark.parametrize("definition", [
+    "(id bigint, v text, PRIMARY KEY (id, v)); SELECT create_distributed_table('t', 'id')",
+    "(id numeric PRIMARY KEY, v text); SELECT create_distributed_table('t', 'id')",
+    "(id bigint PRIMARY KEY, v text, n bigserial, at timestamptz DEFAULT now()); "
+    "SELECT create_distributed_table('t', 'id')",
+    "(id bigint PRIMARY KEY, v text) PARTITION BY RANGE (id); "
+    "CREATE TABLE rest PARTITION OF t DEFAULT; SELECT create_distributed_table('t', 'id')",
+    "(id bigint PRIMARY KEY, v text); SELECT create_reference_table('t')",
+    "(id bigint PRIMARY KEY, v text, boss bigint REFERENCES t); "
+    "SELECT create_reference_table('t')",
+], ids=["composite key", "numeric key", "defaults", "partitioned", "reference", "one by one"])
+def test_other_shapes_of_table_for_an_ordinary_role(db, emulator, definition):
+    import_topic(db, emulator, "dts")
+    emulator.publish("shop", "s", [
+        (1, "a", *INSERT), (2, "b", *INSERT), (3, "c", *INSERT), (4, "d", *INSERT),
+        (1, "a", *BEFORE), (1, "e", *AFTER), (2, "b", *DELETE), (3, "c", *BEFORE), (5, "c", *AFTER),
+        (4, "d", *BEFORE), (4, "d", *AFTER)])
+    db.sql("GRANT SELECT ON s TO loader; GRANT CREATE ON SCHEMA public TO loader")
+    loader = db.connect("loader")
+    loader.sql(f"CREATE TABLE t {definition}")
+    loader.sql("CALL set_table_property('t', 'datahub_sync_mode', 'dts')")
+    loader.sql("CALL datahub.sync('s', 't')")
+    assert db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "e"), (4, "d"), (5, "c")]
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
