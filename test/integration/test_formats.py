@@ -140,6 +140,32 @@ def test_scans_and_syncs_under_each_reading(db, emulator, reading, batch):
     sync()
 
 
+@pytest.mark.parametrize("seek_past_newest", [True, False])
+@pytest.mark.parametrize("empty, expired", [(0, "next"), (-1, "last"), (0, "zero"),
+                                            (-1, "minus_one")])
+def test_shards_with_no_records_hide_no_loss_and_invent_none(db, emulator, seek_past_newest, empty,
+                                                             expired):
+    emulator.configure(seek_past_newest=seek_past_newest, empty_latest=empty,
+                       expired_sequence=expired)
+    emulator.create_topic("shop", "t", [("id", "BIGINT")], shards=2)
+    emulator.publish("shop", "t", [[1], [2], [3]])
+    emulator.expire("shop", "t")
+    create_source(db, "src", "id bigint")
+    db.sql("CREATE TABLE target (id bigint)")
+    db.sql("CALL set_table_property('target', 'datahub_start_at', 'latest')")
+    sync = "CALL datahub.sync('src', 'target')"
+    db.sql(sync)
+    emulator.publish("shop", "t", [[4], [5]], shard=None)
+    db.sql(sync)
+    assert db.column("SELECT id FROM target ORDER BY id") == [4, 5]
+
+    emulator.publish("shop", "t", [[6], [7]])
+    emulator.expire("shop", "t")
+    emulator.publish("shop", "t", [[8]])
+    assert "expired" in db.error(sync)
+    assert db.column("SELECT id FROM target ORDER BY id") == [4, 5]
+
+
 @pytest.mark.parametrize("code", ["InvalidShardOperation", "ShardNotReady", "InternalServerError"])
 def test_a_scan_waits_for_unavailable_shards_whatever_they_answer(db, emulator, code):
     fill_topic(db, emulator)
