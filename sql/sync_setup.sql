@@ -61,7 +61,9 @@ CALL datahub.sync('plain', 'deferring');
 CREATE UNLOGGED TABLE unlogged (id bigint, v text);
 CALL datahub.sync('plain', 'unlogged');
 CREATE TEMPORARY TABLE temporary (id bigint, v text);
+\set VERBOSITY sqlstate
 CALL datahub.sync('plain', 'temporary');
+\set VERBOSITY default
 
 -- Arguments in the wrong order, or missing.
 CALL datahub.sync('keyed', 'plain');
