@@ -99,8 +99,9 @@ def test_who_can_dump(cluster, db, emulator):
     db.sql("CREATE ROLE ann LOGIN; CREATE ROLE backup LOGIN IN ROLE pg_read_all_data")
     Pipe(db, emulator, owner="ann").start()
     assert "COPY datahub.positions" in cluster.run("pg_dump", "-U", "backup", database=db.database)
-    with pytest.raises(RuntimeError, match="permission denied"):
+    with pytest.raises(RuntimeError, match="permission denied|lack SELECT privilege"):
         cluster.run("pg_dump", "-U", "ann", database=db.database)
+    assert "1\tv1" in cluster.run("pg_dump", "-U", "ann", "-n", "public", database=db.database)
 
 
 @pytest.mark.parametrize("option", ["--table=t", "--schema=public", "--schema-only"])
