@@ -35,4 +35,25 @@ Intervals intersect(const Intervals &a, const Intervals &b)
     return common;
 }
 
+Intervals complement(const Intervals &intervals)
+{
+    Intervals gaps;
+    Interval rest;
+    for (const Interval &next : intervals) {
+        if (next.low > rest.low)
+            gaps.push_back({rest.low, next.low - 1});
+        if (next.high == rest.high)
+            return gaps;
+        rest.low = next.high + 1;
+    }
+    gaps.push_back(rest);
+    return gaps;
+}
+
+bool contains(const Intervals &intervals, int64_t value)
+{
+    const auto found = std::ranges::lower_bound(intervals, value, {}, &Interval::high);
+    return found != intervals.end() && found->low <= value;
+}
+
 } // namespace datahub::fdw

@@ -15,6 +15,26 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
         if (const std::optional<size_t> field = reader.field())
             wanted_fields_[*field] = true;
     }
+    // Neighbours share cache lines.
+    constexpr size_t cells_per_line = 64 / sizeof(client::Cell);
+    for (size_t field = 0; field < wanted_fields_.size(); ++field)
+        if (wanted_fields_[field] &&
+            (prefetched_fields_.empty() || field >= prefetched_fields_.back() + cells_per_line))
+            prefetched_fields_.push_back(field);
+}
+
+// A page was decoded on another core, and waiting for its memory costs as much as converting it.
+void RowReader::prefetch(std::span<const client::Record> upcoming) const
+{
+    constexpr size_t distance = 4;
+    if (upcoming.size() <= 2 * distance)
+        return;
+    for (const size_t field : prefetched_fields_) {
+        __builtin_prefetch(&upcoming[2 * distance].cell(field));
+        if (const client::Cell &cell = upcoming[distance].cell(field);
+            cell.kind == client::CellKind::Text)
+            __builtin_prefetch(cell.data);
+    }
 }
 
 void RowReader::read(const client::Page &page, const client::Record &record, Datum *values,

@@ -169,7 +169,8 @@ void Scan::add_ranges(const CutOff &shard)
     if (timely == time_seeks_.end())
         return;
     const Intervals present = intersect({shard.sequences}, unite({timely->second.sequences}));
-    const Intervals wanted = intersect(seek_.allowed(Origin::Sequence, shard.shard), present);
+    Intervals &wanted = wanted_sequences_[shard.shard];
+    wanted = intersect(seek_.allowed(Origin::Sequence, shard.shard), present);
     for (const Interval &sequences : unite(wanted, bridged_sequences))
         ranges_->add({shard.shard, sequences.low, sequences.high + 1});
 }
@@ -182,6 +183,7 @@ bool Scan::next_page()
 
     const Stopwatch stopwatch(waited_);
     while (page_ == nullptr) {
+        pg::check_for_interrupts();
         while (ranges_->room() > 0 && claimed_ < cut_offs_.size()) {
             const std::span<const CutOff> shards = claim_shards();
             seek_times(shards);
@@ -193,20 +195,34 @@ bool Scan::next_page()
         page_ = ranges_->next_page();
     }
     unread_ = page_->records();
+    wanted_in_page_ = &wanted_sequences_.at(page_->shard);
     records_ += unread_.size();
     return true;
+}
+
+// What the seek conditions exclude is never converted, so they can step over a bad record.
+const client::Record *Scan::next_record()
+{
+    while (!unread_.empty() || next_page()) {
+        const client::Record &record = unread_.front();
+        unread_ = unread_.subspan(1);
+        if (contains(*wanted_in_page_, record.sequence))
+            return &record;
+    }
+    return nullptr;
 }
 
 void Scan::next_row(TupleTableSlot *slot)
 {
     ExecClearTuple(slot);
-    if (unread_.empty() && !next_page()) {
+    const client::Record *record = next_record();
+    if (record == nullptr) {
         report_to_leader();
         return;
     }
     std::fill_n(slot->tts_isnull, slot->tts_tupleDescriptor->natts, true);
-    rows_->read(*page_, unread_.front(), slot->tts_values, slot->tts_isnull);
-    unread_ = unread_.subspan(1);
+    rows_->prefetch(unread_);
+    rows_->read(*page_, *record, slot->tts_values, slot->tts_isnull);
     ExecStoreVirtualTuple(slot);
 }
 

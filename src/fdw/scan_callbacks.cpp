@@ -30,7 +30,9 @@ void begin(ForeignScanState *node, int flags)
     pg::entry([&] {
         node->fdw_state = pg::make_in<Scan>(node->ss.ps.state->es_query_cxt, node,
                                             load_source(table_of(node), pg::scanning_user(node)));
-        if (!node->ss.ps.plan->parallel_aware || !IsParallelWorker())
+        // A worker gets the leader's cut-offs, and the recheck of a locked row reads nothing.
+        const bool worker = node->ss.ps.plan->parallel_aware && IsParallelWorker();
+        if (!worker && node->ss.ps.state->es_epq_active == nullptr)
             scan_of(node).survey();
     });
 }

@@ -26,36 +26,41 @@ namespace {
 constexpr Interval everything{};
 constexpr Interval nothing{1, 0};
 
-// `column operator argument`, or `column operator ANY (argument)`
+// `column operator argument`, where the argument may be ANY or ALL of an array.
 struct Comparison {
     Oid operator_id = InvalidOid;
     Node *column = nullptr;
     Node *argument = nullptr;
     bool array = false;
+    bool all = false;
 };
 
 Comparison as_comparison(const Expr *expression)
 {
-    const auto sides = [](Oid operator_id, List *arguments, bool array) {
+    const auto sides = [](Oid operator_id, List *arguments, bool array, bool all) {
         if (list_length(arguments) != 2)
             return Comparison{};
         return Comparison{operator_id, static_cast<Node *>(linitial(arguments)),
-                          static_cast<Node *>(lsecond(arguments)), array};
+                          static_cast<Node *>(lsecond(arguments)), array, all};
     };
     if (const auto *plain = reinterpret_cast<const OpExpr *>(expression); IsA(expression, OpExpr))
-        return sides(plain->opno, plain->args, false);
-    if (const auto *any = reinterpret_cast<const ScalarArrayOpExpr *>(expression);
-        IsA(expression, ScalarArrayOpExpr) && any->useOr)
-        return sides(any->opno, any->args, true);
+        return sides(plain->opno, plain->args, false, false);
+    if (const auto *each = reinterpret_cast<const ScalarArrayOpExpr *>(expression);
+        IsA(expression, ScalarArrayOpExpr))
+        return sides(each->opno, each->args, true, !each->useOr);
     return {};
 }
 
-// One of the five of B-trees, or 0.
+// A B-tree strategy that any of the values must meet, or, if it is negative, that none may meet:
+// <> is "not =", and > ALL is "not <= ANY". 0 if there is none.
 int strategy_of(const Comparison &comparison)
 {
     const Oid family =
         lookup_type_cache(exprType(comparison.column), TYPECACHE_BTREE_OPFAMILY)->btree_opf;
-    return get_op_opfamily_strategy(comparison.operator_id, family);
+    const int direct = get_op_opfamily_strategy(comparison.operator_id, family);
+    if (comparison.array ? !comparison.all : direct != 0)
+        return direct;
+    return -get_op_opfamily_strategy(get_negator(comparison.operator_id), family);
 }
 
 Oid argument_type(const Comparison &comparison)
@@ -113,7 +118,7 @@ int64 number_of(Datum value, Oid type)
     }
 }
 
-// The numbers that an argument holds, without its NULLs, which nothing matches.
+// The numbers that an argument holds, without its NULLs.
 std::span<const int64> numbers_of(Datum value, Oid type, bool array)
 {
     Datum *elements = &value;
@@ -265,19 +270,21 @@ void Seek::evaluate(Condition &condition, bool plan_is_running) const
         return;
     }
 
+    bool isnull = false;
     const std::span<const int64> numbers = pg::call([&] {
-        bool isnull = false;
         const Datum value = ExecEvalExpr(condition.argument, scan_->ss.ps.ps_ExprContext, &isnull);
         return isnull ? std::span<const int64>()
                       : numbers_of(value, condition.argument_type, condition.array);
     });
     std::vector<Interval> values;
     for (const int64 number : numbers) {
-        const Interval interval = matching(condition.strategy, number);
+        const Interval interval = matching(std::abs(condition.strategy), number);
         values.push_back(condition.column == Origin::SystemTime ? whole_milliseconds(interval)
                                                                 : interval);
     }
     condition.values = unite(std::move(values));
+    if (condition.strategy < 0 && !isnull)
+        condition.values = complement(condition.values);
 }
 
 Intervals Seek::allowed(Origin column, std::optional<int> shard) const
@@ -291,7 +298,7 @@ Intervals Seek::allowed(const Condition &condition, Origin column, std::optional
         if (condition.column == column)
             return condition.values;
         const bool in_vain = condition.column == Origin::Shard && shard
-                                 ? intersect(condition.values, {{*shard, *shard}}).empty()
+                                 ? !contains(condition.values, *shard)
                                  : condition.values.empty();
         return in_vain ? Intervals{} : Intervals{everything};
     }

@@ -62,6 +62,7 @@ def random_condition(rng, depth):
     operator = rng.choice(["<", "<=", "=", ">=", ">", "<>"])
     return rng.choice([f"{column} {operator} {value()}", f"{value()} {operator} {column}",
                        f"{column} IN ({value()}, {value()}, NULL)",
+                       f"{column} NOT IN ({value()}, {value()})",
                        f"{column} {operator} {rng.choice(['ANY', 'ALL'])} "
                        f"(ARRAY[{value()}, {value()}])"])
 
@@ -93,8 +94,16 @@ def test_extreme_and_odd_values(db, small):
                "(SELECT NULL::int)", "_shard", "id", "(SELECT max(n) FROM (VALUES (id)) v (n))"]
     for column, values in [("_system_time", times), ("_sequence", numbers), ("_shard", numbers)]:
         for value in values:
-            for operator in ["<", "=", ">"]:
+            for operator in ["<", "=", "<>", ">"]:
                 same_as_copy(db, f"SELECT * FROM {{t}} WHERE {column} {operator} {value}")
+
+
+def test_a_condition_can_step_over_bad_records(db, emulator, small):
+    emulator.publish("shop", "t", [["bad"], [100], ["bad"], [101]], shard=1, validate=False)
+    assert "shard 1, sequence 20" in db.error("SELECT id FROM t").message
+    assert db.column("""SELECT id FROM t WHERE (_shard, _sequence) NOT IN ((1, 20), (1, 22))
+                        AND _sequence NOT IN (0, 19) AND id > 18 ORDER BY 1""") == \
+        [20, 21, 100, 101]
 
 
 def test_a_column_that_rounds_the_time_is_not_sought(db, small):

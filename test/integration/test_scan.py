@@ -108,6 +108,18 @@ def test_nested_loops_and_prepared_statements_equal_a_local_copy(db, emulator, q
         assert sorted(db.rows("EXECUTE q")) == expected
 
 
+def test_an_update_from_a_topic_that_waits_for_a_row_lock(db, emulator):
+    fill(db, emulator, 3)
+    db.sql("CREATE TABLE local AS SELECT 1 AS id, 'old' AS v")
+    holder = db.connect()
+    holder.sql("BEGIN; UPDATE local SET v = 'held'")
+    update = db.background("""UPDATE local SET v = local.v || t.v FROM t
+                              WHERE t._sequence = local.id RETURNING local.v""")
+    db.wait_for(f"SELECT cardinality(pg_blocking_pids({update.pid}))", 1)
+    holder.sql("COMMIT")
+    assert update.result() == [("heldv1",)]
+
+
 def test_a_field_appended_before_or_during_a_scan(db, emulator):
     fill(db, emulator, 20, options="OPTIONS (fetch_size '1')")
     db.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM t; FETCH 1 FROM c")

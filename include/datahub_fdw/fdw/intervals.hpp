@@ -22,5 +22,7 @@ using Intervals = std::vector<Interval>;
 Intervals unite(std::vector<Interval> intervals, uint64_t bridged = 0);
 
 Intervals intersect(const Intervals &a, const Intervals &b);
+Intervals complement(const Intervals &intervals);
+bool contains(const Intervals &intervals, int64_t value);
 
 } // namespace datahub::fdw

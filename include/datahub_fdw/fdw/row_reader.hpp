@@ -18,6 +18,9 @@ public:
     void read(const client::Page &page, const client::Record &record, Datum *values,
               bool *nulls) const;
 
+    // Starts loading into the cache what will be read a few records from now.
+    void prefetch(std::span<const client::Record> upcoming) const;
+
 private:
     struct Column {
         ColumnReader reader;
@@ -28,6 +31,7 @@ private:
     const client::TopicRef *topic_;
     std::vector<Column> columns_;
     std::vector<bool> wanted_fields_;
+    std::vector<size_t> prefetched_fields_;
 };
 
 } // namespace datahub::fdw

@@ -43,7 +43,10 @@ public:
 
     // With those of the workers that have left.
     ScanCounters counters() const;
-    client::Protocol protocol() const { return ranges_->protocol(); }
+    client::Protocol protocol() const
+    {
+        return ranges_ ? ranges_->protocol() : client::Protocol::Auto;
+    }
 
 private:
     // The sequences that an interval of system times came to in a shard.
@@ -56,6 +59,7 @@ private:
     std::optional<std::vector<int>> named_shards();
     void start();
     bool next_page();
+    const client::Record *next_record();
     std::span<const CutOff> claim_shards();
     void seek_times(std::span<const CutOff> shards);
     void add_ranges(const CutOff &shard);
@@ -76,6 +80,8 @@ private:
     size_t claimed_ = 0;
     client::PagePtr page_;
     std::span<const client::Record> unread_;
+    std::map<int, Intervals> wanted_sequences_; // by shard; a range may bridge others
+    const Intervals *wanted_in_page_ = nullptr;
 
     SharedScan *shared_ = nullptr;
     uint64_t records_ = 0;
