@@ -210,8 +210,8 @@ bool post(Oid database, const std::vector<Job> &jobs)
     };
 
     const Lock lock;
-    const size_t obsolete = std::ranges::remove_if(shared->jobs, is_obsolete).size();
-    shared->jobs = shared->jobs.first(shared->jobs.size() - obsolete);
+    const auto first = shared->jobs.begin();
+    shared->jobs = {first, std::remove_if(first, shared->jobs.end(), is_obsolete)};
     for (const Job &job : jobs) {
         if (find(job.key, job.sync) != nullptr)
             continue;

@@ -35,7 +35,7 @@ bool Follower::follows(const Job &job) const
     return job.sync == id_ && job.shares == share_.count;
 }
 
-Clock::time_point Follower::take_turn()
+Clock::time_point Follower::take_turn(size_t read_ahead)
 {
     if (Clock::now() < paused_until_)
         return paused_until_;
@@ -43,7 +43,7 @@ Clock::time_point Follower::take_turn()
     const Progress before = progress_;
     Clock::time_point next;
     try {
-        next = step();
+        next = step(read_ahead);
     } catch (...) {
         fail(pg::current_error());
         next = paused_until_;
@@ -70,13 +70,14 @@ void Follower::run(const std::function<void()> &body)
     in_transaction(name_.c_str(), body);
 }
 
-Clock::time_point Follower::step()
+Clock::time_point Follower::step(size_t read_ahead)
 {
     if (!runner_) {
         look_up_name();
         runner_ = std::make_unique<sync::Runner>(id_, sync::Runner::Goal::Follow, share_,
                                                  static_cast<sync::Transactions &>(*this));
     }
+    runner_->limit_read_ahead(read_ahead);
     const sync::Runner::Step step = runner_->step();
     if (step.outcome == sync::Runner::Step::Outcome::Done) {
         // The next survey takes the job away, unless the sync has been started again by then.

@@ -14,6 +14,8 @@ using namespace std::chrono_literals;
 constexpr auto survey_interval = 2s;
 // A worker that was set apart gives its slot back once its sync has been quick for this long.
 constexpr auto probation = 60s;
+// For all its syncs together: after an outage, every one of them has a backlog.
+constexpr size_t read_ahead = size_t{128} << 20;
 
 class Worker {
 public:
@@ -45,7 +47,7 @@ std::optional<Clock::time_point> Worker::take_turn()
 
     Clock::time_point next = next_survey_;
     for (Follower &follower : followers_)
-        next = std::min(next, follower.take_turn());
+        next = std::min(next, follower.take_turn(read_ahead / followers_.size()));
     if (Clock::now() - start >= slow_transaction)
         last_slow_turn_ = Clock::now();
     return next;

@@ -11,7 +11,8 @@ public:
 
     bool follows(const Job &job) const;
     // Takes a step, unless it is pausing after a failure, and says when it wants the next.
-    Clock::time_point take_turn();
+    // `read_ahead` is the most that it may fetch before applying it, in bytes.
+    Clock::time_point take_turn(size_t read_ahead);
     // Something has changed that may have mended it.
     void end_pause();
 
@@ -19,7 +20,7 @@ private:
     void run(const std::function<void()> &body) override;
     bool commits() const override { return true; }
 
-    Clock::time_point step();
+    Clock::time_point step(size_t read_ahead);
     void look_up_name();
     void recover();
     void fail(const pg::Error &error);
