@@ -46,6 +46,7 @@ bool is_about_values(const pg::Error &error)
     case ERRCODE_FOREIGN_KEY_VIOLATION:
     case ERRCODE_RESTRICT_VIOLATION:
     case ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED:
+    case ERRCODE_STATEMENT_TOO_COMPLEX:
         return false;
     default:
         return !is_missing_partition(error) &&
@@ -63,7 +64,8 @@ std::string Failure::summary() const
 }
 
 Applier::Applier(const Setup &setup, const client::Topic &topic)
-    : setup_(setup), builder_(setup, topic), table_(setup.target, setup.shape),
+    : setup_(setup), applying_(setup.sync.id), builder_(setup, topic),
+      table_(setup.target, setup.shape),
       longest_span_(row_memory / (setup.target.descriptor()->natts * 2 * sizeof(Datum))),
       span_(longest_span_)
 {

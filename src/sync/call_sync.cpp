@@ -97,6 +97,18 @@ bool is_worth_retrying(const pg::Error &error, const Transactions &transactions)
             (transactions.commits() || !IsolationUsesXactSnapshot()));
 }
 
+void run_with_retries(Transactions &transactions, const std::function<void()> &body)
+{
+    for (int retries = 0;; retries++) {
+        try {
+            return transactions.run(body);
+        } catch (const pg::Error &error) {
+            if (!is_worth_retrying(error, transactions) || retries == most_retries)
+                throw;
+        }
+    }
+}
+
 Totals catch_up(SyncId id, const std::string &name, Transactions &transactions)
 {
     Runner runner(id, Runner::Goal::CatchUp, Share{}, transactions);
@@ -131,7 +143,7 @@ void try_to_note(SyncId id, const pg::Error &error, Transactions &transactions)
     if (!transactions.commits() || error.sqlstate() == ERRCODE_QUERY_CANCELED)
         return;
     try {
-        transactions.run([&] { note_error(id, error); });
+        run_with_retries(transactions, [&] { note_error(id, error); });
     } catch (const pg::Error &second) {
         second.report(LOG);
     }
@@ -147,14 +159,14 @@ DATAHUB_SQL_FUNCTION(datahub_sync)
     try {
         std::string name;
         // A mistake in the set-up leaves no new sync behind.
-        transactions.run([&] {
+        run_with_retries(transactions, [&] {
             const Sync sync = find_or_create_sync(fcinfo);
             id = sync.id;
             name = "sync of " + sync.source_name + " into " + pg::qualified_name(sync.target);
             preflight(sync);
         });
         const Totals totals = catch_up(*id, name, transactions);
-        transactions.run([&] { note_error(*id, std::nullopt); });
+        run_with_retries(transactions, [&] { note_error(*id, std::nullopt); });
         notify(name + ": " + describe(totals));
     } catch (...) {
         if (id)

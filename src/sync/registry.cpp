@@ -15,6 +15,8 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
+std::vector<SyncId> being_applied;
+
 Oid relation_argument(FunctionCallInfo fcinfo, int index)
 {
     return DatumGetObjectId(pg::required_argument(fcinfo, index, index == 0 ? "source" : "target"));
@@ -206,8 +208,22 @@ std::vector<Sync> require_syncs(FunctionCallInfo fcinfo)
     return syncs;
 }
 
+Applying::Applying(SyncId id)
+{
+    being_applied.push_back(id);
+}
+
+Applying::~Applying()
+{
+    being_applied.pop_back();
+}
+
 void lock_sync(SyncId id, LOCKMODE mode)
 {
+    if (std::ranges::count(being_applied, id) > 0)
+        throw pg::Error(ERRCODE_OBJECT_IN_USE,
+                        "cannot run or change a sync while it applies a batch in this session")
+            .hint("Call it from outside the target's triggers and the sync's expressions.");
     lock_object(id, 1, mode);
 }
 

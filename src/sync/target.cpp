@@ -7,6 +7,7 @@ extern "C" {
 #include "access/nbtree.h"
 #include "access/relation.h"
 #include "catalog/catalog.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
 #include "utils/lsyscache.h"
@@ -50,6 +51,10 @@ void check_relation(Relation relation)
     const Oid relid = RelationGetRelid(relation);
     if (IsSystemRelation(relation) || relid < FirstNormalObjectId)
         throw unfit(relid, "system catalog", "PostgreSQL keeps its own state there.",
+                    "Sync into a table of your own.");
+    if (RelationGetNamespace(relation) ==
+        pg::call([] { return get_namespace_oid("datahub", true); }))
+        throw unfit(relid, "bookkeeping table", "The extension keeps its own state in that schema.",
                     "Sync into a table of your own.");
     check_storage(relid);
     if (relation->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)

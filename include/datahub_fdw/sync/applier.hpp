@@ -35,6 +35,7 @@ private:
     Failure describe(const Change &change, pg::Error error) const;
 
     const Setup &setup_;
+    const Applying applying_;
     RowBuilder builder_;
     TableLeeway table_;
     size_t longest_span_;

@@ -46,6 +46,15 @@ std::vector<Sync> require_syncs(FunctionCallInfo fcinfo);
 // Until the end of the transaction. ExclusiveLock waits for batches under way, and keeps new ones
 // out. Runners that share the shards hold RowExclusiveLock.
 void lock_sync(SyncId id, LOCKMODE mode);
+// While one lives, lock_sync refuses the sync to this process, which locks alone would not. So a
+// trigger on the target cannot run or change the sync that fired it.
+class Applying {
+public:
+    explicit Applying(SyncId id);
+    ~Applying();
+    Applying(const Applying &) = delete;
+    Applying &operator=(const Applying &) = delete;
+};
 // Takes ExclusiveLock, and gives the sync as it is then.
 Sync lock_for_change(const Sync &sync);
 
