@@ -3,6 +3,8 @@
 // The layout is private to numeric.c, but it is the format on disk and so cannot change.
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 #include <optional>
 
 #include "datahub_fdw/fdw/conversion.hpp"
@@ -31,8 +33,25 @@ struct Decimal {
     std::string_view fraction;
 };
 
+// With the first byte lowest.
+uint64_t eight_bytes(const char *at)
+{
+    uint64_t word = 0;
+    std::memcpy(&word, at, sizeof word);
+    return std::endian::native == std::endian::little ? word : __builtin_bswap64(word);
+}
+
+// The first character that is not a digit, or `end`.
 const char *skip_digits(const char *at, const char *end)
 {
+    for (; end - at >= 8; at += 8) {
+        // The sum sets the high bit of a byte above '9', and the difference of one below '0'.
+        const uint64_t word = eight_bytes(at);
+        const uint64_t others =
+            ((word + 0x4646464646464646) | (word - 0x3030303030303030)) & 0x8080808080808080;
+        if (others != 0)
+            return at + std::countr_zero(others) / 8;
+    }
     while (at != end && static_cast<unsigned char>(*at - '0') < 10)
         ++at;
     return at;
@@ -58,6 +77,12 @@ int16 group_of(const char *digits, int count)
     for (int i = 0; i < count; ++i)
         value = value * 10 + (digits[i] - '0');
     return static_cast<int16>(value);
+}
+
+int16 full_group(const char *digits)
+{
+    return static_cast<int16>(digits[0] * 1000 + digits[1] * 100 + digits[2] * 10 + digits[3] -
+                              '0' * 1111);
 }
 
 Datum pack(const int16 *first, const int16 *last, int weight, int scale, bool negative)
@@ -104,10 +129,10 @@ Datum numeric_from_decimal(std::string_view text, int32 typmod)
     int16 *last = groups.data();
     *last++ = group_of(decimal->whole.data(), whole % group_digits);
     for (int i = whole % group_digits; i < whole; i += group_digits)
-        *last++ = group_of(&decimal->whole[i], group_digits);
+        *last++ = full_group(&decimal->whole[i]);
     int done = 0;
     for (; done + group_digits <= kept; done += group_digits)
-        *last++ = group_of(&decimal->fraction[done], group_digits);
+        *last++ = full_group(&decimal->fraction[done]);
     const int16 last_place = padding[kept - done];
     if (done < kept)
         *last++ = static_cast<int16>(group_of(&decimal->fraction[done], kept - done) * last_place);

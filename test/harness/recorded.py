@@ -1,7 +1,6 @@
 """Serves one recorded read reply, byte for byte, as the only page of a topic with one shard."""
 
 import json
-import struct
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,17 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from .wire import frame, message
+
 JSON = "application/json"
 FIRST_CURSOR = "recorded-page"
-
-
-def _crc32c(data: bytes) -> int:
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
-    return crc ^ 0xFFFFFFFF
 
 
 class Recording:
@@ -48,9 +40,7 @@ class Recording:
         elif content_type == JSON:
             reply = self._hollow_page(self.records if at_start else [])
         else:
-            cursor = self.end_cursor.encode()
-            message = b"\x0a" + bytes([len(cursor)]) + cursor + b"\x10\x00"
-            return b"DHUB" + struct.pack(">II", _crc32c(message), len(message)) + message
+            return frame(message((1, self.end_cursor.encode()), (2, 0)))
         return json.dumps(reply).encode()
 
     def _hollow_page(self, records: list[Any]) -> dict[str, Any]:
