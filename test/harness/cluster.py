@@ -79,7 +79,9 @@ class Cluster:
 
     def promote(self) -> None:
         with self.connect() as session:
-            session.sql("SELECT pg_promote()")
+            # A statement that waited would hold a snapshot, and that can hold up the recovery.
+            session.sql("SELECT pg_promote(wait => false)")
+            session.wait_for("SELECT NOT pg_is_in_recovery()")
 
     @contextmanager
     def standby(self) -> Iterator["Cluster"]:

@@ -12,7 +12,7 @@ from harness.session import Background
 from harness.system import wait_until
 
 from .producer import KEYS
-from .scene import Scene
+from .scene import BACKLOG, Scene
 
 QUERY_CANCELED = "57014"
 DEADLOCK = "40P01"
@@ -21,11 +21,12 @@ DEADLOCK = "40P01"
 @contextmanager
 def _second_sync(scene: Scene) -> Iterator[Background]:
     """A call beside the workers, once it is under way."""
+    scene.producer.publish(BACKLOG)
     call = scene.any_stream().background()
     try:
         wait_until(lambda: call.done() or scene.db.value(
             f"SELECT state = 'active' FROM pg_stat_activity WHERE pid = {call.pid}"))
-        scene.get_busy()
+        scene.await_commit()
         yield call
         wait_until(call.done, timeout=180, what="the call to end")
     finally:

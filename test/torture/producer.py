@@ -36,11 +36,11 @@ class Producer:
         with self._lock:
             shared = self.random.random() < 0.5
             numbers = range(self.event_count, self.event_count + count)
-            self.events.publish_by_key(map(insert, numbers), shared_sequence=shared)
-            self.event_count += count
             changes = [each for number in numbers for each in self._change(f"v{number}")]
             self.orders.publish_by_key(changes, shared_sequence=shared)
             self.change_count += len(changes)
+            self.events.publish_by_key(map(insert, numbers), shared_sequence=shared)
+            self.event_count += count
 
     def _change(self, value: str) -> list[Change]:
         key = self.random.randrange(KEYS)

@@ -18,6 +18,8 @@ from .producer import Producer
 SETTINGS = {"max_wal_size": "48MB", "min_wal_size": "32MB", "wal_keep_size": "32MB",
             "shared_buffers": "16MB", "deadlock_timeout": "100ms"}
 
+BACKLOG = 600  # records for each topic: enough that a fault finds the syncs still at work
+
 
 class Scene:
     def __init__(self, installation: Installation, seed: int, stack: ExitStack) -> None:
@@ -29,9 +31,9 @@ class Scene:
         attach_hub(self.db, self.emulator)
         # Small batches make many commits to strike between. A fault must never be a dead letter.
         self.events = Stream(self.db, self.emulator, KEYLESS, name="events", layout="none",
-                             shards=3, batch_size=13, workers=2, on_error="dead_letter")
+                             shards=3, batch_size=5, workers=2, on_error="dead_letter")
         self.orders = Stream(self.db, self.emulator, name="orders", shards=2, batch=True,
-                             batch_size=17, upsert_mode="ignore", on_error="dead_letter")
+                             batch_size=23, upsert_mode="ignore", on_error="dead_letter")
         self.streams = (self.events, self.orders)
         for stream in self.streams:
             stream.call("start_sync")
@@ -40,14 +42,15 @@ class Scene:
     def any_stream(self) -> Stream:
         return self.random.choice(self.streams)
 
-    def applied(self) -> int:
-        return int(self.db.value("SELECT sum(records) FROM datahub.sync_status"))
-
     def get_busy(self) -> None:
         """Returns as the syncs commit the start of a backlog, which shows that they are alive."""
-        applied = self.applied()
-        self.producer.publish(150)
-        wait_until(lambda: self.applied() > applied, timeout=180, what="the syncs to go on")
+        self.producer.publish(BACKLOG)
+        self.await_commit()
+
+    def await_commit(self) -> None:
+        """Of `events`, where a repeat shows."""
+        applied = self.events.status("records")
+        wait_until(lambda: self.events.status("records") > applied, timeout=180, what="a commit")
 
     def reconnect(self) -> None:
         def connected() -> bool:
