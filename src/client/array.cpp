@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <chrono>
 #include <mutex>
 #include <new>
 
@@ -14,14 +15,16 @@ namespace {
 // malloc recycles smaller blocks well enough.
 constexpr size_t smallest_spare = 32 * limits::kilobyte;
 // Enough for the pages that a sync lets go of at once.
-constexpr size_t most_spare_bytes = 16 * limits::megabyte;
+constexpr size_t most_spare_bytes = 48 * limits::megabyte;
+constexpr std::chrono::seconds longest_unused{2};
 
 // Trivially destructible, so that pages may be released while the process exits.
 struct Spares {
     std::mutex mutex;
-    std::array<std::span<std::byte>, 128> blocks; // oldest first
+    std::array<std::span<std::byte>, 384> blocks; // oldest first
     size_t count = 0;
     size_t bytes = 0;
+    std::chrono::steady_clock::time_point last_released;
 
     std::span<std::byte> remove(size_t index)
     {
@@ -30,6 +33,12 @@ struct Spares {
         --count;
         bytes -= block.size();
         return block;
+    }
+
+    void clear()
+    {
+        while (count > 0)
+            ::operator delete(remove(count - 1).data());
     }
 };
 
@@ -59,7 +68,7 @@ std::span<std::byte> acquire_block(size_t bytes)
 
 void release_block(std::span<std::byte> block) noexcept
 {
-    if (block.size() < smallest_spare || block.size() > most_spare_bytes / 2) {
+    if (block.size() < smallest_spare || block.size() > most_spare_bytes / 4) {
         ::operator delete(block.data());
         return;
     }
@@ -68,13 +77,20 @@ void release_block(std::span<std::byte> block) noexcept
         ::operator delete(spares.remove(0).data());
     spares.blocks[spares.count++] = block;
     spares.bytes += block.size();
+    spares.last_released = std::chrono::steady_clock::now();
 }
 
 void free_spare_blocks() noexcept
 {
     const std::lock_guard lock(spares.mutex);
-    while (spares.count > 0)
-        ::operator delete(spares.remove(spares.count - 1).data());
+    spares.clear();
+}
+
+void free_spare_blocks_if_unused() noexcept
+{
+    const std::lock_guard lock(spares.mutex);
+    if (std::chrono::steady_clock::now() - spares.last_released > longest_unused)
+        spares.clear();
 }
 
 } // namespace datahub::client

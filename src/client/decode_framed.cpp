@@ -39,11 +39,11 @@ size_t read_short_cell(std::string_view data, Cell &cell)
     return length + 2;
 }
 
-// Returns how many values there are so far.
-size_t decode_values(std::string_view data, std::span<Cell> cells, size_t count)
+// Returns how many values there are so far, counting no further than `enough`.
+size_t decode_values(std::string_view data, std::span<Cell> cells, size_t count, size_t enough)
 {
     Cell unwanted;
-    while (!data.empty()) {
+    while (!data.empty() && count < enough) {
         Cell &cell = count < cells.size() ? cells[count] : unwanted;
         if (const size_t taken = read_short_cell(data, cell); taken > 0) [[likely]] {
             data.remove_prefix(taken);
@@ -78,11 +78,13 @@ void decode_attribute(std::string_view bytes, PageBuffer &page)
     page.add_attribute(attribute.key, attribute.value);
 }
 
-void decode_record(pbf_reader message, size_t max_values, PageBuffer &page)
+[[gnu::flatten]] void decode_record(pbf_reader message, size_t max_values, PageBuffer &page)
 {
     const std::span<Cell> cells(page.begin_record(), page.width());
     Record &record = page.all().back();
     record.sequence = record.system_time = -1;
+    // Extra values matter only to a caller that wants the last field.
+    const size_t enough = cells.size() < max_values ? cells.size() : max_values + 1;
     size_t values = 0;
     while (message.next()) {
         switch (message.tag_and_type()) {
@@ -97,7 +99,7 @@ void decode_record(pbf_reader message, size_t max_values, PageBuffer &page)
                           [&](std::string_view pair) { decode_attribute(pair, page); });
             break;
         case bytes_field(9):
-            values = decode_values(message.get_view(), cells, values);
+            values = decode_values(message.get_view(), cells, values, enough);
             break;
         default:
             message.skip();

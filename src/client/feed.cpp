@@ -33,8 +33,6 @@ public:
     }
 
     Task<> run();
-    // Ends the feed with the current exception.
-    void fail() noexcept;
 
 private:
     Task<> step();
@@ -61,9 +59,10 @@ private:
 
     ReadRequest request_; // its cursor is empty when a seek is due
     bool has_sought_ = false;
-    bool closed_ = false;
+    bool seen_closed_ = false;
+    bool closed_ = false; // and read to its end
     int stalls_ = 0;
-    std::optional<int64_t> jump_seen_;
+    std::optional<Sequencer::Gap> gap_seen_;
 
     // Waits to learn whether its last record ends a sequence.
     std::shared_ptr<PageBuffer> held_;
@@ -89,6 +88,9 @@ Task<> Feed::run()
         try {
             co_await step();
         } catch (const Error &error) {
+            // After any other error the caller can read the held page again.
+            if (error.kind() == ErrorKind::Gap)
+                release_held(true);
             if (is_invalid_cursor(error) || is_out_of_range(error) || is_shard_in_doubt(error))
                 refusal = error;
             else if (request_.cursor.empty() || !sizer_.note_failure(request_, error))
@@ -102,22 +104,6 @@ Task<> Feed::run()
         channel_.ended = true;
         channel_.shard_closed = closed_;
     });
-}
-
-void Feed::fail() noexcept
-{
-    try {
-        try {
-            throw;
-        } catch (const Error &error) {
-            // After any other error the caller can read the held page again.
-            if (error.kind() == ErrorKind::Gap)
-                release_held(true);
-            throw;
-        }
-    } catch (...) {
-        channel_.update([&] { channel_.error = std::current_exception(); });
-    }
 }
 
 bool Feed::has_room()
@@ -218,10 +204,10 @@ Task<> Feed::on_records(const ReadReply &reply)
         throw context_.topic_recreated("The last record that was read from shard " +
                                        std::to_string(shard_) + " now has a later system time.");
     // A jump is believed only when a new cursor shows it too.
-    const bool new_jump = verdict.jump_to && verdict.jump_to != jump_seen_;
+    const bool new_jump = verdict.gap && verdict.gap != gap_seen_;
     if (new_jump || verdict.ambiguous || reply.next_cursor == request_.cursor) {
         if (new_jump)
-            jump_seen_ = verdict.jump_to;
+            gap_seen_ = verdict.gap;
         request_.cursor.clear();
         co_await stall("The service keeps sending records from the wrong place.");
         co_return;
@@ -234,11 +220,8 @@ Task<> Feed::on_records(const ReadReply &reply)
         deliver(reply.page, verdict.fresh);
     else if (sequencer_.wanted() > before)
         release_held(true);
-    if (verdict.jump_to)
-        throw gap_error(context_.ref(), shard_,
-                        std::min(sequencer_.adrift() ? before.sequence : sequencer_.known_end(),
-                                 *verdict.jump_to - 1),
-                        *verdict.jump_to);
+    if (verdict.gap)
+        throw gap_error(context_.ref(), shard_, verdict.gap->first, verdict.gap->end);
     if (!verdict.moved)
         co_await stall("The service keeps sending the same records.");
 }
@@ -309,7 +292,6 @@ Task<> Feed::recover(const Error &refusal)
         co_await stall("The service keeps refusing its own cursors. " + refusal.detail());
         co_return;
     }
-    const bool was_closed = context_.is_closed(shard_);
     const std::vector<Shard> shards = co_await context_.list_shards();
     const Shard *listed = find_shard(shards, shard_);
     if (listed == nullptr)
@@ -317,7 +299,7 @@ Task<> Feed::recover(const Error &refusal)
     if (listed == nullptr || listed->state == ShardState::Unavailable) {
         channel_.update([&] { channel_.caught_up = false; });
         co_await shard_wait_.pause(context_.ref(), shard_, listed);
-    } else if (listed->state == ShardState::Active || (was_closed && ++stalls_ > 1)) {
+    } else if (listed->state == ShardState::Active || std::exchange(seen_closed_, true)) {
         co_await shard_wait_.pause(refusal);
     }
 }
@@ -376,7 +358,7 @@ Task<> run_feed(std::shared_ptr<FeedChannel> channel, int shard, Sequencer seque
     try {
         co_await feed.run();
     } catch (...) {
-        feed.fail();
+        channel->update([&] { channel->error = std::current_exception(); });
     }
 }
 

@@ -14,6 +14,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
+#include "datahub_fdw/client/array.hpp"
 #include "datahub_fdw/client/engine.hpp"
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
@@ -141,6 +142,7 @@ void Loop::run()
     while (obey_orders()) {
         resume_due_tasks();
         drive_transfers();
+        free_spare_blocks_if_unused();
         sleep();
     }
     const std::lock_guard lock(mutex_);

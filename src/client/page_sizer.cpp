@@ -15,13 +15,10 @@ constexpr size_t largest_target = 2 * limits::megabyte;
 // A page may miss its target by this factor before it is thrown away.
 constexpr size_t tolerance = 4;
 constexpr size_t least_max_bytes = 256 * limits::kilobyte;
-// How fast the limit grows again after it was kept low.
+// How fast the limit grows once the caller wants more than it expected.
 constexpr size_t growth = 4;
-
-size_t grown(size_t limit)
-{
-    return std::min<size_t>(limit * growth, limits::read_records);
-}
+// How fast it shrinks before a record that cannot be decoded. Each step fetches the schema again.
+constexpr size_t retreat = 16;
 
 } // namespace
 
@@ -68,8 +65,10 @@ void PageSizer::note_reply(const ReadRequest &request, const ReadReply &reply, b
                                : reply.entries;
     entry_bytes_ = std::max<size_t>(reply.page->used() / counted, 1);
     context_.note_entry_bytes(entry_bytes_);
-    next_at_most_ = grown(next_at_most_);
-    modest_limit_ = grown(modest_limit_);
+    // Small records may have large ones close behind.
+    if (next_at_most_ < limits::read_records)
+        next_at_most_ = 2 * static_cast<size_t>(request.limit);
+    modest_limit_ = std::min<size_t>(modest_limit_ * growth, limits::read_records);
 }
 
 bool PageSizer::note_failure(const ReadRequest &request, const Error &error)
@@ -85,7 +84,7 @@ bool PageSizer::note_failure(const ReadRequest &request, const Error &error)
     }
     if (error.kind() != ErrorKind::Unsupported)
         return false;
-    ceiling_ = std::max<size_t>(limit / (growth * growth), 1);
+    ceiling_ = std::max<size_t>(limit / retreat, 1);
     return true;
 }
 

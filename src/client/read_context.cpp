@@ -17,7 +17,7 @@ constexpr int most_schema_fetches = 3;
 // First guesses. A batch's is cautious, since it may hold thousands of records.
 constexpr size_t usual_value_bytes = 16;
 constexpr size_t usual_blob_bytes = limits::kilobyte;
-constexpr size_t usual_batch_records = 100;
+constexpr size_t usual_batch_records = 1000;
 
 } // namespace
 

@@ -79,11 +79,7 @@ std::string subject_of(ErrorKind kind, Subject subject)
         subject.ref.topic.clear();
     if (kind == ErrorKind::NoSuchProject || kind == ErrorKind::NoSuchTopic)
         subject.shard.reset();
-    if (subject.ref.project.empty())
-        return "the list of projects";
-    if (subject.ref.topic.empty())
-        return "project " + in_quotes(subject.ref.project);
-    return subject.shard ? label(subject.ref, *subject.shard) : label(subject.ref);
+    return label(subject);
 }
 
 std::string message_of(const Meaning &meaning, const RefusalContext &context)
@@ -123,7 +119,7 @@ Error make_refusal(int status, std::string_view code, std::string_view said,
 
 // From a proxy, or from something that is not DataHub. Its body is not echoed: anyone who may
 // create a server could otherwise read pages that only this machine can reach.
-Error foreign_refusal(int status, const RefusalContext &context)
+Error foreign_refusal(int status)
 {
     const std::string answer = "HTTP status " + std::to_string(status);
     if (status >= 300 && status < 400)
@@ -132,12 +128,20 @@ Error foreign_refusal(int status, const RefusalContext &context)
                 "Set the server's endpoint to DataHub's own address."};
     const Meaning &meaning = meaning_of("", status);
     return {meaning.kind, "DataHub endpoint answered with " + answer,
-            "The reply about " + subject_of(meaning.kind, context.subject) +
-                " is not one of DataHub's JSON errors.",
+            "The reply is not one of DataHub's JSON errors.",
             "Check that the endpoint is DataHub's, and any proxy in between."};
 }
 
 } // namespace
+
+std::string label(const Subject &subject)
+{
+    if (subject.ref.project.empty())
+        return "the list of projects";
+    if (subject.ref.topic.empty())
+        return "project " + in_quotes(subject.ref.project);
+    return subject.shard ? label(subject.ref, *subject.shard) : label(subject.ref);
+}
 
 std::string redact(std::string_view text, const std::vector<std::string> &secrets)
 {
@@ -166,10 +170,10 @@ Error refusal_from_reply(int status, std::string_view body, const RefusalContext
     try {
         reply = parse_json_object(body);
     } catch (const Error &) {
-        return foreign_refusal(status, context);
+        return foreign_refusal(status);
     }
     if (status < 400 || reply["ErrorCode"].text.empty())
-        return foreign_refusal(status, context);
+        return foreign_refusal(status);
     const std::string said = reply["ErrorMessage"].text + " " + reply["ErrorDetail"].text;
     return make_refusal(status, reply["ErrorCode"].text, trim(said), context);
 }

@@ -48,15 +48,6 @@ void Sequencer::number(std::span<Record> records, bool whole) const
     }
 }
 
-// `last_sequence` is that of the record that the cursor gave before this one.
-bool Sequencer::follows(const Record &record, std::optional<int64_t> last_sequence) const
-{
-    if (record.sequence == next_.sequence)
-        return true;
-    const bool sequence_over = complete_ || last_sequence == next_.sequence;
-    return record.sequence == next_.sequence + 1 && next_.batch_index > 0 && sequence_over;
-}
-
 Sequencer::Verdict Sequencer::judge(std::span<Record> records, bool whole) const
 {
     Verdict verdict;
@@ -65,33 +56,25 @@ Sequencer::Verdict Sequencer::judge(std::span<Record> records, bool whole) const
     number(records, whole);
     verdict.moved = !cursor_last_ || records.back().position() > *cursor_last_;
 
-    std::optional<int64_t> last_sequence;
-    if (cursor_last_)
-        last_sequence = cursor_last_->sequence;
+    // The latest sequence that may come next without a loss.
+    int64_t expected = adrift() ? next_.sequence : known_end();
     size_t first = 0;
     for (; first < records.size() && records[first].position() < next_; ++first) {
-        last_sequence = records[first].sequence;
-        if (previous_time_ && last_sequence == known_end() - 1 &&
-            records[first].system_time > *previous_time_)
-            verdict.newer_than_known = true;
+        if (records[first].sequence != known_end() - 1)
+            continue;
+        expected = known_end();
+        verdict.newer_than_known |= previous_time_ && records[first].system_time > *previous_time_;
     }
 
     size_t end = first;
     for (; end < records.size(); ++end) {
         const int64_t sequence = records[end].sequence;
-        const int64_t previous = end == first ? known_end() - 1 : records[end - 1].sequence;
-        const bool consecutive =
-            end == first ? follows(records[end], last_sequence) : sequence <= previous + 1;
-        const bool beyond = until_ && sequence >= *until_;
-        // A jump loses nothing if it comes after the last sequence that was wanted.
-        const bool all_read =
-            beyond && previous + 1 >= *until_ &&
-            (consecutive || end > first || complete_ || last_sequence == previous);
-        verdict.reaches_until = all_read;
-        if (!all_read && !consecutive)
-            verdict.jump_to = sequence;
-        if (all_read || !consecutive)
+        verdict.reaches_until = until_ && std::min(sequence, expected) >= *until_;
+        if (!verdict.reaches_until && sequence > expected)
+            verdict.gap = Gap{expected, sequence};
+        if (verdict.reaches_until || verdict.gap)
             break;
+        expected = sequence + 1;
     }
     verdict.fresh = records.subspan(first, end - first);
     return verdict;

@@ -11,7 +11,16 @@ namespace {
 constexpr int64_t versions_per_page = 100;
 // A new shard is missing from the list, or unknown to a server, only for a moment.
 constexpr Clock::duration brief_patience = std::chrono::seconds(3);
-constexpr milliseconds longest_shard_pause{500};
+constexpr Clock::duration shortest_shard_pause = milliseconds(25);
+constexpr Clock::duration longest_shard_pause = milliseconds(500);
+
+// Doubles the total, within those bounds.
+Task<> add_pause(Clock::duration &total)
+{
+    const Clock::duration pause = std::clamp(total, shortest_shard_pause, longest_shard_pause);
+    total += pause;
+    return sleep_for(pause);
+}
 
 std::string cursor_body(Seek type, int64_t value)
 {
@@ -136,29 +145,25 @@ Task<ReadReply> read_page(Session &session, const TopicRef &ref, const ReadReque
     co_return reply;
 }
 
-bool ShardWait::exhausted(Clock::duration patience)
-{
-    if (pauses_++ == 0)
-        since_ = Clock::now();
-    return Clock::now() - since_ > patience;
-}
-
 Task<> ShardWait::pause(const TopicRef &ref, int shard, const Shard *listed)
 {
-    if (listed == nullptr && exhausted(std::min(patience_, brief_patience)))
-        throw no_such_shard(ref, shard);
-    if (listed != nullptr && exhausted(patience_))
+    if (listed == nullptr)
+        return pause(no_such_shard(ref, shard));
+    if (paused_ >= patience_)
         throw Error(ErrorKind::ShardUnavailable, "DataHub " + label(ref, shard) + " is unavailable",
                     "It was still " + listed->state_name + " after request_timeout had passed.",
                     "A shard is unavailable for a while when it splits or merges. Try again.");
-    return sleep_for(backoff(pauses_ - 1, longest_shard_pause));
+    return add_pause(paused_);
 }
 
 Task<> ShardWait::pause(const Error &refusal)
 {
-    if (exhausted(std::min(patience_, brief_patience)))
+    if (paused_briefly_ < std::min(patience_, brief_patience))
+        return add_pause(paused_briefly_);
+    if (refusal.passing())
         throw Error(refusal);
-    return sleep_for(backoff(pauses_ - 1, longest_shard_pause));
+    throw Error(ErrorKind::ShardUnavailable, refusal.message(), refusal.detail(),
+                "The shard may be splitting or merging. Try again.");
 }
 
 } // namespace datahub::client

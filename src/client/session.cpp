@@ -75,6 +75,9 @@ Bytes open_reply(HttpReply &reply, const RefusalContext &context, size_t max_siz
 
 void annotate(Error &error, int retries, const HttpReply &reply, const RefusalContext &context)
 {
+    // The service's own refusals name it in their message.
+    if (error.code().empty() && error.kind() != ErrorKind::BadSetting)
+        error.add_detail("The request was for " + label(context.subject) + ".");
     if (retries > 0 && error.passing())
         error.add_detail("Gave up after " + std::to_string(retries + 1) + " attempts.");
     error.set_request_id(redact(reply.request_id, context.secrets));

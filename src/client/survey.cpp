@@ -72,14 +72,12 @@ Task<std::vector<ShardExtent>> measure_shards(Session &session, const TopicRef &
     const auto unwanted = [&](const Shard &shard) {
         return only_shards && std::count(only_shards->begin(), only_shards->end(), shard.id) == 0;
     };
-    ShardWait state_wait(session);
-    ShardWait refusal_wait(session);
-    for (;;) {
+    for (ShardWait wait(session);;) {
         std::vector<Shard> shards = co_await fetch_shards(session, ref);
         std::erase_if(shards, unwanted);
         if (const auto found = std::find_if(shards.begin(), shards.end(), unavailable);
             found != shards.end()) {
-            co_await state_wait.pause(ref, found->id, &*found);
+            co_await wait.pause(ref, found->id, &*found);
             continue;
         }
 
@@ -98,7 +96,7 @@ Task<std::vector<ShardExtent>> measure_shards(Session &session, const TopicRef &
                 throw;
             refusal = error;
         }
-        co_await refusal_wait.pause(*refusal);
+        co_await wait.pause(*refusal);
     }
 }
 
@@ -136,10 +134,10 @@ Task<Measure> measure_shard(Session &session, const TopicRef &ref, const Topic &
     ShardExtent &extent = measure.extent;
     extent.shard = shard;
     extent.oldest_sequence = extent.end_sequence = std::max<int64_t>(oldest->sequence, 0);
-    // An OLDEST with no time may have met an empty shard, a moment before a record arrived.
     if (measure.latest.sequence > oldest->sequence) {
         extent.end_sequence = measure.latest.sequence + 1;
         extent.latest_time = measure.latest.time;
+        // OLDEST may have met an empty shard, a moment before a record arrived.
         extent.oldest_time = oldest->time > 0 ? oldest->time : measure.latest.time;
     } else if (measure.latest.sequence == oldest->sequence) {
         co_await settle_by_reading(session, ref, topic, measure);

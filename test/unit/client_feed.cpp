@@ -235,6 +235,21 @@ TEST_F(ScriptedShard, AReplyTooLargeIsAskedForAgainWithALowerLimit)
     EXPECT_THAT(limits_, ElementsAre(1000, 1));
 }
 
+TEST_F(ScriptedShard, TheLimitCreepsUpOnRecordsThatWereTooLarge)
+{
+    for (int64_t sequence = 0; sequence < 300; ++sequence)
+        fill({sequence});
+    int refused = 0;
+    interfere_ = [&](size_t at, size_t limit) -> Reply {
+        if (at + limit <= records_.size() + 2)
+            return std::nullopt;
+        ++refused;
+        return "HTTP/1.1 200 OK\r\nContent-Length: 300000000\r\n\r\n";
+    };
+    EXPECT_EQ(read().rows.size(), 300U);
+    EXPECT_LE(refused, 10);
+}
+
 TEST_F(ScriptedShard, AnUndecodableRecordFailsAfterThoseBeforeIt)
 {
     fill({0, 1, 2, 3});

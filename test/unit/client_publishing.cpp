@@ -252,6 +252,17 @@ TEST_F(Publishing, AutoSuitsOldServersAndSchemaVersions)
     EXPECT_EQ(scan()[0], rows);
 }
 
+TEST_F(Publishing, AShardThatKeepsRefusingIsAPassingFault)
+{
+    create_topic();
+    fault("error", R"("action":"write","code":"InvalidShardOperation")");
+    settings_.request_timeout = 1s;
+    client_ = Client(settings_);
+    begin();
+    put({"1", "a"});
+    EXPECT_EQ(error_of([&] { finish(); }).kind(), ErrorKind::ShardUnavailable);
+}
+
 using Management = WithEmulator;
 
 TEST_F(Management, ATopicsLife)

@@ -105,6 +105,7 @@ TEST(Transport, OtherServersPagesAreNotEchoed)
     for (const int status : {200, 403, 502}) {
         const Error error = failure_with(http_reply(status, "<html>private page</html>"));
         EXPECT_THAT(all_text(error), AllOf(HasSubstr("JSON"), Not(HasSubstr("private"))));
+        EXPECT_THAT(error.detail(), HasSubstr("topic \"shop.orders\""));
         EXPECT_EQ(error.request_id(), "request-1");
     }
     EXPECT_THAT(failure_with("SSH-2.0\r\nConnection: close\r\n").message(), HasSubstr("not HTTP"));

@@ -16,6 +16,7 @@ namespace datahub::client {
 std::span<std::byte> acquire_block(size_t bytes);
 void release_block(std::span<std::byte> block) noexcept;
 void free_spare_blocks() noexcept;
+void free_spare_blocks_if_unused() noexcept;
 
 template <class T>
 class Array {

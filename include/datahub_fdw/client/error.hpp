@@ -14,7 +14,7 @@ enum class ErrorKind {
     Timeout,          // connect_timeout or request_timeout passed
     Tls,              // the certificate or the handshake was refused
     Throttled,        // the service's LimitExceeded
-    ServiceUnwell,    // a 5xx status, or a topic that is offline
+    ServiceUnwell,    // InternalServerError, or a 5xx status
     ShardUnavailable, // a shard stayed OPENING, CLOSING or the like for too long
     BadReply,         // truncated, corrupt, or not DataHub's
     LimitExceeded,    // one of the client's own limits (limits.hpp)

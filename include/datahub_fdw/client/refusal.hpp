@@ -18,6 +18,8 @@ struct Subject {
     std::optional<int> shard;
 };
 
+std::string label(const Subject &subject);
+
 struct RefusalContext {
     Subject subject;
     std::vector<std::string> secrets; // to keep out of the Error, should the reply repeat them

@@ -10,13 +10,21 @@ namespace datahub::client {
 
 class Sequencer {
 public:
+    // Missing sequences.
+    struct Gap {
+        int64_t first = 0;
+        int64_t end = 0;
+
+        bool operator==(const Gap &) const = default;
+    };
+
     struct Verdict {
-        std::span<Record> fresh;        // new, consecutive, and before until_sequence
-        std::optional<int64_t> jump_to; // the sequence that follows them, if it should not
-        bool reaches_until = false;     // the record after them is not wanted
-        bool moved = false;             // the page goes further than this cursor had been
-        bool ambiguous = false;         // it may be a repeat; only a new cursor can tell
-        bool newer_than_known = false;  // the record before them is not the one that was read
+        std::span<Record> fresh;       // new, consecutive, and before until_sequence
+        std::optional<Gap> gap;        // that follows them
+        bool reaches_until = false;    // the record after them is not wanted
+        bool moved = false;            // the page goes further than this cursor had been
+        bool ambiguous = false;        // it may be a repeat; only a new cursor can tell
+        bool newer_than_known = false; // the record before them is not the one that was read
     };
 
     Sequencer(Position from, std::optional<int64_t> until_sequence,
@@ -48,7 +56,6 @@ public:
 
 private:
     void number(std::span<Record> records, bool whole) const;
-    bool follows(const Record &record, std::optional<int64_t> last_sequence) const;
 
     Position next_;         // just after the last record delivered, within its sequence
     bool complete_ = false; // that sequence has no more

@@ -60,14 +60,12 @@ public:
     Task<> pause(const TopicRef &ref, int shard, const Shard *listed);
     // For a refusal that the list of shards does not explain. Throws it after a few seconds.
     Task<> pause(const Error &refusal);
-    void reset() { pauses_ = 0; }
+    void reset() { paused_ = paused_briefly_ = {}; }
 
 private:
-    bool exhausted(Clock::duration patience);
-
     Clock::duration patience_;
-    Clock::time_point since_;
-    int pauses_ = 0;
+    Clock::duration paused_{};
+    Clock::duration paused_briefly_{};
 };
 
 } // namespace datahub::client
