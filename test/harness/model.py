@@ -58,13 +58,15 @@ class Model:
         self.table = f"{schema}.t"
         self.filled = [name for name, _ in shape.fields]
         self.key = self.filled[:len(shape.key_types)]
+        self.has_key = " AND ".join(f"{name} = %s" for name in self.key)
+        self.reset = () if upsert_mode == "insert_or_update" else shape.defaulted
 
     def apply(self, unit: Unit) -> str | None:
         """Returns the SQLSTATE if the unit fails, in which case it has changed nothing."""
         if not all(map(self._is_well_formed, unit)):
             return BAD_RECORD
-        statements = self._statements(unit)
         try:
+            statements = self._statements(unit)
             self.db.sql("; ".join(text for text, _ in statements),
                         *(value for _, values in statements for value in values))
         except psycopg2.Error as error:
@@ -76,37 +78,45 @@ class Model:
     def _is_well_formed(self, change: Change) -> bool:
         known = change.operation in ("I", "F", "D") or (
             change.operation == "U" and change.before != change.after)
-        return known and None not in change.values[:len(self.key)]
+        return known and None not in self._key(change)
 
     def _statements(self, unit: Unit) -> list[tuple[str, Values]]:
         if len(unit) == 2 and self._have_one_key(*unit):
-            keeps = self.upsert_mode == "insert_or_update"
-            return [self._write(unit[1], self.upsert_mode if keeps else "insert_or_replace")]
-        return [self._delete(each) if each.before == "Y" else self._write(each, self.upsert_mode)
-                for each in unit]
+            return [self._update(unit[1]) if self._exists(unit[1]) else self._write(unit[1])]
+        return [self._delete(each) if each.before == "Y" else self._write(each) for each in unit]
 
     def _have_one_key(self, old: Change, new: Change) -> bool:
         key = ", ".join(f"%s::{kind}" for kind in self.shape.key_types)
-        width = len(self.key)
-        return bool(self.db.value(f"SELECT ({key}) = ({key})", *old.values[:width],
-                                  *new.values[:width]))
+        return bool(self.db.value(f"SELECT ({key}) = ({key})", *self._key(old), *self._key(new)))
+
+    def _exists(self, change: Change) -> bool:
+        return bool(self.db.rows(f"SELECT FROM {self.table} WHERE {self.has_key}",
+                                 *self._key(change)))
+
+    def _key(self, change: Change) -> Values:
+        return change.values[:len(self.key)]
 
     def _delete(self, change: Change) -> tuple[str, Values]:
-        condition = " AND ".join(f"{name} = %s" for name in self.key)
-        return f"DELETE FROM {self.table} WHERE {condition}", change.values[:len(self.key)]
+        return f"DELETE FROM {self.table} WHERE {self.has_key}", self._key(change)
 
-    def _write(self, change: Change, mode: str) -> tuple[str, Values]:
+    def _update(self, change: Change) -> tuple[str, Values]:
+        assignments = [f"{name} = %s" for name in self.filled]
+        assignments += [f"{name} = DEFAULT" for name in self.reset]
+        return (f"UPDATE {self.table} SET {', '.join(assignments)} WHERE {self.has_key}",
+                (*change.values, *self._key(change)))
+
+    def _write(self, change: Change) -> tuple[str, Values]:
         text = (f"INSERT INTO {self.table} ({', '.join(self.filled)}) OVERRIDING SYSTEM VALUE "
                 f"VALUES ({', '.join('%s' for _ in self.filled)})")
         if self.key:
-            text += f" ON CONFLICT ({', '.join(self.key)}) DO {self._on_conflict(mode)}"
+            text += f" ON CONFLICT ({', '.join(self.key)}) DO {self._on_conflict()}"
         return text, change.values
 
-    def _on_conflict(self, mode: str) -> str:
-        if mode == "insert_or_ignore":
+    def _on_conflict(self) -> str:
+        if self.upsert_mode == "insert_or_ignore":
             return "NOTHING"
-        names = [*self.filled, *(self.shape.defaulted if mode == "insert_or_replace" else ())]
-        return "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names)
+        return "UPDATE SET " + ", ".join(f"{name} = excluded.{name}"
+                                         for name in (*self.filled, *self.reset))
 
 
 def observe(db: Session, schema: str, shape: Shape) -> list[list[str]]:

@@ -35,9 +35,11 @@ _LOGGING = """
             (SELECT string_agg(t::text, '' ORDER BY id) FROM {s}.t));
         RETURN COALESCE(NEW, OLD);
     END $$;
-    CREATE TRIGGER early BEFORE UPDATE OR DELETE ON {s}.t FOR EACH ROW EXECUTE FUNCTION {s}.log();
+    CREATE TRIGGER early BEFORE INSERT OR UPDATE OR DELETE ON {s}.t
+        FOR EACH ROW EXECUTE FUNCTION {s}.log();
     CREATE TRIGGER late AFTER INSERT OR UPDATE OR DELETE ON {s}.t
         FOR EACH ROW EXECUTE FUNCTION {s}.log()"""
+_LOG = "SELECT (row_number() OVER (ORDER BY n), entry)::text FROM {s}.log"
 
 _TABLE = "CREATE TABLE {s}.t (id bigint PRIMARY KEY, v text"
 
@@ -74,7 +76,7 @@ SHAPES = {
         f"{_TABLE} UNIQUE)", ID_AND_V, lambda r: (_key(r), f"v{r.randrange(60)}")),
     "row_triggers": Shape(
         f"{_TABLE}, n int CHECK (n > 0)); {_LOGGING}", WITH_N, _sometimes_bad,
-        observe=[ROWS, "SELECT (row_number() OVER (ORDER BY n), entry)::text FROM {s}.log"]),
+        observe=[ROWS, _LOG]),
     "referenced": Shape(
         f"{_TABLE}); CREATE TABLE {{s}}.child (id bigint REFERENCES {{s}}.t ON DELETE CASCADE)",
         ID_AND_V, _plain, observe=[ROWS, "SELECT id::text FROM {s}.child"],
@@ -100,4 +102,64 @@ SHAPES = {
                                  id bigint NOT NULL);
         ALTER TABLE {{s}}.t ATTACH PARTITION {{s}}.high DEFAULT""", WITH_N, _sometimes_bad,
         observe=[ROWS, "SELECT id::text FROM {s}.low"]),
+}
+
+
+def _keyed_by(kind: str, *spellings: str) -> Shape:
+    return Shape(f"CREATE TABLE {{s}}.t (id {kind} PRIMARY KEY, v text)",
+                 [("id", "STRING"), ("v", "STRING")], lambda r: (r.choice(spellings), _text(r)),
+                 key_types=[kind])
+
+
+def _few_values(random: Random) -> Values:
+    return _key(random), f"v{random.randrange(20)}"
+
+
+_PARTITIONS = f"""{_TABLE}) PARTITION BY RANGE (id);
+    CREATE TABLE {{s}}.low PARTITION OF {{s}}.t FOR VALUES FROM (0) TO (3);
+    CREATE TABLE {{s}}.high PARTITION OF {{s}}.t DEFAULT"""
+
+# Here the layout has nothing to add, so one is enough.
+RARE_SHAPES = {
+    "float_key": _keyed_by("float8", "0", "-0", "NaN", "1", "1.0", "inf", "x"),
+    "padded_key": _keyed_by("char(3)", "a", "a ", "a   ", "b", ""),
+    "interval_key": _keyed_by("interval", "1 day", "24:00", "30 days", "1 mon", "0"),
+    "jsonb_key": _keyed_by("jsonb", "1", "1.0", '{"a":1}', '{"a": 1.00}', "null"),
+    "exclusion": Shape(f"{_TABLE}, EXCLUDE USING hash (v WITH =))", ID_AND_V, _few_values),
+    "partial_unique_index": Shape(
+        f"{_TABLE}); CREATE UNIQUE INDEX ON {{s}}.t (upper(v)) WHERE id < 9", ID_AND_V,
+        _few_values),
+    "failing_index_expression": Shape(
+        f"{_TABLE}); CREATE INDEX ON {{s}}.t ((1 / (length(v) - 3)))", ID_AND_V, _plain),
+    "unique_in_one_partition": Shape(
+        f"{_PARTITIONS}; CREATE UNIQUE INDEX ON {{s}}.low (v)", ID_AND_V, _few_values),
+    "triggers_on_one_partition": Shape(
+        f"{_PARTITIONS}; {_LOGGING.replace('ON {s}.t', 'ON {s}.low')}", ID_AND_V, _plain,
+        observe=[ROWS, _LOG]),
+    "one_partition_referenced": Shape(
+        f"{_PARTITIONS}; CREATE TABLE {{s}}.child (id int REFERENCES {{s}}.low ON DELETE CASCADE)",
+        ID_AND_V, _plain, observe=[ROWS, "SELECT id::text FROM {s}.child"],
+        between_rounds="INSERT INTO {s}.child SELECT id FROM {s}.low"),
+    "referenced_by_value": Shape(
+        f"""{_TABLE} UNIQUE); CREATE TABLE {{s}}.child (
+            v text REFERENCES {{s}}.t (v) ON UPDATE CASCADE ON DELETE SET NULL)""",
+        ID_AND_V, _few_values, observe=[ROWS, "SELECT child::text FROM {s}.child"],
+        between_rounds="INSERT INTO {s}.child SELECT v FROM {s}.t"),
+    "trigger_rewrites_rows": Shape(
+        f"""{_TABLE});
+        CREATE FUNCTION {{s}}.rewrite() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN NEW.id := NEW.id / 2; RETURN CASE WHEN NEW.v > '' THEN NEW END; END $$;
+        CREATE TRIGGER rewrite BEFORE INSERT ON {{s}}.t
+            FOR EACH ROW EXECUTE FUNCTION {{s}}.rewrite()""", ID_AND_V, _plain),
+    "default_reads_the_table": Shape(
+        f"""{_TABLE}, d bigint);
+        CREATE FUNCTION {{s}}.size() RETURNS bigint STABLE LANGUAGE sql
+            RETURN (SELECT count(*) FROM {{s}}.t);
+        ALTER TABLE {{s}}.t ALTER d SET DEFAULT {{s}}.size()""", ID_AND_V, _plain, defaulted=["d"]),
+    "check_on_a_kept_column": Shape(
+        f"{_TABLE}, d text CHECK (d <> v))", ID_AND_V, lambda r: (_key(r), r.choice("abc")),
+        defaulted=["d"], between_rounds="UPDATE {s}.t SET d = 'a' WHERE v <> 'a'"),
+    "toasted": Shape(
+        f"{_TABLE}); ALTER TABLE {{s}}.t ALTER v SET STORAGE EXTERNAL", ID_AND_V,
+        lambda r: (_key(r), r.choice("abc") * r.choice([1, 3000]))),
 }

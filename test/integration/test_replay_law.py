@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from harness.model import FOREIGN_KEY_VIOLATION, Model, observe, random_unit
-from harness.shapes import KEYLESS, SHAPES
+from harness.shapes import KEYLESS, RARE_SHAPES, SHAPES
 from harness.stream import LAYOUTS, UPSERT_MODES, Stream, Sync, delete, insert
 
 SEED = os.environ.get("REPLAY_SEED", "1")
@@ -106,6 +106,11 @@ def test_a_target_equals_its_model(db, emulator, installation, shape, layout):
             pytest.skip("citext is not installed")
         db.sql("CREATE EXTENSION citext")
     run_trials(db, emulator, SHAPES[shape], layout, f"{shape} {layout}")
+
+
+@pytest.mark.parametrize("shape", RARE_SHAPES)
+def test_a_rare_target_equals_its_model(db, emulator, shape):
+    run_trials(db, emulator, RARE_SHAPES[shape], "dts", shape)
 
 
 def test_a_keyless_target_equals_its_model(db, emulator):

@@ -49,6 +49,21 @@ def test_a_filled_identity_column_takes_the_sources_value(db, emulator):
     assert stream.synced() == [(50, "b", 7)]
 
 
+def test_mode_none_appends_to_a_table_whose_key_is_a_serial(db, emulator):
+    stream = Stream(db, emulator, "n serial PRIMARY KEY, id bigint, v text", layout="none")
+    stream.publish(insert(2, "a"), insert(1, "b"), insert(2, "a"))
+    assert stream.synced() == [(1, 2, "a"), (2, 1, "b"), (3, 2, "a")]
+
+
+def test_a_domains_default_fills_a_column_that_forbids_null(db, emulator):
+    db.sql("CREATE DOMAIN given AS text NOT NULL DEFAULT 'd'; CREATE DOMAIN owed AS text NOT NULL")
+    stream = Stream(db, emulator, f"{KEYED}, d given NOT NULL, e owed", on_error="dead_letter")
+    stream.publish(insert(1, "a"), insert(2, "b"))
+    assert "not allow null and no default value" in stream.error()
+    db.sql("ALTER TABLE t DROP e")
+    assert stream.synced() == [(1, "a", "d"), (2, "b", "d")]
+
+
 def test_a_field_for_a_generated_column_is_left_to_postgres(db, emulator):
     stream = Stream(db, emulator, "id bigint PRIMARY KEY, v text GENERATED ALWAYS AS (id) STORED")
     stream.publish(insert(1, "a"))

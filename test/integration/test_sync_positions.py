@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from harness.stream import KEYLESS, Stream, Sync, insert, numbered
+from harness.system import wait_until
 
 HOUR_AGO = datetime.now(timezone.utc).replace(microsecond=0) - timedelta(hours=1)
 
@@ -61,6 +62,16 @@ def test_start_at_a_time_after_the_newest_record(log):
     assert log.synced("id") == [(2,), (3,)]
 
 
+def test_start_at_a_time_to_come_applies_nothing_earlier(emulator, log):
+    log.set(start_at=HOUR_AGO + timedelta(days=1))
+    log.publish(insert(1))
+    call = log.background()
+    wait_until(call.done)
+    log.publish(insert(2))
+    wait_until(log.background().done)
+    assert log.rows() == []
+
+
 def test_start_at_beyond_retention_stops_only_if_records_have_expired(emulator, log):
     log.publish(*numbered(0, 5))
     long_ago = HOUR_AGO - timedelta(days=30)
@@ -108,6 +119,36 @@ def test_the_expiry_of_what_was_applied_is_no_gap(emulator, log, reading):
     log.call()
     log.publish(insert(3))
     assert log.synced("id") == [(0,), (1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("on_gap", ["stop", "skip"])
+def test_records_that_expire_during_a_call_are_a_gap(emulator, log, on_gap):
+    log.set(on_gap=on_gap)
+    log.publish(*numbered(0, 10))
+    emulator.fault("short_page", records=3)
+    stall = emulator.fault("stall", action="read", shard=0, skip=1)
+    call = log.background()
+    wait_until(lambda: emulator.stats()["stalled"])
+    emulator.expire(*log.topic, before=8)
+    emulator.clear_faults(stall)
+    if on_gap == "stop":
+        assert "5 records" in call.error()
+        assert log.ids() == [0, 1, 2]
+    else:
+        call.result()
+        assert (log.ids(), log.status("lost")) == ([0, 1, 2, 8, 9], 5)
+
+
+def test_the_rest_of_a_half_applied_sequence_that_expires_is_a_gap(db, emulator, log):
+    db.sql("ALTER TABLE t ADD CONSTRAINT early CHECK (id < 2)")
+    log.publish(*numbered(0, 4), shared_sequence=True)
+    log.error()
+    db.sql("ALTER TABLE t DROP CONSTRAINT early")
+    emulator.expire(*log.topic)
+    log.publish(insert(4))
+    assert "expired" in log.error()
+    log.set(on_gap="skip")
+    assert log.synced("id") == [(0,), (1,), (4,)]
 
 
 def test_a_gap_is_never_a_dead_letter(emulator, log):

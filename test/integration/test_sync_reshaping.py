@@ -33,6 +33,13 @@ def test_a_null_filter_excludes_a_write_but_lets_a_delete_through(stream):
     assert stream.synced() == [(4, "in")]
 
 
+def test_the_filter_judges_a_before_image_alone(db, stream):
+    db.sql("INSERT INTO t VALUES (1, 'local'), (2, 'local')")
+    stream.set(filter="v = 'in'", upsert_mode="ignore")
+    stream.publish(before(1, "out"), after(1, "out"), before(2, "out"), after(3, "in"))
+    assert stream.synced() == [(1, "local"), (2, "local"), (3, "in")]
+
+
 def test_a_filtered_record_need_not_fit_the_target(db, emulator):
     stream = Stream(db, emulator, "id bigint PRIMARY KEY, v int")
     stream.set(filter="v ~ '^[0-9]+$'")
@@ -118,6 +125,30 @@ def test_an_expression_means_the_same_under_any_search_path(db, stream):
     db.sql("SET search_path = theirs, public; SET standard_conforming_strings = off")
     stream.publish(insert(1, "a"))
     assert stream.synced() == [(1, "mine\\")]
+
+
+def test_an_expression_whose_column_is_gone_is_no_records_fault(db, stream):
+    stream.set(filter="v <> 'x'", on_error="dead_letter")
+    stream.publish(insert(1, "a"))
+    db.sql("ALTER FOREIGN TABLE src.t DROP v")
+    assert "filter" in stream.error()
+    db.sql("ALTER FOREIGN TABLE src.t ADD v text")
+    assert stream.synced() == [(1, "a")]
+
+
+def test_a_volatile_mapping_runs_once_for_each_write_in_order(db, stream):
+    db.sql("CREATE SEQUENCE numbers")
+    stream.set(mapping={"v": "v || nextval('numbers')"})
+    stream.publish(insert(2, "a"), insert(1, "b"), insert(2, "c"), delete(3), insert(0, "d"))
+    assert stream.synced() == [(0, "d4"), (1, "b2"), (2, "c3")]
+
+
+def test_a_mapping_that_reads_the_target_sees_the_records_before_it(db, stream):
+    db.sql("""CREATE FUNCTION earlier(bigint) RETURNS text STABLE LANGUAGE sql
+                  RETURN (SELECT v FROM t WHERE id = $1)""")
+    stream.set(mapping={"v": "concat(earlier(id), v)"})
+    stream.publish(insert(1, "a"), insert(1, "b"))
+    assert stream.synced() == [(1, "ab")]
 
 
 def test_a_new_field_is_ignored_by_default_and_named_in_the_status(stream):

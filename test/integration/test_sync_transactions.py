@@ -180,6 +180,12 @@ def test_sync_can_be_called_from_plpgsql(db, log, caller):
     assert log.ids() == ALL
 
 
+def test_a_partition_that_a_crash_would_empty_is_refused(db, emulator):
+    stream = Stream(db, emulator, partition_by="RANGE (id)")
+    db.sql("CREATE UNLOGGED TABLE rest PARTITION OF t DEFAULT")
+    assert "unlogged" in stream.error()
+
+
 def test_sync_needs_no_preloading(db_without_preload, emulator):
     stream = Stream(db_without_preload, emulator)
     stream.publish(insert(1, "a"))
