@@ -82,7 +82,8 @@ class Model:
 
     def _statements(self, unit: Unit) -> list[tuple[str, Values]]:
         if len(unit) == 2 and self._have_one_key(*unit):
-            return [self._update(unit[1]) if self._exists(unit[1]) else self._write(unit[1])]
+            new = unit[1]
+            return [self._update(new) if self._exists(new) else self._write(new, overwrite=True)]
         return [self._delete(each) if each.before == "Y" else self._write(each) for each in unit]
 
     def _have_one_key(self, old: Change, new: Change) -> bool:
@@ -105,15 +106,15 @@ class Model:
         return (f"UPDATE {self.table} SET {', '.join(assignments)} WHERE {self.has_key}",
                 (*change.values, *self._key(change)))
 
-    def _write(self, change: Change) -> tuple[str, Values]:
+    def _write(self, change: Change, overwrite: bool = False) -> tuple[str, Values]:
         text = (f"INSERT INTO {self.table} ({', '.join(self.filled)}) OVERRIDING SYSTEM VALUE "
                 f"VALUES ({', '.join('%s' for _ in self.filled)})")
         if self.key:
-            text += f" ON CONFLICT ({', '.join(self.key)}) DO {self._on_conflict()}"
+            text += f" ON CONFLICT ({', '.join(self.key)}) DO {self._on_conflict(overwrite)}"
         return text, change.values
 
-    def _on_conflict(self) -> str:
-        if self.upsert_mode == "insert_or_ignore":
+    def _on_conflict(self, overwrite: bool) -> str:
+        if self.upsert_mode == "insert_or_ignore" and not overwrite:
             return "NOTHING"
         return "UPDATE SET " + ", ".join(f"{name} = excluded.{name}"
                                          for name in (*self.filled, *self.reset))

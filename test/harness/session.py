@@ -93,7 +93,7 @@ class Session:
     def rows(self, query: str, *parameters: object) -> list[Row]:
         with self.connection.cursor() as cursor:
             cursor.execute(query, parameters or None)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def row(self, query: str, *parameters: object) -> Row:
         rows = self.rows(query, *parameters)
