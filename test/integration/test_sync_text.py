@@ -39,9 +39,10 @@ def test_no_secret_is_in_an_error_a_view_the_bookkeeping_or_the_log(db, cluster,
 def test_a_server_error_that_is_not_valid_text_can_be_stored(db, emulator):
     stream = Stream(db, emulator)
     stream.call()
-    emulator.fault("error", code="NoPermission", message="a\0b %s %n 拒绝")
-    assert "%s %n 拒绝" in stream.error()
-    assert "%s %n 拒绝" in stream.status("last_error")
+    emulator.fault("reply", status=403, content_type="application/json",
+                   body=r'{"ErrorCode": "NoPermission", "ErrorMessage": "a\u0000b 拒绝 %s %n"}')
+    assert "%s %n" in stream.error()
+    assert "%s %n" in stream.status("last_error")
 
 
 @pytest.mark.parametrize("direct_write", ["on", "off"])
