@@ -12,8 +12,8 @@ from typing import Literal
 
 from .installation import SUPERUSER, Installation
 from .session import Session
-from .system import (Argument, clean_environment, free_port, hand_over, private_directory, run,
-                     run_as_server_user, spawn_as_server_user, wait_until)
+from .system import (Argument, as_server_user, clean_environment, free_port, hand_over,
+                     private_directory, run, run_as_server_user, spawn, wait_until)
 
 Settings = Mapping[str, object]
 StopMode = Literal["fast", "immediate"]
@@ -51,11 +51,11 @@ class Cluster:
 
     def start(self, *arguments: str) -> None:
         wrapper = shlex.split(os.environ.get("POSTGRES_WRAPPER", ""))
+        command = as_server_user(*wrapper, self.installation.bindir / "postgres", "-D", self.data,
+                                 "-k", self.directory, "-p", str(self.port), *arguments)
         with open(self._log, "ab") as log:
-            self._postmaster = spawn_as_server_user(
-                *wrapper, self.installation.bindir / "postgres", "-D", self.data,
-                "-k", self.directory, "-p", str(self.port), *arguments, log=log,
-                env=self.server_environment)
+            self._postmaster = spawn(*command, cwd="/", env=self.server_environment, stdout=log,
+                                     stderr=log)
         self.wait_until_ready()
 
     def wait_until_ready(self) -> None:

@@ -22,6 +22,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Union
 
+from .system import spawn
+
 Value = Union[None, str, bytes, bool, int, float, Decimal, datetime]
 # (name, type), (name, type, not null), or DataHub's own {"name": ..., "type": ..., "comment": ...}
 Field = Union[tuple[str, str], tuple[str, str, bool], Mapping[str, Any]]
@@ -117,7 +119,7 @@ class Emulator:
                    "--access-id", access_id, "--access-key", access_key]
         if tls:
             command += ["--tls-cert", str(tls[0]), "--tls-key", str(tls[1])]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.process = spawn(*command, stdout=subprocess.PIPE, text=True)
         assert self.process.stdout
         with self.process.stdout as output:
             self.endpoint: str = output.readline().strip()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 Argument = str | Path
@@ -48,12 +48,12 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
 
 
-def _as_server_user(command: tuple[Argument, ...]) -> list[Argument]:
-    options = ["--pdeathsig=QUIT"]
-    if _SERVER_USER:
-        options += [f"--reuid={_SERVER_USER.pw_uid}", f"--regid={_SERVER_USER.pw_gid}",
-                    "--clear-groups"]
-    return ["setpriv", *options, *command]
+def as_server_user(*command: Argument) -> tuple[Argument, ...]:
+    if not _SERVER_USER:
+        return command
+    # The change of user clears the signal that spawn() asks for, unless it is kept.
+    return ("setpriv", f"--reuid={_SERVER_USER.pw_uid}", f"--regid={_SERVER_USER.pw_gid}",
+            "--clear-groups", "--pdeathsig=keep", *command)
 
 
 def run(*command: Argument, cwd: Path = Path("/"), env: dict[str, str] | None = None) -> str:
@@ -65,15 +65,14 @@ def run(*command: Argument, cwd: Path = Path("/"), env: dict[str, str] | None = 
 
 
 def run_as_server_user(*command: Argument, cwd: Path = Path("/")) -> str:
-    return run(*_as_server_user(command), cwd=cwd, env=clean_environment())
+    return run(*as_server_user(*command), cwd=cwd, env=clean_environment())
 
 
-def spawn_as_server_user(*command: Argument, log: IO[bytes],
-                         env: dict[str, str]) -> "subprocess.Popen[bytes]":
-    """Starts a process that Ctrl-C does not reach, and that gets SIGQUIT if we are killed."""
+def spawn(*command: Argument, **options: Any) -> "subprocess.Popen[Any]":
+    """Starts a server that Ctrl-C does not reach, and that is told to stop if we are killed."""
     return _spawner.submit(lambda: subprocess.Popen(
-        _as_server_user(command), cwd="/", env=env, stdin=subprocess.DEVNULL, stdout=log,
-        stderr=log, start_new_session=True)).result()
+        ["setpriv", "--pdeathsig=INT", *command], stdin=subprocess.DEVNULL,
+        start_new_session=True, **options)).result()
 
 
 def unwind_on_signals() -> None:
