@@ -55,7 +55,8 @@ def test_a_background_sync_outlasts_a_full_tablespace(new_cluster, new_db, emula
         assert (stream.ids(), stream.dead_letters()) == (list(range(COUNT)), [])
 
 
-def test_a_sync_outlasts_a_server_that_has_no_room_for_its_wal(new_cluster, new_db, emulator):
+def test_a_sync_outlasts_a_full_disk_under_the_cluster(new_cluster, new_db, emulator):
+    """The WAL is near the end of a segment. Unless a spare one is ready, the server panics."""
     cluster = new_cluster()
     db = new_db(cluster)
     stream = large_stream(db, emulator)
@@ -72,7 +73,8 @@ def test_a_sync_outlasts_a_server_that_has_no_room_for_its_wal(new_cluster, new_
         ballast = fill(disk)
         stream.error()
         cluster.stop("immediate")
-        assert "No space left" in cluster.log() and "PANIC" in "".join(cluster.take_crashes())
+        assert "No space left" in cluster.log()
+        assert not any("signal 11" in line for line in cluster.take_crashes())
         ballast.unlink()
         cluster.start()
         db.reconnect()
