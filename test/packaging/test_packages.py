@@ -8,7 +8,7 @@ import pytest
 
 from harness.demo import check_demo
 from harness.installation import private_postgres
-from harness.system import CHECKOUT, run
+from harness.system import CHECKOUT, hand_over, run
 
 
 @pytest.fixture
@@ -35,6 +35,7 @@ def test_debian_packages(postgres):
     assert not any(name.startswith("postgresql") for name in dependencies(emulator))
     for deb in (extension, emulator):
         run("dpkg-deb", "--extract", deb, postgres.root)
+    hand_over(postgres.root)  # a package's top directory is root's
     postgres.emulator = postgres.root / "usr/bin/datahub-emulator"
     check_demo(postgres)
 
