@@ -1,7 +1,7 @@
 // The SQLSTATE of each way in which the DataHub client fails.
 #include "datahub_fdw/client/error.hpp"
 
-#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::pg {
 namespace {
@@ -54,10 +54,11 @@ int sqlstate_of(client::ErrorKind kind)
 
 } // namespace
 
-Error::Error(const client::Error &error) : Error(sqlstate_of(error.kind()), error.message())
+Error::Error(const client::Error &error)
+    : Error(sqlstate_of(error.kind()), printable(error.message()))
 {
-    detail_ = error.detail();
-    hint_ = error.hint();
+    detail_ = printable(error.detail());
+    hint_ = printable(error.hint());
     passing_outage_ = error.passing();
 }
 

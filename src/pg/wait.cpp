@@ -6,6 +6,7 @@
 #include "datahub_fdw/pg/wait.hpp"
 
 extern "C" {
+#include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
 }
@@ -24,6 +25,15 @@ uint32 wait_event_id(WaitEvent event)
     return ids[index];
 }
 
+// Unless it is told of libcurl's sockets, PostgreSQL may fill the process's allowance with files.
+// It refuses others once a third of it is reserved, so we take at most half of that.
+void reserve_descriptors()
+{
+    constexpr int wanted = 48;
+    for (int i = 0; i < std::min(wanted, max_safe_fds / 6); i++)
+        ReserveExternalFD();
+}
+
 } // namespace
 
 client::Client open_client(const client::Settings &settings)
@@ -31,7 +41,10 @@ client::Client open_client(const client::Settings &settings)
     // A FATAL error exits without unwinding, and OpenSSL must not be torn down under the thread.
     static bool registered = false;
     if (!registered) {
-        call([] { on_proc_exit([](int, Datum) { client::shutdown(); }, 0); });
+        call([] {
+            on_proc_exit([](int, Datum) { client::shutdown(); }, 0);
+            reserve_descriptors();
+        });
         registered = true;
     }
     return client::Client(settings);
