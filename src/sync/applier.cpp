@@ -5,7 +5,9 @@
 #include "datahub_fdw/sync/scheduler.hpp"
 
 extern "C" {
+#include "access/xact.h"
 #include "commands/trigger.h"
+#include "utils/snapmgr.h"
 }
 
 namespace datahub::sync {
@@ -55,6 +57,15 @@ bool is_about_values(const pg::Error &error)
     }
 }
 
+bool expressions_may_run_queries(const Setup &setup)
+{
+    auto may = [](Expr *expression) {
+        return expression != nullptr &&
+               pg::call([&] { return may_run_queries(reinterpret_cast<Node *>(expression)); });
+    };
+    return may(setup.filter) || std::ranges::any_of(setup.fills, may, &Fill::expression);
+}
+
 } // namespace
 
 std::string Failure::summary() const
@@ -66,6 +77,7 @@ std::string Failure::summary() const
 Applier::Applier(const Setup &setup, const client::Topic &topic)
     : setup_(setup), applying_(setup.sync.id), builder_(setup, topic),
       table_(setup.target, setup.shape),
+      expressions_see_target_(expressions_may_run_queries(setup)),
       longest_span_(row_memory / (setup.target.descriptor()->natts * 2 * sizeof(Datum))),
       span_(longest_span_)
 {
@@ -124,12 +136,19 @@ void Applier::write(std::span<const Change> changes)
 
     pg::ScratchMemory rows;
     std::vector<Edit> edits;
-    const size_t at_once = setup_.key_is_filled() ? changes.size() : appended_at_once;
+    size_t at_once = setup_.key_is_filled() ? changes.size() : appended_at_once;
+    if (expressions_see_target_)
+        at_once = 1;
     for (size_t i = 0; i < changes.size(); i += at_once) {
         rows.reset();
         edits.clear();
         const pg::UseMemory use_rows(rows.get());
+        pg::call([] {
+            CommandCounterIncrement();
+            PushActiveSnapshot(GetTransactionSnapshot());
+        });
         builder_.build(changes.subspan(i, std::min(at_once, changes.size() - i)), edits);
+        pg::call([] { PopActiveSnapshot(); });
         write_edits(edits, setup_, table_, *writer);
     }
     writer->finish();

@@ -7,6 +7,8 @@ extern "C" {
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -140,6 +142,26 @@ bool find_dependencies(Node *node, void *context)
     return pg::walk_expression(node, find_dependencies, context);
 }
 
+// C functions that are not immutable make UUIDs and the like, and read no table.
+bool function_may_run_queries(Oid function, void *)
+{
+    if (function < FirstNormalObjectId)
+        return false;
+    HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+    if (!HeapTupleIsValid(tuple))
+        return true;
+    const auto *form = reinterpret_cast<Form_pg_proc>(GETSTRUCT(tuple));
+    const bool may = form->provolatile != PROVOLATILE_IMMUTABLE && form->prolang != ClanguageId;
+    ReleaseSysCache(tuple);
+    return may;
+}
+
+bool node_may_run_queries(Node *node, void *)
+{
+    return node != nullptr && (check_functions_in_node(node, function_may_run_queries, nullptr) ||
+                               pg::walk_expression(node, node_may_run_queries, nullptr));
+}
+
 Dependencies dependencies_of(Node *expression)
 {
     Dependencies found;
@@ -199,6 +221,19 @@ Expr *convert_expression(Expr *expression, Oid type, int32 typmod)
             assign_expr_collations(make_parsestate(nullptr), node);
         return reinterpret_cast<Expr *>(node);
     });
+}
+
+bool may_run_queries(Node *expression)
+{
+    return node_may_run_queries(expression, nullptr);
+}
+
+bool checks_may_run_queries(TupleDesc table)
+{
+    for (int i = 0; table->constr != nullptr && i < table->constr->num_check; i++)
+        if (may_run_queries(static_cast<Node *>(stringToNode(table->constr->check[i].ccbin))))
+            return true;
+    return false;
 }
 
 bool reads_column(Expr *expression, AttrNumber column)

@@ -1,5 +1,6 @@
 #include "datahub_fdw/sync/leeway.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/sync/expression.hpp"
 
 extern "C" {
 #include "access/genam.h"
@@ -56,12 +57,8 @@ void TableLeeway::inspect_columns(const Target &target, const WriteShape &shape)
                 not_null_.push_back(column);
         } else if (form->attgenerated != '\0') {
             limit(Leeway::ByKey);
-        } else if (pg::call([&] {
-                       return contain_volatile_functions(
-                           build_column_default(target.relation(), column));
-                   })) {
-            // Rows would draw other numbers from a sequence.
-            limit(Leeway::InOrder);
+        } else {
+            pg::call([&] { inspect_default(build_column_default(target.relation(), column)); });
         }
     }
     // Whether an update is refused depends on the row that it finds.
@@ -69,13 +66,23 @@ void TableLeeway::inspect_columns(const Target &target, const WriteShape &shape)
         limit(Leeway::ByKey);
 }
 
+void TableLeeway::inspect_default(Node *value)
+{
+    // Rows would draw other numbers from a sequence.
+    if (contain_volatile_functions(value))
+        limit(Leeway::InOrder);
+    if (may_run_queries(value))
+        limit(Leeway::OneByOne);
+}
+
 void TableLeeway::inspect_relation(Relation relation, List *family)
 {
     const TupleConstr *constraints = RelationGetDescr(relation)->constr;
     if (constraints != nullptr && constraints->num_check > 0)
         limit(Leeway::ByKey);
-    // A policy or a rule may look at the table's other rows.
-    if (relation->rd_rel->relrowsecurity || relation->rd_rules != nullptr)
+    // These may look at the table's other rows.
+    if (relation->rd_rel->relrowsecurity || relation->rd_rules != nullptr ||
+        checks_may_run_queries(RelationGetDescr(relation)))
         limit(Leeway::OneByOne);
 
     for (int i = 0; relation->trigdesc != nullptr && i < relation->trigdesc->numtriggers; i++)

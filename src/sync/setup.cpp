@@ -8,6 +8,7 @@ extern "C" {
 #include "nodes/nodeFuncs.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 }
@@ -42,18 +43,28 @@ bool is_serial_or_identity(const Target &target, AttrNumber column)
            reinterpret_cast<const FuncExpr *>(value)->funcid == F_NEXTVAL;
 }
 
+bool refuses_null(Form_pg_attribute column)
+{
+    if (column->attnotnull)
+        return true;
+    return pg::call([&] { return get_typtype(column->atttypid); }) == TYPTYPE_DOMAIN &&
+           pg::attempt([&] {
+               pg::call([&] { domain_check(0, true, column->atttypid, nullptr, nullptr); });
+           });
+}
+
 void check_may_go_unfilled(const Target &target, AttrNumber column)
 {
     const Form_pg_attribute form = target.column(column);
-    if (!form->attnotnull || form->attidentity != '\0' || default_of(target, column) != nullptr)
+    if (form->attidentity != '\0' || default_of(target, column) != nullptr || !refuses_null(form))
         return;
     const std::string name = target.column_name(column);
     throw pg::Error(ERRCODE_NOT_NULL_VIOLATION, "Column " + pg::quoted(name) + " of " +
                                                     target.name() +
                                                     " not allow null and no default value")
         .detail("Nothing in the source fills it.")
-        .hint(target.is_key(column)
-                  ? "It is part of the primary key: " + std::string(how_to_fill)
+        .hint(target.is_key(column) || !form->attnotnull
+                  ? "Give it a default, or " + std::string(how_to_fill)
                   : "ALTER TABLE " + target.name() + " ALTER COLUMN " + pg::sql_identifier(name) +
                         " DROP NOT NULL; or give it a default, or a mapping.");
 }

@@ -13,18 +13,6 @@ extern "C" {
 
 namespace datahub::pg {
 
-// Whether the test holds for any child of an expression node.
-inline bool any_child(Node *node, bool (*test)(Node *, void *))
-{
-#if PG_VERSION_NUM >= 160000
-    return expression_tree_walker(node, test, nullptr);
-#else
-    // By way of the one function type that may be cast to any other without a warning.
-    auto *untyped = reinterpret_cast<void (*)()>(test);
-    return expression_tree_walker(node, reinterpret_cast<bool (*)()>(untyped), nullptr);
-#endif
-}
-
 // Gives the state a range table of one entry. Columns are offset as in a RangeTblEntry.
 inline void init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *inserted,
                              Bitmapset *updated)

@@ -38,6 +38,7 @@ private:
     const Applying applying_;
     RowBuilder builder_;
     TableLeeway table_;
+    bool expressions_see_target_;
     size_t longest_span_;
     size_t span_;
 };

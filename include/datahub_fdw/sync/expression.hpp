@@ -4,6 +4,7 @@
 #include "datahub_fdw/pg/error.hpp"
 
 extern "C" {
+#include "access/tupdesc.h"
 #include "nodes/primnodes.h"
 }
 
@@ -22,5 +23,10 @@ Expr *convert_expression(Expr *expression, Oid type, int32 typmod);
 
 // Whether the expression reads the column, by name or as part of the whole row.
 bool reads_column(Expr *expression, AttrNumber column);
+
+// Whether it calls a user's function that could look at the target, and so tell how changes are
+// grouped. Use these inside pg::call.
+bool may_run_queries(Node *expression);
+bool checks_may_run_queries(TupleDesc table);
 
 } // namespace datahub::sync

@@ -27,6 +27,7 @@ public:
 private:
     void limit(Leeway leeway) { leeway_ = std::min(leeway_, leeway); }
     void inspect_columns(const Target &target, const WriteShape &shape);
+    void inspect_default(Node *value);
     void inspect_relation(Relation relation, List *family);
     void inspect_trigger(const Trigger &trigger, List *family);
     void inspect_index(Relation table, Relation index);

@@ -3,6 +3,7 @@
 #include "datahub_fdw/sync/direct/eligibility.hpp"
 
 #include "datahub_fdw/pg/compat_executor.hpp"
+#include "datahub_fdw/sync/expression.hpp"
 
 extern "C" {
 #include "access/relation.h"
@@ -10,7 +11,6 @@ extern "C" {
 #include "catalog/dependency.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_proc.h"
 #include "commands/extension.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
@@ -28,18 +28,6 @@ constexpr const char *rerouting_extensions[] = {"citus", "timescaledb", "pg_path
 bool is_builtin(Oid object)
 {
     return object < FirstNormalObjectId;
-}
-
-// Such a function could look for rows that are still in our buffer, or change the table.
-bool may_run_queries(Oid function, void *)
-{
-    return !is_builtin(function) && func_volatile(function) != PROVOLATILE_IMMUTABLE;
-}
-
-bool expression_may_run_queries(Node *node, void *)
-{
-    return node != nullptr && (check_functions_in_node(node, may_run_queries, nullptr) ||
-                               pg::any_child(node, expression_may_run_queries));
 }
 
 const char *session_obstacle(const Target &target)
@@ -63,7 +51,7 @@ const char *shape_obstacle(const Target &target, const WriteShape &shape)
     for (AttrNumber number = 1; number <= target.descriptor()->natts; ++number) {
         if (target.column(number)->attisdropped || std::ranges::binary_search(shape.filled, number))
             continue;
-        if (expression_may_run_queries(build_column_default(target.relation(), number), nullptr))
+        if (may_run_queries(build_column_default(target.relation(), number)))
             return "a default calls a function that may run queries";
     }
     return nullptr;
@@ -113,12 +101,8 @@ const char *table_obstacle(Relation table)
     if (OidIsValid(getExtensionOfObject(RelationRelationId, RelationGetRelid(table))))
         return "it belongs to an extension";
 
-    const TupleConstr *constraints = RelationGetDescr(table)->constr;
-    for (int i = 0; constraints != nullptr && i < constraints->num_check; ++i) {
-        auto *check = static_cast<Node *>(stringToNode(constraints->check[i].ccbin));
-        if (expression_may_run_queries(check, nullptr))
-            return "a constraint calls a function that may run queries";
-    }
+    if (checks_may_run_queries(RelationGetDescr(table)))
+        return "a constraint calls a function that may run queries";
     List *indexes = RelationGetIndexList(table);
     for (int i = 0; i < list_length(indexes); ++i)
         if (const char *obstacle = index_obstacle(list_nth_oid(indexes, i)))
