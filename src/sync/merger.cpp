@@ -202,6 +202,7 @@ Entry Merger::take_record(Lane &lane, Batch &batch)
         if (lane.page_rest().size() == entry.page->records().size())
             batch.bytes += entry.page->bytes();
     }
+    prefetcher_.look_past(*entry.page, *entry.record);
     lane.pop();
     records_++;
     return entry;

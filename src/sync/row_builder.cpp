@@ -78,6 +78,19 @@ RowBuilder::RowBuilder(const Setup &setup, const client::Topic &topic)
             if (const auto field = inputs_[input].reader.field())
                 key_fields_.push_back(*field);
     }
+    prefetcher_ = fdw::Prefetcher(fields_read());
+}
+
+std::vector<size_t> RowBuilder::fields_read() const
+{
+    std::vector<size_t> fields;
+    for (const Output &output : outputs_)
+        if (const auto field = output.reader ? output.reader->field() : std::nullopt)
+            fields.push_back(*field);
+    for (const Input &input : inputs_)
+        if (const auto field = input.reader.field())
+            fields.push_back(*field);
+    return fields;
 }
 
 RowBuilder::Output RowBuilder::bind(const Fill &fill, const client::Topic &topic)
@@ -118,6 +131,7 @@ RowBuilder::Computation RowBuilder::compile(Expr *expression, const client::Topi
 
 void RowBuilder::build(std::span<const Change> changes, std::vector<Edit> &edits)
 {
+    edits.reserve(2 * changes.size());
     pg::call([&] {
         for (const Change &change : changes) {
             CHECK_FOR_INTERRUPTS();
@@ -148,6 +162,7 @@ void RowBuilder::build_change(const Change &change, std::vector<Edit> &edits)
 
 bool RowBuilder::turn_to(const Entry &entry, bool is_delete)
 {
+    prefetcher_.look_past(*entry.page, *entry.record);
     place_.entry = entry;
     place_.column = InvalidAttrNumber;
     if (context_is_used_) {

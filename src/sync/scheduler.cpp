@@ -1,10 +1,11 @@
 #include <array>
-#include <numeric>
 
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/sync/scheduler.hpp"
 
 extern "C" {
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/sortsupport.h"
 }
 
@@ -18,9 +19,30 @@ struct Step {
     bool is_update; // an Overwrite that a pair came to
 };
 
+// The size of a signed integer that the operator compares, as it does for dates and times; else 0.
+int integer_bytes(Oid less)
+{
+    switch (get_opcode(less)) {
+    case F_INT2LT:
+        return sizeof(int16);
+    case F_INT4LT:
+    case F_DATE_LT:
+        return sizeof(int32);
+    case F_INT8LT:
+    case F_TIMESTAMP_LT:
+    case F_TIMESTAMPTZ_LT:
+        return sizeof(int64);
+    default:
+        return 0;
+    }
+}
+
 // Compares keys as the primary key's index does. Use it inside pg::call.
 class KeyOrder {
 public:
+    // The integers with which a key begins. Sorting by a copy of them need not visit the rows.
+    using Prefix = std::array<int64, 2>;
+
     explicit KeyOrder(const Target &target) : columns_(target.key().size())
     {
         for (size_t i = 0; i < columns_.size(); i++) {
@@ -29,7 +51,24 @@ public:
             columns_[i].ssup_collation = key.collation;
             columns_[i].ssup_attno = key.number;
             pg::call([&] { PrepareSortSupportFromOrderingOp(key.less, &columns_[i]); });
+            const int bytes = pg::call([&] { return integer_bytes(key.less); });
+            if (bytes > 0 && prefix_bytes_.size() == i && i < Prefix().size())
+                prefix_bytes_.push_back(bytes);
         }
+    }
+
+    bool prefix_is_whole_key() const { return prefix_bytes_.size() == columns_.size(); }
+
+    Prefix prefix(const Row &row) const
+    {
+        Prefix prefix{};
+        for (size_t i = 0; i < prefix_bytes_.size(); i++) {
+            const Datum value = row.values[columns_[i].ssup_attno - 1];
+            prefix[i] = prefix_bytes_[i] == sizeof(int64)   ? DatumGetInt64(value)
+                        : prefix_bytes_[i] == sizeof(int32) ? DatumGetInt32(value)
+                                                            : DatumGetInt16(value);
+        }
+        return prefix;
     }
 
     int compare(const Row &a, const Row &b)
@@ -44,24 +83,41 @@ public:
 
 private:
     std::vector<SortSupportData> columns_;
+    std::vector<int> prefix_bytes_;
 };
 
 // The steps in order of key, and in their own order within a key.
 struct KeyGroups {
     KeyGroups(const std::vector<Step> &steps, KeyOrder &keys) : order(steps.size())
     {
-        std::iota(order.begin(), order.end(), 0);
+        struct Item {
+            KeyOrder::Prefix prefix;
+            uint32 step;
+        };
+        std::vector<Item> items(steps.size());
+        for (uint32 i = 0; i < items.size(); i++)
+            items[i] = {keys.prefix(steps[i].row), i};
+        const bool prefix_decides = keys.prefix_is_whole_key();
+        const auto compare = [&](const Item &a, const Item &b) {
+            for (size_t i = 0; i < a.prefix.size(); i++)
+                if (a.prefix[i] != b.prefix[i])
+                    return a.prefix[i] < b.prefix[i] ? -1 : 1;
+            if (prefix_decides)
+                return 0;
+            CHECK_FOR_INTERRUPTS();
+            return keys.compare(steps[a.step].row, steps[b.step].row);
+        };
+
         pg::call([&] {
             // Unlike std::stable_sort, this allocates nothing that an ereport would leak.
-            std::sort(order.begin(), order.end(), [&](uint32 a, uint32 b) {
-                CHECK_FOR_INTERRUPTS();
-                const int by_key = keys.compare(steps[a].row, steps[b].row);
-                return by_key != 0 ? by_key < 0 : a < b;
+            std::sort(items.begin(), items.end(), [&](const Item &a, const Item &b) {
+                const int by_key = compare(a, b);
+                return by_key != 0 ? by_key < 0 : a.step < b.step;
             });
+            std::ranges::transform(items, order.begin(), &Item::step);
             size_t start = 0;
-            for (size_t i = 1; i <= order.size(); i++) {
-                if (i < order.size() &&
-                    keys.compare(steps[order[start]].row, steps[order[i]].row) == 0)
+            for (size_t i = 1; i <= items.size(); i++) {
+                if (i < items.size() && compare(items[start], items[i]) == 0)
                     continue;
                 groups.emplace_back(&order[start], i - start);
                 start = i;

@@ -45,6 +45,11 @@ public:
     {
         return has_changes_ ? read_flags(record) : Operation::Write;
     }
+    // Those that read() looks at.
+    std::vector<size_t> fields() const
+    {
+        return {fields_.begin(), has_changes_ ? fields_.end() : fields_.begin()};
+    }
     // Why a record is Invalid.
     pg::Error invalid(const client::Record &record) const;
 

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "datahub_fdw/fdw/prefetcher.hpp"
 #include "datahub_fdw/sync/lane.hpp"
 
 namespace datahub::sync {
@@ -58,6 +59,7 @@ private:
     client::Client client_;
     client::TopicReader reader_;
     MergeRules rules_;
+    fdw::Prefetcher prefetcher_{rules_.operations.fields()};
     std::vector<Lane> lanes_; // parents before children
     std::set<int> finished_;
     std::vector<const client::Page *> held_; // by lane: the last page that the batch holds

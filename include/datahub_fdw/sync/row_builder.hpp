@@ -2,6 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/fdw/column_reader.hpp"
+#include "datahub_fdw/fdw/prefetcher.hpp"
 #include "datahub_fdw/sync/change.hpp"
 #include "datahub_fdw/sync/setup.hpp"
 
@@ -66,6 +67,7 @@ private:
         Computation computation;
     };
 
+    std::vector<size_t> fields_read() const;
     Output bind(const Fill &fill, const client::Topic &topic);
     Computation compile(Expr *expression, const client::Topic &topic);
 
@@ -82,6 +84,7 @@ private:
     std::vector<Output> outputs_;
     std::vector<Output> key_outputs_;
     std::vector<size_t> key_fields_;
+    fdw::Prefetcher prefetcher_;
     Computation filter_;
     ExprContext *context_;
     bool context_is_used_ = false;
