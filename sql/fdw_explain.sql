@@ -12,8 +12,8 @@ EXPLAIN (COSTS OFF) SELECT * FROM t WHERE _shard = 0 AND id = 1 OR _shard = 1 AN
 EXPLAIN (COSTS OFF) SELECT * FROM t WHERE _shard = 0 OR id = 1;
 EXPLAIN (COSTS OFF) SELECT * FROM t WHERE _sequence = id AND _system_time < clock_timestamp();
 
--- A join can look records up.
-EXPLAIN (COSTS OFF) SELECT id FROM generate_series(1, 3) n JOIN t ON _sequence = n;
+-- A value from another node.
+EXPLAIN (COSTS OFF) SELECT (SELECT id FROM t WHERE _sequence = n) FROM generate_series(1, 3) n;
 
 SET client_min_messages = warning;
 DROP SERVER s CASCADE;
