@@ -35,7 +35,7 @@ test-integration: all
 
 # The regression suite under AddressSanitizer and UBSan, in a build of its own. The server is not
 # instrumented, so their runtime has to be loaded ahead of it; it frees nothing at exit.
-SANITIZED = BUILD=$(BUILD)/sanitized CXXFLAGS='-O1 -g -fsanitize=address,undefined'
+SANITIZED = BUILD=$(BUILD)/sanitized CXXFLAGS='-O0 -g1 -fsanitize=address,undefined'
 SANITIZER_RUNTIME = $(shell g++ -print-file-name=libasan.so):$(shell g++ -print-file-name=libstdc++.so)
 
 .PHONY: test-sanitized
