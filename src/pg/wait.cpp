@@ -16,8 +16,7 @@ namespace {
 
 uint32 wait_event_id(WaitEvent event)
 {
-    static constexpr std::array names{"DataHubReply", "DataHubRecords", "DataHubRetry",
-                                      "DataHubLauncher"};
+    static constexpr std::array names{"DataHubReply", "DataHubRecords", "DataHubLauncher"};
     static std::array<uint32, names.size()> ids{};
     const auto index = static_cast<size_t>(event);
     if (ids[index] == 0)

@@ -10,7 +10,7 @@ namespace datahub::pg {
 client::Client open_client(const client::Settings &settings);
 
 // What pg_stat_activity shows, on versions that have named wait events.
-enum class WaitEvent { Reply, Records, Retry, Launcher };
+enum class WaitEvent { Reply, Records, Launcher };
 
 // Sleeps until the client has news, the latch is set or the timeout passes, then takes interrupts.
 // It may return for no reason, so look at what you wait for before each call.
