@@ -76,6 +76,17 @@ def test_an_update_that_loses_state_would_be_noticed(installation, cluster, emul
         assert all(now != then for now, then in zip(answers(db), before))
 
 
+def pg_upgrade(old, new):
+    try:
+        run_as_server_user(new.installation.bindir / "pg_upgrade", f"--username={SUPERUSER}",
+                           "--no-sync", "-b", old.installation.bindir, "-d", old.data,
+                           "-D", new.data, "-p", str(old.port), "-P", str(new.port),
+                           cwd=new.directory)
+    finally:
+        for log in new.directory.rglob("pg_upgrade_dump_*.log"):
+            print(log.read_text()[-2000:])
+
+
 @pytest.mark.skipif(not {"OLD_PG_CONFIG", "NEW_PG_CONFIG"} <= os.environ.keys(),
                     reason="OLD_PG_CONFIG and NEW_PG_CONFIG do not name two versions")
 def test_pg_upgrade_keeps_the_answers(emulator):
@@ -88,9 +99,7 @@ def test_pg_upgrade_keeps_the_answers(emulator):
             before = answers(db)
         old.stop()
         new.stop()
-        run_as_server_user(newer.bindir / "pg_upgrade", f"--username={SUPERUSER}",
-                           "-b", older.bindir, "-B", newer.bindir, "-d", old.data, "-D", new.data,
-                           "-p", str(old.port), "-P", str(new.port), cwd=new.directory)
+        pg_upgrade(old, new)
         new.start()
         with new.connect("upgraded") as db:
             assert_goes_on(db, emulator, before)
