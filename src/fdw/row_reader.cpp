@@ -7,39 +7,24 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
                      std::span<const AttrNumber> used)
     : topic_(&source.topic), wanted_fields_(topic.blob ? 1 : topic.schema->fields.size())
 {
+    std::vector<size_t> fields;
     for (const SourceColumn &column : source.columns) {
         const ColumnReader reader = ColumnReader::bind(source, column, topic);
         if (std::ranges::find(used, column.attnum) == used.end())
             continue;
         columns_.push_back({reader, column.attnum - 1, &column.name});
-        if (const std::optional<size_t> field = reader.field())
+        if (const std::optional<size_t> field = reader.field()) {
             wanted_fields_[*field] = true;
+            fields.push_back(*field);
+        }
     }
-    // Neighbours share cache lines.
-    constexpr size_t cells_per_line = 64 / sizeof(client::Cell);
-    for (size_t field = 0; field < wanted_fields_.size(); ++field)
-        if (wanted_fields_[field] &&
-            (prefetched_fields_.empty() || field >= prefetched_fields_.back() + cells_per_line))
-            prefetched_fields_.push_back(field);
-}
-
-// A page was decoded on another core, and waiting for its memory costs as much as converting it.
-void RowReader::prefetch(std::span<const client::Record> upcoming) const
-{
-    constexpr size_t distance = 4;
-    if (upcoming.size() <= 2 * distance)
-        return;
-    for (const size_t field : prefetched_fields_) {
-        __builtin_prefetch(&upcoming[2 * distance].cell(field));
-        if (const client::Cell &cell = upcoming[distance].cell(field);
-            cell.kind == client::CellKind::Text)
-            __builtin_prefetch(cell.data);
-    }
+    prefetcher_ = Prefetcher(std::move(fields));
 }
 
 void RowReader::read(const client::Page &page, const client::Record &record, Datum *values,
                      bool *nulls) const
 {
+    prefetcher_.look_past(page, record);
     const Column *volatile current = nullptr;
     try {
         pg::call([&] {

@@ -221,7 +221,6 @@ void Scan::next_row(TupleTableSlot *slot)
         return;
     }
     std::fill_n(slot->tts_isnull, slot->tts_tupleDescriptor->natts, true);
-    rows_->prefetch(unread_);
     rows_->read(*page_, *record, slot->tts_values, slot->tts_isnull);
     ExecStoreVirtualTuple(slot);
 }

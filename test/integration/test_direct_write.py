@@ -158,7 +158,7 @@ def test_appended_rows_get_their_defaults_in_order(db, emulator, partitioning):
     ("CREATE TABLE t (id bigint PRIMARY KEY, v text UNIQUE); INSERT INTO t VALUES (1, 'a')",
      insert(2, "a") + update(1, "b"), "23505"),
     ("""CREATE DOMAIN known AS int CHECK (VALUE IS NOT NULL);
-        CREATE TABLE t (id bigint PRIMARY KEY, v text, n known)""", insert(1, "a"), "23514"),
+        CREATE TABLE t (id bigint PRIMARY KEY, v text, n known)""", insert(1, "a"), "23502"),
     (PLAIN + " PARTITION BY RANGE (id)", insert(1, "a"), "23514"),
     ("""CREATE TABLE whole (id bigint PRIMARY KEY, v text) PARTITION BY RANGE (id);
         CREATE TABLE t PARTITION OF whole FOR VALUES FROM (0) TO (10)""", insert(10, "a"), "23514"),

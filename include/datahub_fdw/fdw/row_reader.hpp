@@ -2,6 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/fdw/column_reader.hpp"
+#include "datahub_fdw/fdw/prefetcher.hpp"
 
 namespace datahub::fdw {
 
@@ -18,9 +19,6 @@ public:
     void read(const client::Page &page, const client::Record &record, Datum *values,
               bool *nulls) const;
 
-    // Starts loading into the cache what will be read a few records from now.
-    void prefetch(std::span<const client::Record> upcoming) const;
-
 private:
     struct Column {
         ColumnReader reader;
@@ -31,7 +29,7 @@ private:
     const client::TopicRef *topic_;
     std::vector<Column> columns_;
     std::vector<bool> wanted_fields_;
-    std::vector<size_t> prefetched_fields_;
+    Prefetcher prefetcher_;
 };
 
 } // namespace datahub::fdw

@@ -3,12 +3,9 @@
 extern "C" {
 #include "access/sysattr.h"
 #include "access/table.h"
-#include "nodes/makefuncs.h"
-#include "parser/parse_coerce.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
 #include "rewrite/rewriteHandler.h"
-#include "utils/lsyscache.h"
 #include "utils/partcache.h"
 }
 
@@ -21,21 +18,6 @@ Bitmapset *column_set(const std::vector<AttrNumber> &columns)
     for (AttrNumber number : columns)
         set = bms_add_member(set, number - FirstLowInvalidHeapAttributeNumber);
     return set;
-}
-
-// What INSERT gives a column that it does not name; null for a plain NULL.
-Node *default_of(Relation table, Form_pg_attribute column)
-{
-    if (Node *value = build_column_default(table, column->attnum))
-        return value;
-    int32 typmod = column->atttypmod;
-    Oid base = getBaseTypeAndTypmod(column->atttypid, &typmod);
-    if (base == column->atttypid)
-        return nullptr;
-    // A domain may refuse the NULL.
-    auto *null = reinterpret_cast<Node *>(makeNullConst(base, typmod, column->attcollation));
-    return coerce_to_domain(null, base, typmod, column->atttypid, COERCION_IMPLICIT,
-                            COERCE_IMPLICIT_CAST, -1, false);
 }
 
 bool is_kept_by_update(const Target &target, const WriteShape &shape, AttrNumber number)
@@ -142,8 +124,10 @@ void Statement::prepare_defaults()
         if (column->attisdropped || column->attgenerated != '\0' ||
             std::ranges::binary_search(shape_.filled, number))
             continue;
-        if (auto *value = reinterpret_cast<Expr *>(default_of(target_.relation(), column)))
-            defaults_.push_back({number - 1, ExecPrepareExpr(value, estate_)});
+        // One with no default stays NULL: Setup has made sure that its domain allows that.
+        if (Node *value = build_column_default(target_.relation(), number))
+            defaults_.push_back(
+                {number - 1, ExecPrepareExpr(reinterpret_cast<Expr *>(value), estate_)});
     }
 }
 
