@@ -75,7 +75,7 @@ Task<> run_publisher(std::shared_ptr<PublishChannel> channel)
 
 } // namespace
 
-Publisher::Publisher(Client client, TopicRef ref, Topic topic, PublishOptions options)
+Publisher::Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options)
     : channel_(std::make_shared<PublishChannel>(client, std::move(ref), std::move(topic), options)),
       job_(spawn(run_publisher(channel_)))
 {

@@ -71,7 +71,7 @@ void ShardFeed::hurry()
     channel_->hurried = true;
 }
 
-TopicReader::TopicReader(Client client, TopicRef ref, Topic topic, ReadOptions options)
+TopicReader::TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOptions options)
     : context_(std::make_shared<ReadContext>(client.session(), std::move(ref), std::move(topic),
                                              std::move(options)))
 {

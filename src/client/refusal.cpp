@@ -100,7 +100,7 @@ std::string hint_of(const Meaning &meaning, const RefusalContext &context)
            " DataHub's, which refuses requests dated too far from its own time. Set the clock.";
 }
 
-std::string as_sentence(std::string text)
+std::string as_sentence(const std::string &text)
 {
     return text.ends_with('.') ? text : text + '.';
 }

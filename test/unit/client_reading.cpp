@@ -276,10 +276,10 @@ TEST_F(Reader, ReadAheadStopsAtTheBudget)
     for (int i = 0; i < 50; ++i)
         await(client_.describe(ref_));
     int64_t records = 0;
-    for (const Json &read : requests("read"))
-        records += read["error"].text.empty() && read["limit"].integer(1, 1000) < 1000
-                       ? read["records"].integer(0, 1000)
-                       : 0;
+    const std::vector<Json> reads = requests("read");
+    for (const Json &read : std::span(reads).subspan(1)) // the first is refused as too large
+        records += read["records"].integer(0, 1000);
+    EXPECT_GT(records, 0);
     EXPECT_LT(records, 1500);
     EXPECT_EQ(drain(*feed).rows.size(), 5000U);
 }

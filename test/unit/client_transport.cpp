@@ -213,7 +213,8 @@ TEST(Transport, TheProbeTellsTheStepsApart)
 {
     const auto reached = [](const std::string &endpoint) {
         Settings settings = settings_for(endpoint);
-        settings.connect_timeout = 1s;
+        if (endpoint.starts_with("https:")) // the server never answers the handshake
+            settings.connect_timeout = 2s;
         const ConnectionReport report = await(Client(settings).probe(orders));
         EXPECT_TRUE(report.error);
         return report.reached;

@@ -28,7 +28,7 @@ ReadReply decode_read_reply(Protocol format, Bytes body, const Layout &layout, s
 void decode_json(Bytes body, const Layout &layout, ReadReply &reply);
 void decode_framed(Protocol format, Bytes body, const Layout &layout, ReadReply &reply);
 // Adds the records of one batch, which the page already keeps.
-void decode_batch(std::string_view batch, const Layout &layout, PageBuffer &page);
+void decode_batch(std::string_view bytes, const Layout &layout, PageBuffer &page);
 
 [[noreturn]] void fail_extra_values(size_t expected);
 

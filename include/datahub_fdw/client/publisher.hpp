@@ -39,7 +39,7 @@ struct PublishChannel;
 // throw that Error.
 class Publisher {
 public:
-    Publisher(Client client, TopicRef ref, Topic topic, PublishOptions options);
+    Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options);
     Publisher(const Publisher &) = delete;
     Publisher &operator=(const Publisher &) = delete;
     ~Publisher();

@@ -34,7 +34,7 @@ public:
 
     // Fills in the format, falls back to JSON, and fetches the schema again, as needed.
     Task<ReadReply> read(ReadRequest &request);
-    Task<Measure> measure(int shard);
+    Task<Measure> measure(int id);
 
     // Throws TopicRecreated.
     Task<> verify_topic();

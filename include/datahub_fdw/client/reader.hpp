@@ -79,7 +79,7 @@ private:
 // Reading parents before their children is the caller's business.
 class TopicReader {
 public:
-    TopicReader(Client client, TopicRef ref, Topic topic, ReadOptions options);
+    TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOptions options);
 
     // Starts reading at once. `until_sequence` is exclusive. `previous_time` is the system time of
     // the record just before `from`, if the caller has consumed it. Besides any request's errors,
