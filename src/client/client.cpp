@@ -23,15 +23,12 @@ auto start(const std::shared_ptr<Session> &session, Call call, Arguments... argu
     return launch(own_arguments(call, session, std::move(arguments)...));
 }
 
-// The service insists on a comment, and a cut must not split a character.
+// The service insists on a comment.
 std::string_view fit_comment(std::string_view comment)
 {
     if (trim(comment).empty())
         return "created by datahub_fdw";
-    size_t size = std::min(comment.size(), limits::comment_bytes);
-    while (size > 0 && size < comment.size() && (comment[size] & 0xC0) == 0x80)
-        --size;
-    return comment.substr(0, size);
+    return utf8_prefix(comment, limits::comment_bytes);
 }
 
 Task<> change(Session &session, Request request)

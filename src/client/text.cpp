@@ -57,11 +57,19 @@ bool contains_ignoring_case(std::string_view text, std::string_view part)
     return to_lower(text).find(to_lower(part)) != std::string::npos;
 }
 
+std::string_view utf8_prefix(std::string_view text, size_t max_length)
+{
+    size_t size = std::min(text.size(), max_length);
+    while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80)
+        --size;
+    return text.substr(0, size);
+}
+
 std::string excerpt(std::string_view text, size_t max_length)
 {
-    std::string result(text.substr(0, max_length));
+    std::string result(utf8_prefix(text, max_length));
     for (char &c : result) {
-        if (c < ' ' || c > '~')
+        if (static_cast<unsigned char>(c) < ' ' || c == '\x7F')
             c = white_space.find(c) == std::string_view::npos ? '?' : ' ';
     }
     return text.size() > max_length ? result + "..." : result;

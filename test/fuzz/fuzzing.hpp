@@ -59,7 +59,7 @@ void parse_or_refuse(Parse parse)
         const std::string text = error.message() + error.detail() + error.hint();
         require(!error.message().empty() && text.size() < 1000);
         for (const char c : text)
-            require(c >= ' ' && c <= '~');
+            require(static_cast<unsigned char>(c) >= ' ');
     }
 }
 

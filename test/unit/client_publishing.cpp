@@ -23,7 +23,7 @@ protected:
     }
 
     void put(const Values &values, std::optional<int> shard = {},
-             std::optional<std::string> key = {})
+             const std::optional<std::string> &key = {})
     {
         const Attribute attribute{"k\"", ""};
         wait_until([&] { return !publisher_->full(); });
@@ -168,9 +168,10 @@ TEST_F(Publishing, KeysGoWhereTheServiceSendsThem)
 {
     create_topic(4);
     for (int key = 0; key < 20; ++key) {
-        const std::string text = '"' + std::to_string(key) + '"';
-        on_topic("publish",
-                 R"("records":[{"values":["0",)" + text + R"(],"partition_key":)" + text + "}]");
+        JsonObject record;
+        record.add_json("values", R"(["0",")" + std::to_string(key) + "\"]");
+        record.add("partition_key", std::to_string(key));
+        on_topic("publish", "\"records\":[" + record.text() + "]");
     }
     begin();
     put_keyed(20, 20);

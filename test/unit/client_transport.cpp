@@ -116,13 +116,13 @@ TEST(Transport, ErrorsHoldNoSecretEvenIfTheReplyDoes)
     ScriptedServer server([](const Received &request) {
         const std::string token = request.header("x-datahub-security-token");
         return error_reply("Unauthorized", request.header("Authorization") +
-                                               " unit-test-secret \xff\n" + token.substr(0, 30) +
+                                               " unit-test-secret \a拒绝\n" + token.substr(0, 30) +
                                                " " + token + std::string(9000, 'x'));
     });
     Settings settings = settings_for(server.endpoint());
     settings.security_token = "token-" + std::string(600, 't');
     const Error error = error_of(Client(settings).describe(orders));
-    EXPECT_THAT(error.detail(), testing::StartsWith("Unauthorized: DATAHUB *:* * ? * *xxx"));
+    EXPECT_THAT(error.detail(), testing::StartsWith("Unauthorized: DATAHUB *:* * ?拒绝 * *xxx"));
     EXPECT_LT(all_text(error).size(), 500U);
 }
 

@@ -33,7 +33,7 @@ enum class ErrorKind {
 };
 
 // The texts follow PostgreSQL's style and hold no secret, token or signature. What they quote from
-// the service or the user is short, printable ASCII, so they are valid in every server encoding.
+// the service or the user is short and has no control character. It is presumably UTF-8, unchecked.
 class Error : public std::exception {
 public:
     Error(ErrorKind kind, std::string message, std::string detail = {}, std::string hint = {});

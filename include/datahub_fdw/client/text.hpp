@@ -27,7 +27,10 @@ std::optional<T> parse_number(std::string_view text)
     return value;
 }
 
-// Someone else's text made fit for a message: one short line of printable ASCII.
+// At most so many bytes, without splitting a character.
+std::string_view utf8_prefix(std::string_view text, size_t max_length);
+
+// Someone else's text made fit for a message: one short line with no control character.
 std::string excerpt(std::string_view text, size_t max_length = 200);
 // An excerpt in double quotes, long enough for any name.
 std::string in_quotes(std::string_view text);
