@@ -25,6 +25,7 @@ RECORDS_PER_BATCH = 500  # in topics of the batch format
 SETTINGS: Settings = {
     "fsync": "on",
     "shared_buffers": "1GB",
+    "min_wal_size": "4GB",
     "max_wal_size": "16GB",
     "checkpoint_timeout": "1h",
     "autovacuum": "off",

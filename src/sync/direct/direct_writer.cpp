@@ -6,6 +6,7 @@
 
 extern "C" {
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 }
@@ -15,7 +16,9 @@ namespace direct {
 namespace {
 
 // Bounds the memory that defaults take, and how old a probe's snapshot gets.
-constexpr size_t rows_at_once = 8192;
+constexpr size_t rows_at_once = 4096;
+// The default of wal_writer_flush_after: woken for less, the WAL writer would not flush.
+constexpr XLogRecPtr wal_worth_flushing = 1 << 20;
 
 class DirectWriter final : public Writer {
 public:
@@ -67,6 +70,16 @@ private:
         else
             destination(statement_.root()).writer.write(action, rows);
         MemoryContextReset(defaults_memory_);
+        flush_wal_in_background();
+    }
+
+    // A batch is over before the WAL writer wakes by itself, and the commit would wait for it all.
+    void flush_wal_in_background()
+    {
+        if (XactLastRecEnd < wal_handed_over_ + wal_worth_flushing)
+            return;
+        XLogSetAsyncXactLSN(XactLastRecEnd);
+        wal_handed_over_ = XactLastRecEnd;
     }
 
     // No constraint spans partitions, so only the order within each can show.
@@ -99,6 +112,7 @@ private:
     Statement statement_;
     InsertBuffer buffer_;
     MemoryContext defaults_memory_ = nullptr;
+    XLogRecPtr wal_handed_over_ = GetXLogInsertRecPtr();
     // In order of OID, so that two writers lock rows in the same order.
     std::map<Oid, Destination> destinations_;
 };
