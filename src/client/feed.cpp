@@ -25,9 +25,9 @@ constexpr Clock::duration unwatched_while_busy = std::chrono::seconds(5);
 
 class Feed {
 public:
-    Feed(FeedChannel &channel, int shard, const Sequencer &sequencer)
+    Feed(FeedChannel &channel, int shard, const Sequencer &sequencer, bool or_oldest)
         : channel_(channel), context_(*channel.context), shard_(shard), sequencer_(sequencer),
-          sizer_(context_), shard_wait_(context_.session())
+          sizer_(context_), shard_wait_(context_.session()), or_oldest_(or_oldest)
     {
         request_.shard = shard;
     }
@@ -56,6 +56,9 @@ private:
     Sequencer sequencer_;
     PageSizer sizer_;
     ShardWait shard_wait_;
+
+    bool or_oldest_; // until the first record is delivered
+    std::optional<int64_t> start_margin_;
 
     ReadRequest request_; // its cursor is empty when a seek is due
     bool has_sought_ = false;
@@ -91,7 +94,10 @@ Task<> Feed::run()
             // After any other error the caller can read the held page again.
             if (error.kind() == ErrorKind::Gap)
                 release_held(true);
-            if (is_invalid_cursor(error) || is_out_of_range(error) || is_shard_in_doubt(error))
+            const bool start_expired =
+                error.kind() == ErrorKind::Gap && or_oldest_ && !request_.cursor.empty();
+            if (start_expired || is_invalid_cursor(error) || is_out_of_range(error) ||
+                is_shard_in_doubt(error))
                 refusal = error;
             else if (request_.cursor.empty() || !sizer_.note_failure(request_, error))
                 throw;
@@ -152,12 +158,17 @@ Task<> Feed::step()
 
 Task<> Feed::find_cursor()
 {
-    const auto cursor = co_await seek(context_, shard_, sequencer_);
+    std::optional<std::string> cursor;
+    if (or_oldest_)
+        cursor = co_await seek_or_oldest(context_, shard_, sequencer_, start_margin_);
+    else
+        cursor = co_await seek(context_, shard_, sequencer_);
     if (!cursor || cursor->empty()) {
         co_await stall("The service finds no cursor for a record that it has.");
         co_return;
     }
-    if (has_sought_)
+    if (has_sought_ || start_margin_ ||
+        Clock::now() - context_.verified_at() > unwatched_while_idle)
         co_await context_.verify_topic();
     has_sought_ = true;
     request_.cursor = *cursor;
@@ -322,6 +333,7 @@ void Feed::deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> re
 {
     stalls_ = 0;
     idle_ = false;
+    or_oldest_ = false;
     last_record_ = Clock::now();
     release_held(records.front().batch_index == 0);
     page->select(records);
@@ -352,9 +364,10 @@ void Feed::enqueue(PagePtr page)
 
 } // namespace
 
-Task<> run_feed(std::shared_ptr<FeedChannel> channel, int shard, Sequencer sequencer)
+Task<> run_feed(std::shared_ptr<FeedChannel> channel, int shard, Sequencer sequencer,
+                bool or_oldest)
 {
-    Feed feed(*channel, shard, sequencer);
+    Feed feed(*channel, shard, sequencer, or_oldest);
     try {
         co_await feed.run();
     } catch (...) {

@@ -118,6 +118,7 @@ Task<> ReadContext::verify_topic()
 {
     const Topic current = co_await ask(*session_, topic_request(ref_), parse_topic);
     check_create_time(current);
+    verified_at_ = Clock::now();
 }
 
 void ReadContext::check_create_time(const Topic &current) const

@@ -79,11 +79,11 @@ TopicReader::TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOp
 
 std::unique_ptr<ShardFeed> TopicReader::open(int shard, Position from,
                                              std::optional<int64_t> until_sequence,
-                                             std::optional<int64_t> previous_time)
+                                             std::optional<int64_t> previous_time, bool or_oldest)
 {
     auto channel = std::make_shared<FeedChannel>(context_);
     detail::Job job =
-        spawn(run_feed(channel, shard, Sequencer(from, until_sequence, previous_time)));
+        spawn(run_feed(channel, shard, Sequencer(from, until_sequence, previous_time), or_oldest));
     return std::make_unique<ShardFeed>(std::move(channel), std::move(job));
 }
 

@@ -1,5 +1,7 @@
 #include "datahub_fdw/client/seek.hpp"
 
+#include <algorithm>
+
 #include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
@@ -74,6 +76,30 @@ Task<std::optional<std::string>> seek(ReadContext &context, int shard, const Seq
     else if (wanted.sequence == measure.extent.end_sequence)
         cursor = measure.latest.text;
     co_return cursor;
+}
+
+Task<std::optional<std::string>> seek_or_oldest(ReadContext &context, int shard,
+                                                Sequencer &sequencer,
+                                                std::optional<int64_t> &margin)
+{
+    const int64_t wanted = sequencer.wanted().sequence;
+    std::optional<std::string> cursor = co_await seek_sequence(context, shard, wanted);
+    if (cursor)
+        co_return cursor;
+
+    const Measure measure = co_await context.measure(shard);
+    const int64_t oldest = measure.extent.oldest_sequence;
+    const int64_t end =
+        std::min(measure.extent.end_sequence, sequencer.until().value_or(limits::sequence));
+    if (oldest <= wanted || oldest >= end)
+        co_return co_await seek(context, shard, sequencer);
+
+    // What expired during the last attempt shows how much will during the next.
+    margin = margin ? std::min(2 * *margin + oldest - wanted, end - 1 - oldest) : 0;
+    sequencer = Sequencer({oldest + *margin, 0}, sequencer.until(), std::nullopt);
+    if (*margin == 0)
+        co_return measure.oldest.text;
+    co_return co_await seek_sequence(context, shard, oldest + *margin);
 }
 
 } // namespace datahub::client

@@ -58,6 +58,7 @@ struct FeedChannel {
 };
 
 // Fills the channel until the feed ends or fails.
-Task<> run_feed(std::shared_ptr<FeedChannel> channel, int shard, Sequencer sequencer);
+Task<> run_feed(std::shared_ptr<FeedChannel> channel, int shard, Sequencer sequencer,
+                bool or_oldest);
 
 } // namespace datahub::client

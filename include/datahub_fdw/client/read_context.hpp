@@ -38,6 +38,7 @@ public:
 
     // Throws TopicRecreated.
     Task<> verify_topic();
+    Clock::time_point verified_at() const { return verified_at_; }
     Error topic_recreated(std::string detail) const;
 
     // Lists the shards, and remembers which are closed.
@@ -56,6 +57,7 @@ private:
 
     Topic topic_;
     std::shared_ptr<const Layout> layout_;
+    Clock::time_point verified_at_ = Clock::now();
     std::set<int> closed_;
     size_t entry_bytes_ = 0;
 };

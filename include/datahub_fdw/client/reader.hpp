@@ -88,9 +88,13 @@ public:
     //   PastEnd         `from` lies beyond the end of the shard
     //   TopicRecreated  the topic's create_time has changed, or the record just before `from` is
     //                   newer than previous_time
+    // With `or_oldest`, expiry is no Gap until the first record is delivered: the feed starts at
+    // the oldest one that it can still get, which on a busy shard is a little past the oldest
+    // there is. If none is left before until_sequence, it is a Gap all the same.
     std::unique_ptr<ShardFeed> open(int shard, Position from,
                                     std::optional<int64_t> until_sequence = {},
-                                    std::optional<int64_t> previous_time = {});
+                                    std::optional<int64_t> previous_time = {},
+                                    bool or_oldest = false);
 
     // The format in use, never Auto. Auto falls back to Json when an old server refuses protobuf.
     Protocol protocol() const;
