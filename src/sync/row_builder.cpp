@@ -131,7 +131,12 @@ RowBuilder::Computation RowBuilder::compile(Expr *expression, const client::Topi
 
 void RowBuilder::build(std::span<const Change> changes, std::vector<Edit> &edits)
 {
-    edits.reserve(2 * changes.size());
+    size_t records = 0;
+    for (const Change &change : changes)
+        records += change.records();
+    edits.reserve(records);
+    rows_.truncate(0);
+    rows_.reserve(records * row_words());
     pg::call([&] {
         for (const Change &change : changes) {
             CHECK_FOR_INTERRUPTS();
@@ -179,10 +184,17 @@ bool RowBuilder::turn_to(const Entry &entry, bool is_delete)
     return unknown ? is_delete : DatumGetBool(verdict);
 }
 
+// A row is its values, followed by its null flags.
+size_t RowBuilder::row_words() const
+{
+    const size_t width = setup_.target.descriptor()->natts;
+    return width + (width + sizeof(Datum) - 1) / sizeof(Datum);
+}
+
 Row RowBuilder::make_row(const std::vector<Output> &outputs)
 {
     const size_t width = setup_.target.descriptor()->natts;
-    auto *values = static_cast<Datum *>(palloc(width * (sizeof(Datum) + sizeof(bool))));
+    auto *values = rows_.extend(row_words());
     auto *nulls = reinterpret_cast<bool *>(values + width);
     if (outputs.size() < width) {
         memset(values, 0, width * sizeof(Datum));

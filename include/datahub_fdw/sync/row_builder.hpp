@@ -1,6 +1,7 @@
 // From records to rows of the target: conversion, `filter` and `mapping`.
 #pragma once
 
+#include "datahub_fdw/client/array.hpp"
 #include "datahub_fdw/fdw/column_reader.hpp"
 #include "datahub_fdw/fdw/prefetcher.hpp"
 #include "datahub_fdw/sync/change.hpp"
@@ -32,7 +33,7 @@ public:
     RowBuilder(const RowBuilder &) = delete;
     RowBuilder &operator=(const RowBuilder &) = delete;
 
-    // Appends the edits, with their rows in CurrentMemoryContext.
+    // Appends the edits. Their rows last until the next call, with values in CurrentMemoryContext.
     void build(std::span<const Change> changes, std::vector<Edit> &edits);
 
     // After build() has thrown, where it was.
@@ -67,6 +68,7 @@ private:
         Computation computation;
     };
 
+    size_t row_words() const;
     std::vector<size_t> fields_read() const;
     Output bind(const Fill &fill, const client::Topic &topic);
     Computation compile(Expr *expression, const client::Topic &topic);
@@ -85,6 +87,7 @@ private:
     std::vector<Output> key_outputs_;
     std::vector<size_t> key_fields_;
     fdw::Prefetcher prefetcher_;
+    client::Array<Datum> rows_; // recycled between batches, where palloc would fault in new pages
     Computation filter_;
     ExprContext *context_;
     bool context_is_used_ = false;
