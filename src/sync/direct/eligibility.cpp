@@ -48,7 +48,7 @@ const char *shape_obstacle(const Target &target, const WriteShape &shape)
 {
     if (!shape.immutable.empty())
         return "an identity column cannot be updated";
-    for (AttrNumber number = 1; number <= target.descriptor()->natts; ++number) {
+    for (int number = 1; number <= target.descriptor()->natts; ++number) {
         if (target.column(number)->attisdropped || std::ranges::binary_search(shape.filled, number))
             continue;
         if (may_run_queries(build_column_default(target.relation(), number)))

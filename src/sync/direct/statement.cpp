@@ -107,7 +107,7 @@ void Statement::begin()
     layout_ = CreateTupleDescCopy(target_.descriptor());
 
     overwrites_whole_row_ = true;
-    for (AttrNumber number = 1; number <= layout_->natts; ++number)
+    for (int number = 1; number <= layout_->natts; ++number)
         overwrites_whole_row_ &= !is_kept_by_update(target_, shape_, number);
     prepare_defaults();
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
@@ -119,7 +119,7 @@ void Statement::begin()
 
 void Statement::prepare_defaults()
 {
-    for (AttrNumber number = 1; number <= layout_->natts; ++number) {
+    for (int number = 1; number <= layout_->natts; ++number) {
         Form_pg_attribute column = target_.column(number);
         if (column->attisdropped || column->attgenerated != '\0' ||
             std::ranges::binary_search(shape_.filled, number))
