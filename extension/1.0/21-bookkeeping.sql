@@ -19,6 +19,7 @@ CREATE TABLE datahub.syncs (
     source datahub.table_ref NOT NULL, -- 0 once dropped
     source_schema name NOT NULL, -- a foreign table of this name takes the place of a dropped one
     source_name name NOT NULL,
+    source_owner datahub.role_ref NOT NULL,
     target datahub.table_ref NOT NULL,
     owner datahub.role_ref NOT NULL,
     timezone text NOT NULL,
@@ -118,7 +119,9 @@ SELECT s.id,
            (SELECT c.oid FROM pg_catalog.pg_class c WHERE c.oid = s.source AND c.relkind = 'f'),
            (SELECT c.oid
             FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-            WHERE n.nspname = s.source_schema AND c.relname = s.source_name AND c.relkind = 'f')
+            WHERE n.nspname = s.source_schema AND c.relname = s.source_name AND c.relkind = 'f'
+              -- Its columns' types can run code as the sync's owner, so not just anyone's will do.
+              AND (c.relowner = s.source_owner OR pg_catalog.pg_has_role(c.relowner, s.owner, 'USAGE')))
        ) AS source,
        s.target::pg_catalog.oid AS target,
        (SELECT r.oid FROM pg_catalog.pg_roles r WHERE r.oid = s.owner) AS owner

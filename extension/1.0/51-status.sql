@@ -35,7 +35,8 @@ SELECT s.*, r.share, r.pid, r.checked_at, r.next_retry_at,
        END AS state,
        CASE WHEN s.source IS NULL THEN
                 format(E'the source %s no longer exists\nHINT:  Create a foreign table of that '
-                       'name, or CALL datahub.drop_sync(NULL, %L).',
+                       'name, as its former owner or the sync''s, '
+                       'or CALL datahub.drop_sync(NULL, %L).',
                        s.source_name, s.target::regclass)
             ELSE COALESCE(r.reason, s.last_error)
        END AS error,

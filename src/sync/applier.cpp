@@ -7,6 +7,9 @@
 extern "C" {
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "executor/executor.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/snapmgr.h"
 }
 
@@ -55,6 +58,28 @@ bool is_about_values(const pg::Error &error)
                in_class(error, {ERRCODE_DATA_EXCEPTION, ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION,
                                 ERRCODE_PROGRAM_LIMIT_EXCEEDED, ERRCODE_PLPGSQL_ERROR});
     }
+}
+
+// As when an integer column has outgrown its sequence: any record would fail so.
+bool a_default_fails(const Setup &setup, const pg::Error &error)
+{
+    if (in_class(error, {ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION}))
+        return false;
+    const std::optional<pg::Error> again = pg::attempt([&] {
+        for (const AttrNumber column : setup.target.columns()) {
+            if (setup.is_filled(column) || setup.target.column(column)->attgenerated != '\0')
+                continue;
+            pg::call([&] {
+                auto *value =
+                    reinterpret_cast<Expr *>(build_column_default(setup.target.relation(), column));
+                bool isnull = false;
+                if (value != nullptr)
+                    ExecEvalExpr(ExecInitExpr(expression_planner(value), nullptr),
+                                 CreateStandaloneExprContext(), &isnull);
+            });
+        }
+    });
+    return again && again->sqlstate() == error.sqlstate();
 }
 
 bool expressions_may_run_queries(const Setup &setup)
@@ -129,7 +154,10 @@ void Applier::write(std::span<const Change> changes)
     // A single change goes through SQL, so that it is always SQL that rejects one.
     std::unique_ptr<Writer> writer;
     const bool defaults_make_key = setup_.keyed() && !setup_.key_is_filled();
-    if (direct_write_enabled && changes.size() > 1 && !defaults_make_key)
+    const bool real_updates =
+        table_.needs_real_updates() &&
+        std::ranges::any_of(changes, [](const Change &change) { return change.records() == 2; });
+    if (direct_write_enabled && changes.size() > 1 && !defaults_make_key && !real_updates)
         writer = make_direct_writer(setup_.target, setup_.shape);
     if (!writer)
         writer = make_sql_writer(setup_.target, setup_.shape);
@@ -158,7 +186,7 @@ Failure Applier::describe(const Change &change, pg::Error error) const
 {
     const RowBuilder::Place &place = builder_.place();
     if (place.change == nullptr) {
-        const bool bad_record = is_about_values(error);
+        const bool bad_record = is_about_values(error) && !a_default_fails(setup_, error);
         return {change, change.last(), "", std::move(error), bad_record};
     }
 
@@ -167,11 +195,11 @@ Failure Applier::describe(const Change &change, pg::Error error) const
         column = place.input->name;
     else if (place.column != InvalidAttrNumber)
         column = setup_.target.column_name(place.column);
-    // Input functions report bad text in all manner of classes.
+    // Some input functions report bad text in these ways too.
     const bool bad_record =
         is_about_values(error) ||
-        (!place.in_expression && error.sqlstate() != ERRCODE_INSUFFICIENT_PRIVILEGE &&
-         !in_class(error, {ERRCODE_INTERNAL_ERROR}));
+        (!place.in_expression && (error.sqlstate() == ERRCODE_SYNTAX_ERROR ||
+                                  error.sqlstate() == ERRCODE_STATEMENT_TOO_COMPLEX));
     return {change, place.entry, std::move(column), std::move(error), bad_record};
 }
 

@@ -49,17 +49,20 @@ public:
                 pg::call([] { PopActiveSnapshot(); });
             });
         } catch (...) {
-            end_transaction();
+            if (!holds_callers_work_)
+                end_transaction();
             throw;
         }
         end_transaction();
+        holds_callers_work_ = false;
     }
 
     bool commits() const override { return commits_; }
+    // A call that fails at once must not commit what its caller did before it, such as a TRUNCATE.
+    bool may_commit_after_failure() const { return commits_ && !holds_callers_work_; }
 
 private:
-    // After a failure too: the transaction holds nothing of ours then, but the first may hold the
-    // caller's earlier work, which a retry must not drop.
+    // After a failure too, when it holds nothing: a retry needs a new snapshot.
     void end_transaction() const
     {
         if (commits_)
@@ -67,6 +70,7 @@ private:
     }
 
     const bool commits_;
+    bool holds_callers_work_ = TransactionIdIsValid(GetTopTransactionIdIfAny());
 };
 
 std::string counted(int64 count, const std::string &noun)
@@ -138,9 +142,9 @@ Totals catch_up(SyncId id, const std::string &name, Transactions &transactions)
 }
 
 // The error that ended the call matters more than one from storing it.
-void try_to_note(SyncId id, const pg::Error &error, Transactions &transactions)
+void try_to_note(SyncId id, const pg::Error &error, CallTransactions &transactions)
 {
-    if (!transactions.commits() || error.sqlstate() == ERRCODE_QUERY_CANCELED)
+    if (!transactions.may_commit_after_failure() || error.sqlstate() == ERRCODE_QUERY_CANCELED)
         return;
     try {
         run_with_retries(transactions, [&] { note_error(id, error); });

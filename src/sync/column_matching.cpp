@@ -115,8 +115,8 @@ private:
             return true;
         if (std::ranges::any_of(fills_, [&](auto &fill) { return fill.second.reads(source); }))
             return true;
-        // Another sync of this source has added it, and ours is about to follow.
-        return setup_.properties.new_fields == NewFields::Add &&
+        // Another sync of this source may have added it. Ours will follow, or warn.
+        return setup_.properties.new_fields != NewFields::Stop &&
                is_new_field(setup_.sync.id, source.field);
     }
 
@@ -132,7 +132,7 @@ private:
                             " this field steers the replay, and is not copied.")
                     .hint("ALTER TABLE " + target_.name() + " DROP COLUMN " +
                           pg::sql_identifier(name) + "; or, to keep a log of the changes, " +
-                          set_table_property_command(target_.relid(), "sync_mode", "none"));
+                          setup_.set_mode_command("none"));
         }
     }
 
@@ -167,8 +167,7 @@ private:
             .detail("Source " + setup_.sync.source_name + " has columns that " + target_.name() +
                     " lacks.")
             .hint(likely != nullptr && likely != &layout_
-                      ? "The topic is a change stream: " +
-                            set_table_property_command(target_.relid(), "sync_mode", likely->mode)
+                      ? "The topic is a change stream: " + setup_.set_mode_command(likely->mode)
                       : "ALTER TABLE " + target_.name() + " " + pg::join(additions) +
                             "; or name the columns to fill in the property datahub_columns.");
     }
@@ -252,7 +251,8 @@ pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &ta
         .detail("There is no conversion from " + from + ", of type " + pg::type_name(from_type) +
                 ", to " + pg::type_name(form->atttypid, form->atttypmod) + ".")
         .hint("ALTER TABLE " + target.name() + " ALTER COLUMN " + pg::sql_identifier(name) +
-              " TYPE " + pg::type_name(from_type) +
+              " TYPE " + pg::type_name(from_type) + " USING " + pg::sql_identifier(name) +
+              "::text::" + pg::type_name(from_type) +
               "; or convert the value in the sync's property \"mapping\".");
 }
 

@@ -10,6 +10,7 @@ extern "C" {
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
@@ -25,6 +26,9 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
+// What a stored expression calls the source's whole row, so that it survives a rename.
+constexpr const char *stored_alias = "source";
+
 // Points an error's cursor into the expression, and not into the statement that holds it.
 void place_error(void *text)
 {
@@ -36,6 +40,12 @@ void place_error(void *text)
     errcontext("filter or mapping expression %s", static_cast<const char *>(text));
 }
 
+// Only a select list can have one, so transformExpr does not expect it.
+bool is_bare_star(Node *node)
+{
+    return IsA(node, ColumnRef) && IsA(linitial(castNode(ColumnRef, node)->fields), A_Star);
+}
+
 Node *raw_expression(const char *text)
 {
     // This grammar is that of SELECT without the keyword.
@@ -44,7 +54,8 @@ Node *raw_expression(const char *text)
     auto *bare = makeNode(SelectStmt);
     bare->targetList = select->targetList;
     if (list_length(select->targetList) != 1 || !equal(select, bare) ||
-        linitial_node(ResTarget, select->targetList)->name != nullptr)
+        linitial_node(ResTarget, select->targetList)->name != nullptr ||
+        is_bare_star(linitial_node(ResTarget, select->targetList)->val))
         ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("expected exactly one expression"),
                 errhint("Give an expression over the source's columns, with no AS, FROM or WHERE, "
                         "or NULL to unset the key."));
@@ -58,7 +69,7 @@ Bitmapset *columns_read(Node *expression)
     return columns;
 }
 
-Node *analyze(const char *text, Oid source, bool is_condition)
+Node *analyze(const char *text, Oid source, Alias *alias, bool is_condition)
 {
     ErrorContextCallback callback{error_context_stack, place_error, const_cast<char *>(text)};
     error_context_stack = &callback;
@@ -67,8 +78,7 @@ Node *analyze(const char *text, Oid source, bool is_condition)
     state->p_sourcetext = text;
     Relation relation = table_open(source, AccessShareLock);
     addNSItemToQuery(
-        state,
-        addRangeTableEntryForRelation(state, relation, AccessShareLock, nullptr, false, false),
+        state, addRangeTableEntryForRelation(state, relation, AccessShareLock, alias, false, false),
         false, true, true);
     Node *expression = transformExpr(state, raw_expression(text), EXPR_KIND_SELECT_TARGET);
     if (state->p_hasSubLinks || state->p_hasAggs || state->p_hasWindowFuncs ||
@@ -107,7 +117,9 @@ Node *parse_stored(const std::string &text, Oid source, bool is_condition)
 {
     Node *expression = nullptr;
     in_stored_dialect([&] {
-        expression = pg::call([&] { return analyze(text.c_str(), source, is_condition); });
+        expression = pg::call([&] {
+            return analyze(text.c_str(), source, makeAlias(stored_alias, NIL), is_condition);
+        });
     });
     return expression;
 }
@@ -173,7 +185,7 @@ Dependencies dependencies_of(Node *expression)
 
 std::string normalize_expression(const std::string &text, Oid source)
 {
-    Node *typed = pg::call([&] { return analyze(text.c_str(), source, false); });
+    Node *typed = pg::call([&] { return analyze(text.c_str(), source, nullptr, false); });
     const Dependencies meant = dependencies_of(typed);
     if (meant.temporary)
         throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
@@ -183,8 +195,8 @@ std::string normalize_expression(const std::string &text, Oid source)
     std::string stored;
     in_stored_dialect([&] {
         stored = pg::call([&] {
-            return deparse_expression(typed, deparse_context_for(get_rel_name(source), source),
-                                      false, false);
+            return deparse_expression(typed, deparse_context_for(stored_alias, source), false,
+                                      false);
         });
     });
 

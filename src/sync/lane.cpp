@@ -76,6 +76,7 @@ bool Lane::take_page()
         return false;
     try {
         pages_.push_back(feed_->take());
+        unseen_pages_++;
         return true;
     } catch (const client::Error &error) {
         failure_ = error;
@@ -89,10 +90,33 @@ void Lane::pop()
     next_ = records[offset_].next_position();
     if (++offset_ == records.size()) {
         pages_.pop_front();
+        unseen_pages_ = std::min(unseen_pages_, pages_.size());
         offset_ = 0;
     }
     partner_deadline_.reset();
     asked_for_partner_ = false;
+}
+
+Lane::Sight Lane::look_beyond(int64 time, size_t most_bytes)
+{
+    while (horizon() <= time) {
+        size_t bytes = 0;
+        for (const client::PagePtr &page : pages_)
+            bytes += page->bytes();
+        if (bytes >= most_bytes)
+            return Sight::TooFar;
+        if (!take_page())
+            return feed_ && !failure_ && feed_state_ == client::FeedState::Fetching ? Sight::Pending
+                                                                                    : Sight::Clear;
+    }
+    return Sight::Clear;
+}
+
+std::optional<int64> Lane::horizon() const
+{
+    if (pages_.empty())
+        return std::nullopt;
+    return pages_.back()->records().back().system_time;
 }
 
 bool Lane::partner_overdue(std::chrono::milliseconds patience, Clock::time_point &recheck)

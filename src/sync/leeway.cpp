@@ -57,7 +57,9 @@ void TableLeeway::inspect_columns(const Target &target, const WriteShape &shape)
                 not_null_.push_back(column);
         } else if (form->attgenerated != '\0') {
             limit(Leeway::ByKey);
+            defaults_show_ = true;
         } else {
+            keeps_columns_ |= !contains(shape.overwritten, column);
             pg::call([&] { inspect_default(build_column_default(target.relation(), column)); });
         }
     }
@@ -69,8 +71,10 @@ void TableLeeway::inspect_columns(const Target &target, const WriteShape &shape)
 void TableLeeway::inspect_default(Node *value)
 {
     // Rows would draw other numbers from a sequence.
-    if (contain_volatile_functions(value))
+    if (contain_volatile_functions(value)) {
         limit(Leeway::InOrder);
+        defaults_show_ = true;
+    }
     if (may_run_queries(value))
         limit(Leeway::OneByOne);
 }
@@ -78,8 +82,10 @@ void TableLeeway::inspect_default(Node *value)
 void TableLeeway::inspect_relation(Relation relation, List *family)
 {
     const TupleConstr *constraints = RelationGetDescr(relation)->constr;
-    if (constraints != nullptr && constraints->num_check > 0)
+    if (constraints != nullptr && constraints->num_check > 0) {
         limit(Leeway::ByKey);
+        defaults_show_ = true;
+    }
     // These may look at the table's other rows.
     if (relation->rd_rel->relrowsecurity || relation->rd_rules != nullptr ||
         checks_may_run_queries(RelationGetDescr(relation)))

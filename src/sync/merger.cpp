@@ -6,6 +6,10 @@ namespace {
 // With the client's read-ahead and the rows made from it, this keeps a sync well under 256 MB.
 constexpr size_t most_batch_bytes = 32 << 20;
 
+// For all shards together, beyond the pages in use.
+constexpr size_t most_look_ahead_bytes = 32 << 20;
+constexpr int lone_after_image = 2; // a rank
+
 // The next record of a lane, in the order of the merge.
 struct Head {
     int64 time;
@@ -15,22 +19,6 @@ struct Head {
     auto operator<=>(const Head &) const = default;
 };
 
-// An after image at the head of a lane has no partner there. If its key has come from another
-// shard, the before image is in that one, perhaps behind other records of the same millisecond.
-int rank_of(Operation operation)
-{
-    return operation == Operation::BeforeImage ? 0 : operation == Operation::AfterImage ? 2 : 1;
-}
-
-bool same_cells(const client::Record &a, const client::Record &b, const std::vector<size_t> &fields)
-{
-    return std::ranges::all_of(fields, [&](size_t field) {
-        client::CellScratch left;
-        client::CellScratch right;
-        return cell_text(a.cell(field), left) == cell_text(b.cell(field), right);
-    });
-}
-
 } // namespace
 
 Merger::Merger(client::Client client, client::TopicReader reader, MergeRules rules,
@@ -38,6 +26,8 @@ Merger::Merger(client::Client client, client::TopicReader reader, MergeRules rul
     : client_(std::move(client)), reader_(std::move(reader)), rules_(std::move(rules)),
       lanes_(std::move(lanes))
 {
+    if (rules_.has_pairs && lanes_.size() > 1 && !rules_.key_fields.empty())
+        strays_.emplace(rules_.operations, rules_.key_fields);
     note_finished(positions);
 }
 
@@ -53,6 +43,7 @@ Batch Merger::next_batch()
     Batch batch;
     held_.assign(lanes_.size(), nullptr);
     records_ = 0;
+    horizon_ = INT64_MIN;
     failed_ = nullptr;
     recheck_ = Lane::Clock::time_point::max();
     if (rules_.by_time)
@@ -103,24 +94,31 @@ bool Merger::gather_ready(std::vector<Lane *> &ready, Batch &batch)
 void Merger::merge_by_time(Batch &batch)
 {
     auto head_of = [&](Lane *lane) {
-        const client::Record &record = *lane->peek().record;
-        return Head{record.system_time, rank_of(rules_.operations.read(record)), lane};
+        return Head{lane->peek()->system_time, rank_of(*lane), lane};
     };
     std::vector<Lane *> ready;
     std::vector<Head> heap;
-    // Whenever a lane runs dry all are looked at again, since its children may begin.
+    // All lanes are looked at again when one runs dry, since its children may begin, and when a
+    // stray is taken, since ranks may change.
     while (gather_ready(ready, batch) && !ready.empty()) {
         heap.resize(ready.size());
         std::ranges::transform(ready, heap.begin(), head_of);
         std::ranges::make_heap(heap, std::greater{});
         for (;;) {
             std::ranges::pop_heap(heap, std::greater{});
-            Lane *lane = heap.back().lane;
+            const auto [time, rank, lane] = heap.back();
+            if (strays_ && rank >= lone_after_image) {
+                if (look_beyond(time) == Lane::Sight::Pending)
+                    return;
+                if (rank_of(*lane) != rank)
+                    break;
+            }
+            took_stray_ = false;
             // A before image that waits holds back all later records: its partner may be among
             // them, and must not come first.
             if (is_full(batch) || !take_change(*lane, batch))
                 return;
-            if (lane->state() != Lane::State::Ready)
+            if (took_stray_ || lane->state() != Lane::State::Ready)
                 break;
             heap.back() = head_of(lane);
             std::ranges::push_heap(heap, std::greater{});
@@ -148,8 +146,13 @@ bool Merger::take_change(Lane &lane, Batch &batch)
     bool is_pair = false;
     if (operation == Operation::BeforeImage) {
         if (const Entry next = lane.peek(1)) {
-            is_pair = rules_.operations.read(*next.record) == Operation::AfterImage &&
-                      !partner_is_elsewhere(lane, first, next->system_time);
+            const std::optional<bool> strangers =
+                rules_.operations.read(*next.record) == Operation::AfterImage
+                    ? are_strangers(lane, first, next)
+                    : true;
+            if (!strangers)
+                return false;
+            is_pair = !*strangers;
         } else if (!lane.partner_overdue(patience_for(first), recheck_)) {
             if (lane.has_failed())
                 failed_ = &lane;
@@ -170,27 +173,61 @@ std::chrono::milliseconds Merger::patience_for(const Entry &before) const
     return rules_.pair_timeout - std::min(age, rules_.pair_timeout);
 }
 
-// When rows move between shards, a before image can be followed by the after image of another,
-// later update. To take those for a pair would apply that update ahead of its time.
-bool Merger::partner_is_elsewhere(const Lane &lane, const Entry &before, int64 until)
+// Whether the two are halves of different updates. Unset until enough has arrived to tell.
+std::optional<bool> Merger::are_strangers(Lane &lane, const Entry &before, const Entry &after)
 {
-    if (before->system_time >= until || rules_.key_fields.empty())
+    if (!strays_)
         return false;
-    for (Lane &other : lanes_) {
-        if (&other == &lane || !other.peek())
-            continue;
-        Operation previous = Operation::Write;
-        for (const client::Record &record : other.page_rest()) {
-            if (record.system_time >= until)
-                break;
-            const Operation operation = rules_.operations.read(record);
-            if (operation == Operation::AfterImage && previous != Operation::BeforeImage &&
-                same_cells(record, *before.record, rules_.key_fields))
-                return true;
-            previous = operation;
-        }
+    note_strays(lane);
+    const int64 until = after->system_time;
+    const bool same_key = strays_->same_key(*before.record, *after.record);
+    const bool same_time = before->system_time >= until;
+    const Lane::Sight sight = same_key && same_time ? Lane::Sight::Clear : look_beyond(until);
+    if (sight == Lane::Sight::Pending)
+        return std::nullopt;
+    // A delete and an insert that lie so far apart lose nothing by being applied apart.
+    if (sight == Lane::Sight::TooFar && !same_key && !same_time)
+        return true;
+    return strays_->elsewhere(Operation::AfterImage, before, until) ||
+           (!same_key && strays_->elsewhere(Operation::BeforeImage, after, until));
+}
+
+// Brings the strays of all shards up to that time into view.
+Lane::Sight Merger::look_beyond(int64 time)
+{
+    if (time < horizon_)
+        return Lane::Sight::Clear;
+    Lane::Sight worst = Lane::Sight::Clear;
+    int64 horizon = INT64_MAX;
+    for (Lane &lane : lanes_) {
+        worst = std::max(worst, lane.look_beyond(time, most_look_ahead_bytes / lanes_.size()));
+        note_strays(lane);
+        if (lane.horizon() > time)
+            horizon = std::min(horizon, *lane.horizon());
     }
-    return false;
+    if (worst == Lane::Sight::Clear)
+        horizon_ = horizon;
+    return worst;
+}
+
+void Merger::note_strays(Lane &lane)
+{
+    while (const client::Page *page = strays_ ? lane.next_unseen_page() : nullptr)
+        strays_->note(*page);
+}
+
+// Among records of one millisecond. An after image at the head of a lane has no partner there, and
+// must not overtake its before image in another.
+int Merger::rank_of(Lane &lane)
+{
+    note_strays(lane);
+    const Entry head = lane.peek();
+    const Operation operation = rules_.operations.read(*head.record);
+    if (operation != Operation::AfterImage)
+        return operation == Operation::BeforeImage ? 0 : 1;
+    return strays_ && strays_->elsewhere(Operation::BeforeImage, head, head->system_time)
+               ? lone_after_image + 1
+               : lone_after_image;
 }
 
 Entry Merger::take_record(Lane &lane, Batch &batch)
@@ -203,6 +240,7 @@ Entry Merger::take_record(Lane &lane, Batch &batch)
             batch.bytes += entry.page->bytes();
     }
     prefetcher_.look_past(*entry.page, *entry.record);
+    took_stray_ |= strays_ && strays_->forget(entry);
     lane.pop();
     records_++;
     return entry;

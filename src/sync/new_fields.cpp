@@ -82,6 +82,17 @@ void add_field(const Sync &sync, const Properties &properties, const client::Fie
     }
 }
 
+// A source column that the sync does not read may be there for another sync's sake.
+bool is_dealt_with(const Sync &sync, const Properties &properties, const client::Field &field)
+{
+    const std::optional<std::string> name = source_column_for(sync, field);
+    if (!name || !properties.columns.empty())
+        return name.has_value();
+    const Setup setup(sync, properties);
+    return setup.reads(*std::ranges::find(setup.source.columns, *name, &fdw::SourceColumn::name)) ||
+           find_column(setup.target, *name) != InvalidAttrNumber;
+}
+
 } // namespace
 
 void handle_new_fields(const Sync &sync, const Properties &properties, const client::Schema &schema)
@@ -95,7 +106,15 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
             continue;
         if (before && properties.new_fields == NewFields::Add) {
             add_field(sync, properties, field);
-        } else if (before && !source_column_for(sync, field)) {
+        } else if (!before) {
+            if (properties.new_fields == NewFields::Add &&
+                !properties.layout->is_extra(field.name) && !source_column_for(sync, field))
+                pg::Error(ERRCODE_WARNING, "field " + pg::quoted(name) + " is not in " +
+                                               sync.source_name + ", and will not be added")
+                    .detail("Only fields that come after the sync's first run are new.")
+                    .hint(add_to_source_command(sync, field) + "; and add it to the target too.")
+                    .report(WARNING);
+        } else if (!is_dealt_with(sync, properties, field)) {
             if (properties.new_fields == NewFields::Stop)
                 throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                                 "the topic has a new field " + pg::quoted(name) + ", which " +

@@ -267,6 +267,13 @@ Properties load_properties(const Sync &sync)
     return properties;
 }
 
+bool sets_own_property(SyncId id, const char *key)
+{
+    return !pg::query_bookkeeping(
+                "SELECT key FROM datahub.sync_settings WHERE sync_id = $1 AND key = $2", {id, key})
+                .empty();
+}
+
 void store_table_property(Oid table, const std::string &key,
                           const std::optional<std::string> &value)
 {

@@ -35,8 +35,7 @@ void report_loss(const Setup &setup, int shard, const std::string &how_many, std
                        topic_name(setup.sync) + " expired before being read");
     loss.detail(std::move(detail));
     if (!setup.properties.skip_gaps)
-        throw loss.hint("Load the target afresh, then CALL datahub.reset_sync(" +
-                        call_arguments(setup.sync) + "). Or, to go on without them, " +
+        throw loss.hint(reset_hint(setup.sync) + ". Or, to go on without them, " +
                         set_sync_property_command(setup.sync, "on_gap", "skip"));
     loss.hint("The sync goes on without them, since on_gap is \"skip\".").report(WARNING);
 }
@@ -79,7 +78,7 @@ ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
 
 std::string reset_hint(const Sync &sync)
 {
-    return std::string("To start over, empty the target if need be, then ") +
+    return std::string("To start over, empty or reload the target, then ") +
            (sync.started ? "stop the sync and " : "") + "CALL datahub.reset_sync(" +
            call_arguments(sync) + ")";
 }

@@ -27,6 +27,11 @@ std::string describe_pair(const std::string &source, Oid target)
     return "sync of " + source + " into " + pg::qualified_name(target);
 }
 
+bool may_manage(const Sync &sync)
+{
+    return pg::call([&] { return has_privs_of_role(GetUserId(), sync.owner); });
+}
+
 // `source` is InvalidOid for those whose source is gone.
 std::vector<Sync> find_syncs(Oid source, Oid target)
 {
@@ -47,6 +52,18 @@ std::optional<Sync> find_own_sync(Oid source, Oid target)
         return std::nullopt;
     check_may_manage(syncs.front());
     return syncs.front();
+}
+
+// A stranger's table takes the place of a dropped source only when the sync's owner names it.
+void adopt_source(Oid source, Oid target)
+{
+    const std::string name = pg::qualified_name(source);
+    for (Sync &sync : find_syncs(InvalidOid, target)) {
+        if (sync.source_name == name && may_manage(sync)) {
+            sync.source = source;
+            return remember_source(sync);
+        }
+    }
 }
 
 pg::Error no_such_sync(const std::string &source, Oid target)
@@ -70,24 +87,29 @@ void lock_feeds_of(Oid target)
 struct TopicName {
     explicit TopicName(const fdw::Source &source)
         : endpoint(pg::ascii_lower(client::normalize_endpoint(source.settings.endpoint))),
-          project(pg::ascii_lower(source.topic.project)), topic(pg::ascii_lower(source.topic.topic))
+          project(pg::ascii_lower(source.topic.project)),
+          topic(pg::ascii_lower(source.topic.topic)), server(source.server)
     {
     }
 
     std::string endpoint, project, topic;
+    Oid server; // whose endpoint may have changed since another sync stored it
 };
 
 void refuse_second_sync(const Sync &sync, const TopicName &name)
 {
-    const auto others =
-        pg::query_bookkeeping("SELECT id FROM datahub.syncs WHERE target = $1 AND id <> $2"
-                              " AND (endpoint, project, topic) = ($3, $4, $5)",
-                              {sync.target, sync.id, name.endpoint, name.project, name.topic});
+    const auto others = pg::query_bookkeeping(
+        "SELECT id FROM datahub.syncs s WHERE id <> $2 AND (project, topic) = ($4, $5)"
+        " AND target IN (SELECT $1 UNION SELECT relid FROM pg_partition_ancestors($1)"
+        "                UNION SELECT relid FROM pg_partition_tree($1))"
+        " AND (endpoint = $3 OR EXISTS (SELECT FROM pg_foreign_table"
+        "                               WHERE ftrelid = s.source AND ftserver = $6))",
+        {sync.target, sync.id, name.endpoint, name.project, name.topic, name.server});
     for (const auto &row : others)
         if (const auto other = load_sync(row.get<SyncId>(0)))
             throw pg::Error(ERRCODE_DUPLICATE_OBJECT,
                             "topic " + pg::quoted(name.project + "/" + name.topic) +
-                                " is already synced into " + pg::qualified_name(sync.target))
+                                " is already synced into " + pg::qualified_name(other->target))
                 .detail("A second sync would apply every record twice. The first has the source " +
                         other->source_name + ".")
                 .hint("Use that one, or drop it: CALL datahub.drop_sync(" + call_arguments(*other) +
@@ -142,16 +164,21 @@ std::optional<Sync> load_sync(SyncId id)
 
 void check_may_manage(const Sync &sync)
 {
-    if (pg::call([&] { return has_privs_of_role(GetUserId(), sync.owner); }))
+    if (may_manage(sync))
         return;
     throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
                     "permission denied for the " + describe_pair(sync.source_name, sync.target))
-        .detail("It belongs to another role.")
+        .detail(sync.owner == InvalidOid ? "Its owner no longer exists."
+                                         : "It belongs to role " + pg::quoted(pg::call([&] {
+                                               return GetUserNameFromId(sync.owner, false);
+                                           })) +
+                                               ".")
         .hint("Its owner or a superuser can hand it over with datahub.set_sync_owner.");
 }
 
 Sync require_sync(Oid source, Oid target)
 {
+    adopt_source(source, target);
     if (auto sync = find_own_sync(source, target))
         return *sync;
     throw no_such_sync(pg::qualified_name(source), target);
@@ -165,6 +192,7 @@ Sync preview_sync(Oid source, Oid target)
 
 Sync find_or_create_sync(Oid source, Oid target)
 {
+    adopt_source(source, target);
     const Sync sync = preview_sync(source, target);
     if (sync.id != 0)
         return sync;
@@ -176,8 +204,8 @@ Sync find_or_create_sync(Oid source, Oid target)
     refuse_second_sync(sync, name);
     pg::query_bookkeeping(
         "INSERT INTO datahub.syncs (source, source_schema, source_name, target, owner, timezone,"
-        "                           endpoint, project, topic)"
-        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7"
+        "                           endpoint, project, topic, source_owner)"
+        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7, c.relowner"
         " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1"
         " ON CONFLICT DO NOTHING",
         {source, target, sync.owner, sync.timezone, name.endpoint, name.project, name.topic});
@@ -200,9 +228,7 @@ std::vector<Sync> require_syncs(FunctionCallInfo fcinfo)
         return {require_sync(fcinfo)};
     const Oid target = relation_argument(fcinfo, 1);
     std::vector<Sync> syncs = find_syncs(InvalidOid, target);
-    std::erase_if(syncs, [](const Sync &sync) {
-        return !pg::call([&] { return has_privs_of_role(GetUserId(), sync.owner); });
-    });
+    std::erase_if(syncs, [](const Sync &sync) { return !may_manage(sync); });
     if (syncs.empty())
         throw no_such_sync("a dropped source", target);
     return syncs;
@@ -257,10 +283,11 @@ void remember_source(const Sync &sync)
 {
     pg::query_bookkeeping(
         "UPDATE datahub.syncs s SET source = c.oid, source_schema = n.nspname,"
-        "                           source_name = c.relname"
+        "                           source_name = c.relname, source_owner = c.relowner"
         " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
         " WHERE s.id = $1 AND c.oid = $2"
-        " AND (s.source::oid, s.source_schema, s.source_name) <> (c.oid, n.nspname, c.relname)",
+        " AND (s.source::oid, s.source_schema, s.source_name, s.source_owner::oid)"
+        " <> (c.oid, n.nspname, c.relname, c.relowner)",
         {sync.id, sync.source});
 }
 

@@ -6,7 +6,7 @@
 #include "datahub_fdw/sync/dead_letters.hpp"
 
 extern "C" {
-#include "access/xact.h"
+#include "executor/spi.h"
 }
 
 namespace datahub::sync {
@@ -95,7 +95,10 @@ DATAHUB_SQL_FUNCTION(datahub_retry_dead_letters)
     });
     const client::Topic topic = pg::await(client->describe(name));
 
-    if (!IsTransactionBlock())
+    const bool whole_transaction =
+        fcinfo->context != nullptr && IsA(fcinfo->context, CallContext) &&
+        !castNode(CallContext, fcinfo->context)->atomic && !SPI_inside_nonatomic_context();
+    if (whole_transaction)
         check_constraints_at_once();
     Totals totals;
     with_setup(lock_for_change(sync), [&](const Setup &setup) { retry(setup, topic, totals); });

@@ -248,7 +248,8 @@ void write_edits(std::span<const Edit> edits, const Setup &setup, const TableLee
 
     KeyOrder keys(setup.target);
     const std::vector<Step> steps = to_steps(edits, setup.write_action(), keys);
-    if (table.leeway() == Leeway::OneByOne)
+    if (table.leeway() == Leeway::OneByOne ||
+        (table.needs_real_updates() && std::ranges::any_of(steps, &Step::is_update)))
         write_one_by_one(steps, writer);
     else if (table.leeway() == Leeway::InOrder)
         write_in_order(steps, KeyGroups(steps, keys), writer);

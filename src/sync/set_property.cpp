@@ -149,6 +149,11 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
     const Sync sync = find_or_create_sync(fcinfo);
     if (value)
         value = key.sync_only ? normalize_expressions(sync, key, *value) : normalize(key, *value);
+    if (value && name == "start_at" && sync.topic_created)
+        pg::Error(ERRCODE_WARNING, "the sync has already begun, so start_at has no effect")
+            .hint("CALL datahub.reset_sync(" + call_arguments(sync) + ", " +
+                  pg::sql_literal(*value) + ")")
+            .report(WARNING);
     store_sync_property(sync.id, name, value);
     PG_RETURN_VOID();
 }

@@ -129,7 +129,8 @@ void as_sync(const Sync &sync, const Properties &properties, const std::function
     if (sync.source == InvalidOid)
         throw pg::Error(ERRCODE_UNDEFINED_TABLE,
                         "the sync's source " + sync.source_name + " no longer exists")
-            .hint("Create a foreign table of that name, and the sync resumes; or CALL "
+            .hint("Create a foreign table of that name, as its former owner or the sync's, and the "
+                  "sync resumes; or CALL "
                   "datahub.drop_sync(" +
                   call_arguments(sync) + ")");
     pg::as_role(sync.owner, [&] {
@@ -158,6 +159,20 @@ bool Setup::is_filled(AttrNumber column) const
     return std::ranges::binary_search(fills, column, {}, &Fill::target);
 }
 
+bool Setup::reads(const fdw::SourceColumn &column) const
+{
+    return is_extra(layout(), column) ||
+           (filter != nullptr && reads_column(filter, column.attnum)) ||
+           std::ranges::any_of(fills, [&](const Fill &fill) { return fill.reads(column); });
+}
+
+std::string Setup::set_mode_command(std::string_view mode) const
+{
+    return sets_own_property(sync.id, "sync_mode")
+               ? set_sync_property_command(sync, "sync_mode", mode)
+               : set_table_property_command(sync.target, "sync_mode", mode);
+}
+
 bool Setup::key_is_filled() const
 {
     return keyed() && std::ranges::all_of(target.key(), [&](const Target::KeyColumn &key) {
@@ -181,7 +196,7 @@ void Setup::check_mode_was_chosen(const std::vector<std::string> &field_names) c
                         sync.source_name + " is a change stream, but datahub_sync_mode is not set")
             .detail("It has the field " + pg::quoted(likely->operation_field()) +
                     ". In the default mode its deletes would become writes.")
-            .hint(set_table_property_command(sync.target, "sync_mode", likely->mode) +
+            .hint(set_mode_command(likely->mode) +
                   "; or set it to 'none' to copy every record as it is.");
 }
 
@@ -193,6 +208,15 @@ void Setup::check_key() const
                             target.name())
             .detail("Updates and deletes find their row by it.")
             .hint("ALTER TABLE " + target.name() + " ADD PRIMARY KEY (...)");
+
+    const RuleLock *rules = target.relation()->rd_rules;
+    for (int i = 0; keyed() && rules != nullptr && i < rules->numLocks; i++)
+        if (rules->rules[i]->event == CMD_INSERT || rules->rules[i]->event == CMD_UPDATE)
+            throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                            "cannot sync into " + target.name() +
+                                ", which has a primary key and an INSERT or UPDATE rule")
+                .detail("INSERT ... ON CONFLICT cannot be used with such rules.")
+                .hint("Replace the rule with a trigger.");
 
     for (const Target::KeyColumn &key : target.key()) {
         if (is_filled(key.number) || !layout().has_changes())
@@ -212,9 +236,7 @@ void Setup::check_privileges() const
     require_privilege(source.relid, ACL_SELECT, "SELECT", [&] {
         std::vector<AttrNumber> read;
         for (const fdw::SourceColumn &column : source.columns)
-            if (is_extra(layout(), column) ||
-                (filter != nullptr && reads_column(filter, column.attnum)) ||
-                std::ranges::any_of(fills, [&](const Fill &fill) { return fill.reads(column); }))
+            if (reads(column))
                 read.push_back(column.attnum);
         return read;
     });

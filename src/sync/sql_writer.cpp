@@ -33,7 +33,7 @@ public:
         pg::call([&] {
             SPI_connect();
             const Oid type = target.key().size() == 1
-                                 ? target.column(target.key().front().number)->atttypid
+                                 ? getBaseType(target.column(target.key().front().number)->atttypid)
                                  : InvalidOid;
             if (type != InvalidOid && !type_is_rowtype(type) && !type_is_array_domain(type) &&
                 get_array_type(type) != InvalidOid)

@@ -16,6 +16,18 @@ constexpr int64 milliseconds_per_day = int64{SECS_PER_DAY} * 1000;
 // Someone who writes now() means now, though the clocks differ a little.
 constexpr int64 clock_tolerance = 60'000;
 
+// To PostgreSQL, UTC+8 is west of Greenwich and CST is in America. Records would be skipped.
+void refuse_misleading_zone(const std::string &text)
+{
+    std::string squeezed = pg::ascii_lower(text);
+    std::erase(squeezed, ' ');
+    for (const char *zone : {"utc+", "utc-", "gmt+", "gmt-", "cst"})
+        if (squeezed.find(zone) != std::string::npos)
+            throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
+                            "the time zone in " + pg::quoted(text) + " is ambiguous")
+                .detail("PostgreSQL would take UTC+8 as west of Greenwich, and CST as American.");
+}
+
 TimestampTz parse_time(std::string text)
 {
     // PostgreSQL reads 20240131235959 only with a space after the date.
@@ -38,9 +50,10 @@ TimestampTz parse_time(std::string text)
 StartAt parse_start_at(const std::string &text)
 {
     const std::string word = pg::keyword(text);
-    if (word == "oldest" || word == "latest")
+    if (word == "oldest" || word == "latest" || word == "now")
         return {word == "oldest" ? StartAt::Kind::Oldest : StartAt::Kind::Latest};
     try {
+        refuse_misleading_zone(text);
         return start_at_time(parse_time(std::string(pg::trim(text))));
     } catch (pg::Error &error) {
         error.hint("Give 'oldest', 'latest', or a time such as '2024-01-31 23:59:59+08'.");

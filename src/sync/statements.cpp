@@ -45,12 +45,26 @@ std::string operator_name(Oid oid)
     });
 }
 
+// A domain is cast to its base, or a polymorphic operator such as an enum's would not be found.
+std::string key_operand(const Target &target, const char *row, AttrNumber number)
+{
+    const Oid type = target.column(number)->atttypid;
+    const Oid base = pg::call([&] { return getBaseType(type); });
+    std::string text = row + ("." + column(target, number));
+    if (base != type)
+        text.append("::").append(pg::call([&] {
+            return format_type_extended(base, -1,
+                                        FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
+        }));
+    return text;
+}
+
 std::vector<std::string> key_conditions(const Target &target)
 {
     std::vector<std::string> conditions;
     for (const Target::KeyColumn &key : target.key())
-        conditions.push_back("t." + column(target, key.number) + operator_name(key.equals) + "r." +
-                             column(target, key.number));
+        conditions.push_back(key_operand(target, "t", key.number) + operator_name(key.equals) +
+                             key_operand(target, "r", key.number));
     return conditions;
 }
 
@@ -147,7 +161,7 @@ std::string lookup_statement(const Target &target, const WriteShape &shape)
 std::string delete_by_list_statement(const Target &target)
 {
     const Target::KeyColumn &key = target.key().front();
-    return "DELETE FROM " + target.name() + " AS t WHERE t." + column(target, key.number) +
+    return "DELETE FROM " + target.name() + " AS t WHERE " + key_operand(target, "t", key.number) +
            operator_name(key.equals) + "ANY ($1)";
 }
 

@@ -1,5 +1,6 @@
 // datahub.start_sync and datahub.stop_sync.
 #include "datahub_fdw/sync/preflight.hpp"
+#include "datahub_fdw/sync/reset.hpp"
 #include "datahub_fdw/worker/board.hpp"
 
 extern "C" {
@@ -18,6 +19,7 @@ DATAHUB_SQL_FUNCTION(datahub_start_sync)
     if (obstacle == worker::Obstacle::OwnerGone)
         throw explain(obstacle);
     sync::preflight(sync);
+    sync::pin_latest(sync);
     sync::set_started(sync.id, true);
     if (obstacle != worker::Obstacle::None)
         explain(obstacle).prefix("the sync is blocked").report(WARNING);

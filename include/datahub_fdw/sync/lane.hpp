@@ -46,6 +46,17 @@ public:
     const client::PagePtr &page() const { return pages_.front(); }
     void pop();
 
+    // Takes pages until it holds a record later than `time`, or there is none.
+    enum class Sight { Clear, TooFar, Pending };
+    Sight look_beyond(int64 time, size_t most_bytes);
+    // The time of the last record that it holds.
+    std::optional<int64> horizon() const;
+    // Each page once, in order, and then null.
+    const client::Page *next_unseen_page()
+    {
+        return unseen_pages_ > 0 ? pages_[pages_.size() - unseen_pages_--].get() : nullptr;
+    }
+
     // For a before image that peek(1) has just found nothing after: whether to stop waiting for
     // its partner.
     // If not, `recheck` is brought forward to when to ask again at the latest.
@@ -78,6 +89,7 @@ private:
     std::optional<client::Error> failure_;
     std::deque<client::PagePtr> pages_;
     size_t offset_ = 0;
+    size_t unseen_pages_ = 0;
     client::Position next_;
 
     std::optional<Clock::time_point> partner_deadline_;

@@ -6,6 +6,7 @@
 
 #include "datahub_fdw/fdw/prefetcher.hpp"
 #include "datahub_fdw/sync/lane.hpp"
+#include "datahub_fdw/sync/strays.hpp"
 
 namespace datahub::sync {
 
@@ -52,7 +53,10 @@ private:
     void concatenate(Batch &batch);
     bool take_change(Lane &lane, Batch &batch);
     std::chrono::milliseconds patience_for(const Entry &before) const;
-    bool partner_is_elsewhere(const Lane &lane, const Entry &before, int64 until);
+    std::optional<bool> are_strangers(Lane &lane, const Entry &before, const Entry &after);
+    Lane::Sight look_beyond(int64 time);
+    void note_strays(Lane &lane);
+    int rank_of(Lane &lane);
     Entry take_record(Lane &lane, Batch &batch);
     bool is_full(const Batch &batch) const;
 
@@ -65,6 +69,10 @@ private:
     std::vector<const client::Page *> held_; // by lane: the last page that the batch holds
     size_t records_ = 0;                     // in the batch
     size_t turn_ = 0;
+
+    std::optional<Strays> strays_; // if rows could move
+    int64 horizon_ = INT64_MIN;    // all strays before this time are known
+    bool took_stray_ = false;
 
     const Lane *failed_ = nullptr;
     bool idle_ = false;

@@ -59,6 +59,8 @@ std::string mapping_json(const std::vector<MappedColumn> &mapping);
 // The sync's values over its target's, and those over the defaults.
 Properties load_properties(const Sync &sync);
 
+bool sets_own_property(SyncId id, const char *key);
+
 // Without a value, they unset the key.
 void store_table_property(Oid table, const std::string &key,
                           const std::optional<std::string> &value);

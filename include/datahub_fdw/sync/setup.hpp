@@ -40,6 +40,10 @@ struct Setup {
     const Layout &layout() const { return *properties.layout; }
     bool keyed() const { return !target.key().empty(); }
     bool is_filled(AttrNumber column) const;
+    // Whether it fills a column, steers the replay, or is used in an expression.
+    bool reads(const fdw::SourceColumn &column) const;
+    // For hints: sets sync_mode where it will take effect.
+    std::string set_mode_command(std::string_view mode) const;
     // In mode none it need not be: a serial column may make the key.
     bool key_is_filled() const;
     // What a write does.

@@ -1,0 +1,162 @@
+"""Set-ups and slips that could quietly skip, repeat or misjudge records."""
+
+import re
+
+import pytest
+
+from harness.stream import KEYED, KEYLESS, Stream, Sync, after, before, delete, insert
+
+
+@pytest.mark.parametrize("key, value", [("filter", "*"), ("mapping", '{"v": "*"}')])
+def test_a_bare_star_is_no_expression(db, emulator, key, value):
+    assert Stream(db, emulator).error("set_sync_property", key, value).sqlstate == "42601"
+
+
+def test_a_whole_row_mapping_survives_a_rename_of_the_source(db, emulator):
+    stream = Stream(db, emulator)
+    stream.set(mapping={"v": "upper(to_jsonb(t) ->> 'v')"})
+    stream.publish(insert(1, "a"))
+    db.sql("ALTER FOREIGN TABLE src.t RENAME TO renamed")
+    assert Sync(db, "src.renamed", "t").synced() == [(1, "A")]
+
+
+def test_a_strangers_table_replaces_a_dropped_source_only_when_named(db, emulator):
+    stream = Stream(db, emulator)
+    stream.publish(insert(1, "a"))
+    stream.call()
+    db.sql("DROP FOREIGN TABLE src.t; CREATE ROLE stranger")
+    stream.import_source()
+    db.sql("ALTER FOREIGN TABLE src.t OWNER TO stranger")
+    assert db.rows("SELECT source, state FROM datahub.sync_status") == [(None, "blocked")]
+    stream.publish(insert(2, "b"))
+    assert "1 record applied" in stream.call()
+
+
+@pytest.mark.parametrize("zone", ["UTC+8", "GMT +08:00", "CST"])
+def test_a_start_in_a_zone_that_postgres_would_misread_is_refused(db, emulator, zone):
+    failure = Stream(db, emulator).error("reset_sync", f"2024-01-01 08:00 {zone}")
+    assert "ambiguous" in failure.message
+
+
+def test_latest_is_fixed_when_start_sync_returns(db, emulator):
+    stream = Stream(db, emulator, start_at="latest")
+    stream.publish(insert(1, "old"))
+    db.sql("BEGIN")
+    stream.call("start_sync")
+    stream.publish(insert(2, "new"))
+    db.sql("COMMIT")
+    assert stream.synced() == [(2, "new")]
+    assert "no effect" in stream.call("set_sync_property", "start_at", "oldest")
+
+
+def test_a_reset_leaves_no_dead_letter_for_a_record_that_is_read_again(db, emulator):
+    stream = Stream(db, emulator, f"{KEYLESS} CONSTRAINT c CHECK (v <> 'bad')", layout="none",
+                    on_error="dead_letter")
+    stream.publish(insert(1, "bad"))
+    stream.call()
+    stream.call("reset_sync")
+    stream.call()
+    db.sql("ALTER TABLE t DROP CONSTRAINT c")
+    stream.call("retry_dead_letters")
+    assert stream.rows() == [(1, "bad")]
+
+
+def test_a_second_sync_is_refused_after_the_endpoint_has_changed(db, emulator):
+    Stream(db, emulator, KEYLESS, layout="none").call()
+    endpoint = emulator.endpoint.replace("127.0.0.1", "localhost")
+    db.sql(f"""ALTER SERVER hub OPTIONS (SET endpoint '{endpoint}');
+               CREATE FOREIGN TABLE twin (id bigint, v text) SERVER hub OPTIONS (topic 't')""")
+    assert "already synced" in Sync(db, "twin", "t").error()
+
+
+def test_a_second_sync_into_a_partition_is_refused(db, emulator):
+    stream = Stream(db, emulator, KEYLESS, layout="none", partition_by="LIST (id)")
+    db.sql("CREATE TABLE part PARTITION OF t DEFAULT")
+    stream.call()
+    assert "already synced" in Sync(db, "src.t", "part").error()
+
+
+def test_a_pair_is_checked_with_the_columns_that_it_keeps(db, emulator):
+    stream = Stream(db, emulator, f"{KEYED}, code text, CHECK (v <> 'sent' OR code IS NOT NULL)",
+                    upsert_mode="insert_or_update")
+    db.sql("INSERT INTO t VALUES (1, 'new', 'x')")
+    stream.publish(before(1), after(1, "sent"), insert(2, "new"))
+    assert stream.synced() == [(1, "sent", "x"), (2, "new", None)]
+
+
+def test_a_pair_draws_nothing_from_a_serial_column(db, emulator):
+    stream = Stream(db, emulator, f"{KEYED}, n serial")
+    stream.publish(insert(1, "a"), before(1), after(1, "b"), insert(2, "c"))
+    assert stream.synced() == [(1, "b", 1), (2, "c", 2)]
+
+
+def test_a_field_that_one_sync_adds_does_not_block_another(db, emulator):
+    stream = Stream(db, emulator, new_fields="add")
+    sibling = stream.create_table("u")
+    for sync in (stream, sibling):
+        sync.call()
+    stream.append_field("extra")
+    stream.publish(insert(1, "a", "x"))
+    assert stream.synced() == [(1, "a", "x")]
+    assert sibling.synced() == [(1, "a")]
+    assert "extra" in sibling.status("warning")
+    db.sql("ALTER TABLE u ADD extra text")
+    sibling.call()
+    assert sibling.status("warning") is None
+
+
+def test_new_fields_add_names_a_field_that_came_before_the_first_run(db, emulator):
+    stream = Stream(db, emulator, new_fields="add")
+    stream.append_field("extra")
+    assert '"extra" is not in' in stream.call()
+
+
+@pytest.mark.parametrize("setup, columns", [
+    ("CREATE SEQUENCE s START 3000000000", f"{KEYED}, n int DEFAULT nextval('s')"),
+    ("""CREATE FUNCTION known(text) RETURNS boolean LANGUAGE plpgsql
+            AS 'BEGIN RETURN EXISTS (SELECT FROM gone); END';
+        CREATE DOMAIN d AS text CHECK (known(VALUE))""", "id bigint PRIMARY KEY, v d")])
+def test_a_fault_of_the_table_makes_no_dead_letters(db, emulator, setup, columns):
+    db.sql(setup)
+    stream = Stream(db, emulator, columns, on_error="dead_letter")
+    stream.publish(insert(1, "a"))
+    assert stream.error().sqlstate in ("22003", "42P01")
+    assert stream.dead_letters() == []
+
+
+def test_a_mistake_in_the_set_up_does_not_commit_the_callers_work(db, emulator):
+    stream = Stream(db, emulator, "id bigint PRIMARY KEY")
+    db.sql("INSERT INTO t VALUES (1)")
+    assert "Import field" in db.error(f"DO $$ BEGIN TRUNCATE t; {stream.statement()}; END $$")
+    assert stream.rows() == [(1,)]
+
+
+def test_a_retry_leaves_the_callers_constraints_deferred(db, emulator):
+    stream = Stream(db, emulator)
+    stream.call()
+    db.sql("CREATE TABLE child (id bigint REFERENCES t INITIALLY DEFERRED)")
+    db.sql(f"""DO $$ BEGIN {stream.statement("retry_dead_letters")};
+                   INSERT INTO child VALUES (1); INSERT INTO t VALUES (1); END $$""")
+    assert db.column("SELECT id FROM child") == [1]
+
+
+@pytest.mark.parametrize("key", ["v", "id, v"])
+def test_a_key_may_be_a_domain_over_an_enum(db, emulator, key):
+    db.sql("CREATE TYPE e AS ENUM ('a', 'b'); CREATE DOMAIN d AS e")
+    stream = Stream(db, emulator, f"id bigint, v d, PRIMARY KEY ({key})", batch_size=1)
+    stream.publish(insert(1, "a"), insert(2, "b"), delete(1, "a"))
+    assert stream.synced() == [(2, "b")]
+
+
+def test_a_keyed_target_with_a_rule_is_refused(db, emulator):
+    stream = Stream(db, emulator)
+    db.sql("CREATE RULE r AS ON INSERT TO t DO ALSO NOTIFY t")
+    assert "rule" in stream.error().message
+
+
+def test_the_hint_for_a_wrong_mode_works_where_the_sync_sets_it(db, emulator):
+    stream = Stream(db, emulator)
+    stream.set(sync_mode="none")
+    stream.publish(insert(1, "a"))
+    db.sql(re.search("CALL .*", stream.error().hint)[0])
+    assert stream.synced() == [(1, "a")]
