@@ -56,7 +56,7 @@ Datum datahub_fdw_validator(FunctionCallInfo fcinfo)
     // The server logs a failed statement, and so would log the keys in it.
     ErrorContextCallback hide_statement{error_context_stack, [](void *) { errhidestmt(true); },
                                         nullptr};
-    if (place == OptionPlace::Mapping || pg::entry([&] { return fdw::holds_secret(options); }))
+    if (place == OptionPlace::Mapping || pg::entry([&] { return fdw::may_hold_secret(options); }))
         error_context_stack = &hide_statement;
     pg::entry([&] { fdw::validate_options(options, place); });
     error_context_stack = hide_statement.previous;

@@ -102,9 +102,10 @@ std::string place_name(OptionPlace place)
     return names.at(static_cast<size_t>(place));
 }
 
+// The validator can be called directly, with a name that has no value.
 std::string value_of(const DefElem &option)
 {
-    return std::string(pg::trim(strVal(option.arg)));
+    return option.arg != nullptr ? std::string(pg::trim(strVal(option.arg))) : std::string();
 }
 
 [[noreturn]] void refuse_name(const std::string &name, OptionPlace place)
@@ -247,11 +248,11 @@ void validate_options(List *options, OptionPlace place)
             .hint("For example: OPTIONS (endpoint 'https://dh-cn-hangzhou.aliyuncs.com').");
 }
 
-bool holds_secret(List *options)
+bool may_hold_secret(List *options)
 {
     return std::ranges::any_of(pg::items<DefElem>(options), [](const DefElem *given) {
         const Option *option = find_option(given->defname);
-        return option != nullptr && option->kind == Kind::Secret;
+        return option == nullptr || option->kind == Kind::Secret;
     });
 }
 

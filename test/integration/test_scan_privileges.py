@@ -105,3 +105,16 @@ def test_a_credentials_file_never_goes_where_an_ordinary_role_points(db, emulato
         error = db.error("SELECT id FROM t")
     assert error.sqlstate == DENIED and "owner is not a superuser" in error.message
     assert emulator.count() == 0
+
+
+@pytest.mark.parametrize("catalog, option", [
+    ("pg_foreign_server", "endpoint"), ("pg_user_mapping", "access_key"),
+    ("pg_foreign_table", "fetch_size"), ("pg_attribute", "field")])
+def test_the_validator_refuses_an_option_without_a_value(db, catalog, option):
+    error = db.error(f"SELECT datahub.fdw_validator(ARRAY['{option}'], '{catalog}'::regclass)")
+    assert error.message == f'option "{option}" must not be empty'
+
+
+def test_a_misspelt_secret_in_the_wrong_place_stays_out_of_the_log(db, cluster):
+    assert db.error("ALTER SERVER hub OPTIONS (accesskey 'Misplaced')").sqlstate == "HV00D"
+    assert '"accesskey"' in cluster.log() and "Misplaced" not in cluster.log()

@@ -21,8 +21,8 @@ enum class OptionPlace { Wrapper, Server, Mapping, Table, Column, Import };
 // current user.
 void validate_options(List *options, OptionPlace place);
 
-// Whether any of them is a credential, wherever it was put.
-bool holds_secret(List *options);
+// Whether any of them is a credential, wherever it was put, or might be a misspelt one.
+bool may_hold_secret(List *options);
 
 // The value's place among the option's keywords, which are in the order of the matching enum.
 std::optional<size_t> keyword_index(std::string_view option, std::string_view value);
