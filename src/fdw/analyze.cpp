@@ -55,7 +55,11 @@ double choose_ranges(const client::TopicSurvey &survey, int wanted, RangeReader 
         const int64_t step = pieces > 1 ? (size - length) / (pieces - 1) : 0;
         for (int64_t piece = 0; piece < pieces; ++piece) {
             const int64_t until = extent.end_sequence - piece * step;
-            reader.add({extent.shard.id, until - length, until});
+            // A sample can do without what expires meanwhile.
+            reader.add({.shard = extent.shard.id,
+                        .from = until - length,
+                        .until = until,
+                        .or_oldest = true});
         }
         chosen += static_cast<double>(length * pieces);
     }

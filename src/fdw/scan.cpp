@@ -117,14 +117,20 @@ void Scan::start()
     started_ = true;
 }
 
-std::span<const CutOff> Scan::claim_shards()
+// Only the process that has claimed a shard uses its cut-off, which the next one must see changed.
+std::span<CutOff> Scan::cut_offs()
+{
+    return {shared_ != nullptr ? shared_->cut_offs() : cut_offs_.data(), cut_offs_.size()};
+}
+
+std::span<CutOff> Scan::claim_shards()
 {
     // Taking all at once lets their seeks overlap.
     const bool sparing = shared_ != nullptr || source_.read_options.expected_rows;
     const size_t count = sparing ? ranges_->room() : cut_offs_.size();
     const size_t first = shared_ != nullptr ? shared_->claimed.fetch_add(count) : claimed_;
     claimed_ = std::min(first + count, cut_offs_.size());
-    return std::span(cut_offs_).first(claimed_).subspan(std::min(first, claimed_));
+    return cut_offs().first(claimed_).subspan(std::min(first, claimed_));
 }
 
 // Brings time_seeks_ up to date for the shards.
@@ -140,7 +146,7 @@ void Scan::seek_times(std::span<const CutOff> shards)
     for (const CutOff &cut_off : shards) {
         const Intervals times =
             intersect(seek_.allowed(Origin::SystemTime, cut_off.shard), {cut_off.times});
-        if (times.empty()) {
+        if (times.empty() || cut_off.sequences.low > cut_off.sequences.high) {
             time_seeks_.erase(cut_off.shard);
             continue;
         }
@@ -163,16 +169,34 @@ void Scan::seek_times(std::span<const CutOff> shards)
     }
 }
 
-void Scan::add_ranges(const CutOff &shard)
+void Scan::add_ranges(CutOff &shard)
 {
     const auto timely = time_seeks_.find(shard.shard);
     if (timely == time_seeks_.end())
         return;
-    const Intervals present = intersect({shard.sequences}, unite({timely->second.sequences}));
+    const auto [oldest, newest] = shard.sequences;
+    const Interval sought = timely->second.sequences;
+    const Intervals allowed = seek_.allowed(Origin::Sequence, shard.shard);
     Intervals &wanted = wanted_sequences_[shard.shard];
-    wanted = intersect(seek_.allowed(Origin::Sequence, shard.shard), present);
-    for (const Interval &sequences : unite(wanted, bridged_sequences))
-        ranges_->add({shard.shard, sequences.low, sequences.high + 1});
+    // Never less than the oldest record: only reading shows that the topic is still the same.
+    const Interval span{std::max(sought.low, oldest), std::clamp(sought.high, oldest, newest)};
+    wanted = intersect(allowed, unite({span}));
+
+    // A seek by time passes over expired records in silence. That the sequence before its result
+    // can still be read proves that it passed over none.
+    Intervals to_read = wanted;
+    const bool start_sought = timely->second.times.low > shard.times.low;
+    if (start_sought) {
+        const int64_t witness = std::clamp(span.low - 1, oldest, newest);
+        if (!intersect(allowed, {{oldest, witness}}).empty())
+            to_read.push_back({witness, witness});
+    }
+    for (const Interval &sequences : unite(std::move(to_read), bridged_sequences))
+        ranges_->add({.shard = shard.shard,
+                      .from = sequences.low,
+                      .until = sequences.high + 1,
+                      .or_oldest = sequences.low == oldest && !start_sought && !shard.settled,
+                      .began_at = &shard.sequences.low});
 }
 
 bool Scan::next_page()
@@ -185,17 +209,21 @@ bool Scan::next_page()
     while (page_ == nullptr) {
         pg::check_for_interrupts();
         while (ranges_->room() > 0 && claimed_ < cut_offs_.size()) {
-            const std::span<const CutOff> shards = claim_shards();
+            const std::span<CutOff> shards = claim_shards();
             seek_times(shards);
-            for (const CutOff &shard : shards)
+            for (CutOff &shard : shards)
                 add_ranges(shard);
         }
         if (ranges_->done())
             return false;
         page_ = ranges_->next_page();
     }
-    unread_ = page_->records();
+    std::ranges::find(cut_offs(), page_->shard, &CutOff::shard)->settled = true;
     wanted_in_page_ = &wanted_sequences_.at(page_->shard);
+    const auto is_witness = [&](const client::Record &record) {
+        return wanted_in_page_->empty() || record.sequence < wanted_in_page_->front().low;
+    };
+    unread_ = {std::ranges::find_if_not(page_->records(), is_witness), page_->records().end()};
     records_ += unread_.size();
     return true;
 }
@@ -204,6 +232,8 @@ bool Scan::next_page()
 const client::Record *Scan::next_record()
 {
     while (!unread_.empty() || next_page()) {
+        if (unread_.empty()) // the page held only a witness
+            continue;
         const client::Record &record = unread_.front();
         unread_ = unread_.subspan(1);
         if (contains(*wanted_in_page_, record.sequence))

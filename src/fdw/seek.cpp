@@ -246,7 +246,8 @@ Seek::Condition Seek::compile(Expr *expression, const Source &source) const
     pg::call([&] {
         condition.strategy = strategy_of(comparison);
         condition.argument_type = argument_type(comparison);
-        condition.needs_running_plan = plan_parameters(comparison.argument) != NIL;
+        condition.needs_running_plan = plan_parameters(comparison.argument) != NIL ||
+                                       contain_mutable_functions(comparison.argument);
         condition.argument =
             ExecInitExpr(reinterpret_cast<Expr *>(comparison.argument), &scan_->ss.ps);
     });

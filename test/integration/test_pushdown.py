@@ -179,3 +179,11 @@ def test_explain_analyze_counts_what_the_service_saw(db, emulator, small):
     assert node["Bytes"] >= emulator.count("bytes", action="read") > 0
     assert node["Time Waited"] >= 50
     assert node["Protocol"] == "protobuf"
+
+
+def test_a_stable_value_that_changes_before_the_first_fetch(db, small):
+    db.sql("""BEGIN; SET LOCAL my.shard = 1;
+              DECLARE c CURSOR FOR
+              SELECT count(*) FROM t WHERE _shard = current_setting('my.shard')::int;
+              SET LOCAL my.shard = 2""")
+    assert db.value("FETCH c") == 15

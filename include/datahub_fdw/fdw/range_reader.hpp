@@ -13,6 +13,9 @@ struct ShardRange {
     int shard;
     int64_t from;
     int64_t until; // exclusive
+    // What expires before the first record is read is left out, be it the whole range.
+    bool or_oldest = false;
+    int64_t *began_at = nullptr; // is then told the first sequence that was not left out
 };
 
 // Adds the length of its own life to a total.
@@ -53,11 +56,20 @@ public:
     client::Protocol protocol() const { return topic_.protocol(); }
 
 private:
+    struct Reading {
+        ShardRange range; // or_oldest until it has given a page
+        std::unique_ptr<client::ShardFeed> feed;
+        bool expired = false;
+
+        client::PagePtr take();
+        void begin_at(int64_t sequence);
+    };
+
     void open_feeds();
 
     client::TopicReader topic_;
     std::deque<ShardRange> waiting_;
-    std::deque<std::unique_ptr<client::ShardFeed>> feeds_; // the longest unserved first
+    std::deque<Reading> feeds_; // the longest unserved first
     size_t width_ = max_width;
     size_t widest_ = max_width;
 };

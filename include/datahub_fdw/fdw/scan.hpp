@@ -15,6 +15,8 @@ struct CutOff {
     int shard;
     Interval sequences;
     Interval times;
+    // Until some of the shard is read, sequences.low may move up past records that expire.
+    bool settled = false;
 };
 
 // What a scan has cost.
@@ -60,9 +62,10 @@ private:
     void start();
     bool next_page();
     const client::Record *next_record();
-    std::span<const CutOff> claim_shards();
+    std::span<CutOff> cut_offs();
+    std::span<CutOff> claim_shards();
     void seek_times(std::span<const CutOff> shards);
-    void add_ranges(const CutOff &shard);
+    void add_ranges(CutOff &shard);
     void report_to_leader();
 
     ForeignScanState *node_;

@@ -29,7 +29,7 @@ public:
     Seek(List *conditions, const Source &source, ForeignScanState *scan);
 
     // Computes the values that the columns are compared with. Before the plan runs, leave out the
-    // conditions that take a value from another of its nodes.
+    // conditions that take a value from another of its nodes, or whose value may yet change.
     void evaluate(bool plan_is_running);
 
     // The values that the column may have, in any shard or in one. Times are in milliseconds.
