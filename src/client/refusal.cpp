@@ -42,7 +42,7 @@ constexpr std::array meanings = {
             "Check the key's RAM policy. Reading needs dhs:GetTopic, dhs:ListShard and "
             "dhs:GetRecords."},
     Meaning{"NoSuchProject", ErrorKind::NoSuchProject, "DataHub % does not exist",
-            "Check the option project, and that the endpoint is of the project's region."},
+            "Check the project's name, and that the endpoint is of the project's region."},
     Meaning{"NoSuchTopic", ErrorKind::NoSuchTopic, "DataHub % does not exist",
             "Check the options project and topic; datahub.topics() lists a project's topics."},
     Meaning{"NoSuchShard", ErrorKind::NoSuchShard, "DataHub could not find %", ""},

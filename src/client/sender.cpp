@@ -66,7 +66,8 @@ Task<Sender::Queues> Sender::route(const std::vector<Row *> &rows)
         if (shard != nullptr && shard->state == ShardState::Closed)
             throw Error(ErrorKind::Rejected, "DataHub " + label(ref_, shard->id) + " is closed",
                         "It was split or merged, and takes no more records.",
-                        "datahub.shards() lists the active shards.");
+                        "Leave _shard out, or NULL, to have an active shard chosen. "
+                        "datahub.shards() lists them.");
         if (shard != nullptr)
             co_await wait.pause(ref_, shard->id, shard);
         else if (stuck->named_shard)

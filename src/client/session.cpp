@@ -2,6 +2,7 @@
 
 #include "datahub_fdw/client/compression.hpp"
 #include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/json.hpp"
 #include "datahub_fdw/client/signing.hpp"
 
 namespace datahub::client {
@@ -225,7 +226,9 @@ Task<ConnectionReport> Session::probe(Request request)
     Attempt attempt;
     try {
         co_await send(request, attempt);
-        open_reply(attempt.reply, attempt.context, request.max_reply);
+        // A web server or a portal may answer anything with 200.
+        const Bytes body = open_reply(attempt.reply, attempt.context, request.max_reply);
+        parse_json_object(view(body));
         report.reached = ConnectionReport::Step::Done;
     } catch (Error &error) {
         annotate(error, 0, attempt.reply, attempt.context);

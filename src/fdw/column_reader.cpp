@@ -30,8 +30,10 @@ size_t find_field(const Source &source, const SourceColumn &column, const client
                         pg::quoted(column.field) + " for column " + pg::quoted(column.name) +
                         " of foreign table " + pg::quoted(source.name))
         .detail(describe_fields(topic))
-        .hint("Drop or rename the column, name its field with the column option \"field\", or add "
-              "the field with datahub.append_field.");
+        .hint(topic.blob ? "Drop the column, or rename it to _data."
+                         : "Drop or rename the column, name its field with the column option "
+                           "\"field\", or add "
+                           "the field with datahub.append_field.");
 }
 
 CellFormat cell_format(const Source &source, const SourceColumn &column, const client::Topic &topic)

@@ -37,6 +37,16 @@ Datum by_input_function(Conversion &conversion, const Cell &cell)
     return parse(conversion, cell_as_text(conversion.from, cell));
 }
 
+// The input function would cut a long one in silence.
+Datum to_name(Conversion &conversion, const Cell &cell)
+{
+    const std::string_view text = cell_as_text(conversion.from, cell);
+    if (text.size() >= NAMEDATALEN)
+        ereport(ERROR, errcode(ERRCODE_STRING_DATA_RIGHT_TRUNCATION),
+                errmsg("value too long for type name"));
+    return parse(conversion, text);
+}
+
 // For the field's own type, on the way to another.
 Datum parse_with(PGFunction input, const Conversion &conversion, const Cell &cell)
 {
@@ -271,6 +281,8 @@ Conversion::Function to_string_type(FieldType from, Oid type)
         return with_typmod<to_text, varchar>;
     case BPCHAROID:
         return with_typmod<to_text, bpchar>;
+    case NAMEOID:
+        return to_name;
     default:
         return by_input_function;
     }

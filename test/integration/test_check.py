@@ -73,6 +73,12 @@ def test_the_network_steps(db, emulator, installation, tmp_path, check):
     assert failed(report) == ["connection"] and report["topic"][0] is None
 
 
+def test_an_endpoint_that_is_not_datahub(emulator, check):
+    emulator.fault("reply", status=200, body="<html>welcome</html>")
+    report = check()
+    assert failed(report) == ["reply"] and report["credentials"][0] is None
+
+
 def test_a_wrong_clock(emulator, check):
     emulator.configure(date_check="emulator")
     emulator.advance_clock(hours=1)

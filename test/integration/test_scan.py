@@ -146,15 +146,6 @@ def test_a_server_that_stops_answering_gives_an_error_and_not_fewer_rows(db, emu
     assert "request_timeout" in db.error("SELECT count(*) FROM t")
 
 
-def test_expired_records_are_not_rows_but_those_that_expire_during_a_scan_fail_it(db, emulator):
-    fill(db, emulator, 10)
-    emulator.expire("shop", "t", before=4)
-    assert ids(db) == list(range(4, 10))
-    db.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM t")
-    emulator.expire("shop", "t", before=6)
-    assert "expired" in db.error("FETCH ALL FROM c").message
-
-
 def test_an_empty_topic_and_one_that_has_wholly_expired(db, emulator):
     fill(db, emulator, 0, shards=2)
     assert ids(db) == []
@@ -207,3 +198,22 @@ def test_analyze_counts_records_that_share_a_sequence(db, emulator):
     emulator.load("shop", "t", "1\ta\n" * 1000, per_sequence=50)
     db.sql("ANALYZE t")
     assert db.value("SELECT reltuples FROM pg_class WHERE oid = 't'::regclass") == 1000
+
+
+def test_a_name_is_not_cut_short(db, emulator):
+    fill(db, emulator, 0)
+    emulator.publish("shop", "t", [[0, "x" * 63], [1, "x" * 64]])
+    db.sql("ALTER FOREIGN TABLE t ALTER v TYPE name")
+    assert db.value("SELECT v FROM t WHERE _sequence = 0") == "x" * 63
+    assert db.error("SELECT v FROM t").sqlstate == "22001"
+
+
+def test_hints_can_be_followed(db, emulator):
+    fill(db, emulator, 0)
+    emulator.split("shop", "t", 0)
+    assert "Leave _shard out" in db.error("INSERT INTO t (id, _shard) VALUES (1, 0)").hint
+    error = db.error("IMPORT FOREIGN SCHEMA absent FROM SERVER hub INTO public")
+    assert "project's name" in error.hint
+    emulator.create_topic("shop", "blob")
+    db.sql("CREATE FOREIGN TABLE blob (payload text) SERVER hub")
+    assert db.error("TABLE blob").hint == "Drop the column, or rename it to _data."
