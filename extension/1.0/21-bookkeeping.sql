@@ -52,6 +52,7 @@ CREATE TABLE datahub.positions (
     next_batch_index integer NOT NULL DEFAULT 0,
     last_time bigint, -- system time of the record before it, if the sync read that
     finished boolean NOT NULL DEFAULT false, -- closed, and read to its end
+    floats_until timestamptz, -- until then, if nothing is read yet, it means whatever is oldest
     records bigint NOT NULL DEFAULT 0,
     rejected bigint NOT NULL DEFAULT 0,
     lost bigint NOT NULL DEFAULT 0,

@@ -169,6 +169,7 @@ private:
         if (progress.last != nullptr) {
             to.next = progress.last->next_position();
             to.last_time = progress.last->system_time;
+            to.floats = false;
         }
         to.finished = progress.finished;
         to.end_sequence =

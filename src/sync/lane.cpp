@@ -50,8 +50,8 @@ Lane::State Lane::state()
 
 void Lane::open(client::TopicReader &reader, bool stop_at_cut_off)
 {
-    feed_ =
-        reader.open(shard(), next_, stop_at_cut_off ? cut_off_ : std::nullopt, stored.last_time);
+    feed_ = reader.open(shard(), next_, stop_at_cut_off ? cut_off_ : std::nullopt, stored.last_time,
+                        stored.floats);
 }
 
 Entry Lane::peek_further(size_t ahead)

@@ -8,12 +8,14 @@ Positions load_positions(SyncId id)
     Positions positions;
     for (const pg::ResultRow &row : pg::query_bookkeeping(
              "SELECT shard, next_sequence, next_batch_index, last_time, finished, end_sequence,"
-             " unread_time FROM datahub.positions WHERE sync_id = $1",
+             " unread_time, last_time IS NULL AND (floats_until > clock_timestamp()) IS TRUE"
+             " FROM datahub.positions WHERE sync_id = $1",
              {id}))
         positions[row.get<int>(0)] = {.shard = row.get<int>(0),
                                       .next = {row.get<int64>(1), row.get<uint32>(2)},
                                       .last_time = row.nullable<int64>(3),
                                       .finished = row.get<bool>(4),
+                                      .floats = row.get<bool>(7),
                                       .end_sequence = row.nullable<int64>(5),
                                       .unread_time = row.nullable<int64>(6)};
     return positions;
@@ -21,9 +23,11 @@ Positions load_positions(SyncId id)
 
 void add_position(SyncId id, const ShardPosition &position)
 {
-    pg::query_bookkeeping("INSERT INTO datahub.positions (sync_id, shard, next_sequence, finished)"
-                          " VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-                          {id, position.shard, position.next.sequence, position.finished});
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.positions (sync_id, shard, next_sequence, finished, floats_until)"
+        " VALUES ($1, $2, $3, $4, CASE WHEN $5 THEN clock_timestamp() + '10 min' END) ON CONFLICT "
+        "DO NOTHING",
+        {id, position.shard, position.next.sequence, position.finished, position.floats});
 }
 
 void delete_positions(SyncId id)

@@ -163,11 +163,13 @@ int64 reconcile(const Setup &setup, Share share, const Positions &earlier,
 
 int64 pass_gap(const Setup &setup, ShardPosition &position, int64 resume_at, int lifecycle_days)
 {
-    const int64 lost = resume_at - position.next.sequence;
-    report_loss(setup, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
-                "The sync is to read sequence " + std::to_string(position.next.sequence) +
-                    " next, and the oldest that is retained is " + std::to_string(resume_at) +
-                    ". Records that share a sequence count as one.");
+    const int64 lost = position.floats ? 0 : resume_at - position.next.sequence;
+    if (!position.floats)
+        report_loss(setup, position.shard,
+                    std::to_string(lost) + (lost == 1 ? " record" : " records"),
+                    "The sync is to read sequence " + std::to_string(position.next.sequence) +
+                        " next, and the oldest that is retained is " + std::to_string(resume_at) +
+                        ". Records that share a sequence count as one.");
     const ShardPosition before = position;
     position.next = {resume_at, 0};
     position.last_time.reset();

@@ -109,6 +109,9 @@ std::vector<ShardPosition> StartSearch::take_positions(Expired expired)
         ShardPosition &position = positions.emplace_back();
         position.shard = extent.shard.id;
         position.next.sequence = sequence;
+        position.floats = (start_.kind == StartAt::Kind::Oldest || beyond_retention_) &&
+                          sequence > 0 && sequence == extent.oldest_sequence &&
+                          sequence < extent.end_sequence;
     }
     for (const int parent : expired_parents(survey_)) {
         ShardPosition &position = positions.emplace_back();

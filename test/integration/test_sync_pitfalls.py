@@ -1,10 +1,12 @@
 """Set-ups and slips that could quietly skip, repeat or misjudge records."""
 
 import re
+import time
 
 import pytest
 
-from harness.stream import KEYED, KEYLESS, Stream, Sync, after, before, delete, insert
+from harness.emulator import Record
+from harness.stream import KEYED, KEYLESS, Stream, Sync, after, before, delete, insert, numbered
 
 
 @pytest.mark.parametrize("key, value", [("filter", "*"), ("mapping", '{"v": "*"}')])
@@ -160,3 +162,29 @@ def test_the_hint_for_a_wrong_mode_works_where_the_sync_sets_it(db, emulator):
     stream.publish(insert(1, "a"))
     db.sql(re.search("CALL .*", stream.error().hint)[0])
     assert stream.synced() == [(1, "a")]
+
+
+def test_oldest_is_whatever_is_left_at_the_first_read_and_no_longer(db, emulator):
+    stream = Stream(db, emulator)
+    stream.publish(*numbered(0, 6))
+    emulator.expire(*stream.topic, 0, before=2)
+    stream.call("reset_sync")
+    emulator.expire(*stream.topic, 0, before=4)
+    assert [row[0] for row in stream.synced()] == [4, 5]
+    assert stream.status("lost") == 0
+    stream.publish(*numbered(6, 9))
+    emulator.expire(*stream.topic, 0, before=8)
+    assert "2 records" in stream.error()
+
+
+def test_a_sync_can_begin_while_the_oldest_records_keep_expiring(db, emulator):
+    stream = Stream(db, emulator, KEYLESS, layout="none")
+    edge = int(time.time() * 1000) - 7 * 86_400_000
+    emulator.configure(retention=False)
+    emulator.publish(*stream.topic, [Record([n, "v"], system_time=edge - 1000 + n * 5)
+                                     for n in range(30_000)])
+    emulator.configure(retention=True)
+    emulator.fault("latency", ms=20)
+    stream.call()
+    ids = stream.ids()
+    assert ids[0] > 0 and ids == list(range(ids[0], 30_000))

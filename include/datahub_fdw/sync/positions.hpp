@@ -13,6 +13,9 @@ struct ShardPosition {
     client::Position next;
     std::optional<int64> last_time;
     bool finished = false;
+    // Set at the oldest record of a shard whose records are expiring, and so likely to be gone
+    // by the time it is read. For a few minutes, the next oldest will do.
+    bool floats = false;
     // For the status views.
     std::optional<int64> end_sequence;
     std::optional<int64> unread_time;
