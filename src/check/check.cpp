@@ -181,7 +181,7 @@ Finding Check::format(Protocol protocol) const
         if (protocol == configured)
             throw;
         return not_tried("not readable, and the table's protocol is " + name(configured) + ": " +
-                         error.message());
+                         pg::Error(error).message());
     }
 }
 
