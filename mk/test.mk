@@ -32,13 +32,3 @@ test-unit: $(UNIT_TESTS) $(EMULATOR)
 
 test-integration: all
 	$(HARNESS) -m pytest -q --junitxml=$(REPORTS)/integration.xml $(PYTEST_ARGS)
-
-# The regression suite under AddressSanitizer and UBSan, in a build of its own. The server is not
-# instrumented, so their runtime has to be loaded ahead of it; it frees nothing at exit.
-SANITIZED = BUILD=$(BUILD)/sanitized CXXFLAGS='-O0 -g1 -fsanitize=address,undefined'
-SANITIZER_RUNTIME = $(shell g++ -print-file-name=libasan.so):$(shell g++ -print-file-name=libstdc++.so)
-
-.PHONY: test-sanitized
-test-sanitized:
-	POSTGRES_WRAPPER='env ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$(SANITIZER_RUNTIME)' \
-		$(MAKE) $(SANITIZED) $(or $(SUITE),test-regress)

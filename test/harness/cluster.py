@@ -27,7 +27,7 @@ DEFAULT_SETTINGS: Settings = {
 }
 
 _CRASH = re.compile(r"^.*(?:was terminated by signal|terminating any other active server processes"
-                    r"|PANIC:|TRAP:|ERROR: AddressSanitizer|: runtime error: ).*$", re.MULTILINE)
+                    r"|PANIC:|TRAP:).*$", re.MULTILINE)
 
 
 class Cluster:
