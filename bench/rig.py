@@ -72,6 +72,14 @@ class Rig:
         self.db.sql("ALTER DATABASE postgres SET search_path = work, public")
         self.db.reconnect()
         self._data: dict[str, Data] = {}
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """Or the first contender would pay for new WAL files and untouched shared buffers."""
+        self.db.sql("CREATE TABLE public.ballast (filler text)")
+        self.db.sql("INSERT INTO ballast SELECT repeat('x', 700) FROM generate_series(1, %s)",
+                    self.rows)
+        self.db.sql("DROP TABLE ballast")
 
     def describe(self) -> str:
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

@@ -7,7 +7,7 @@ namespace datahub::sync {
 // their key in another shard would find them.
 void Strays::note(const client::Page &page)
 {
-    fdw::Prefetcher prefetcher(operations_.fields());
+    fdw::Prefetcher prefetcher(operations_.fields_with(key_fields_));
     const std::span<const client::Record> records = page.records();
     for (size_t i = 0; i < records.size(); i++) {
         const client::Record &record = records[i];
@@ -52,9 +52,13 @@ bool Strays::elsewhere(Operation operation, const Entry &entry, int64 until) con
 bool Strays::same_key(const client::Record &a, const client::Record &b) const
 {
     return std::ranges::all_of(key_fields_, [&](size_t field) {
+        const client::Cell &one = a.cell(field);
+        const client::Cell &other = b.cell(field);
+        if (one.kind == client::CellKind::Text && other.kind == client::CellKind::Text)
+            return one.text() == other.text();
         client::CellScratch left;
         client::CellScratch right;
-        return cell_text(a.cell(field), left) == cell_text(b.cell(field), right);
+        return cell_text(one, left) == cell_text(other, right);
     });
 }
 

@@ -17,7 +17,8 @@ public:
         constexpr size_t cells_per_line = 64 / sizeof(client::Cell);
         std::ranges::sort(fields);
         for (const size_t field : fields)
-            if (fields_.empty() || field >= fields_.back() + cells_per_line)
+            if (fields_.empty() || field >= fields_.back() + cells_per_line ||
+                field == fields.back())
                 fields_.push_back(field);
     }
 

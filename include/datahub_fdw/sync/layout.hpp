@@ -45,10 +45,11 @@ public:
     {
         return has_changes_ ? read_flags(record) : Operation::Write;
     }
-    // Those that read() looks at.
-    std::vector<size_t> fields() const
+    // What is looked at to tell records apart and to pair them: nothing, without changes.
+    std::vector<size_t> fields_with(std::vector<size_t> key) const
     {
-        return {fields_.begin(), has_changes_ ? fields_.end() : fields_.begin()};
+        key.insert(key.end(), fields_.begin(), fields_.end());
+        return has_changes_ ? key : std::vector<size_t>();
     }
     // Why a record is Invalid.
     pg::Error invalid(const client::Record &record) const;

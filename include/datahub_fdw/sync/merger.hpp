@@ -63,7 +63,7 @@ private:
     client::Client client_;
     client::TopicReader reader_;
     MergeRules rules_;
-    fdw::Prefetcher prefetcher_{rules_.operations.fields()};
+    fdw::Prefetcher prefetcher_{rules_.operations.fields_with(rules_.key_fields)};
     std::vector<Lane> lanes_; // parents before children
     std::set<int> finished_;
     std::vector<const client::Page *> held_; // by lane: the last page that the batch holds
