@@ -193,7 +193,7 @@ Sync preview_sync(Oid source, Oid target)
 Sync find_or_create_sync(Oid source, Oid target)
 {
     adopt_source(source, target);
-    const Sync sync = preview_sync(source, target);
+    Sync sync = preview_sync(source, target);
     if (sync.id != 0)
         return sync;
     lock_feeds_of(target);
