@@ -6,6 +6,7 @@
 
 #include "datahub_fdw/fdw/cell_text.hpp"
 #include "datahub_fdw/fdw/conversion.hpp"
+#include "datahub_fdw/fdw/digits.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 
 extern "C" {
@@ -63,8 +64,8 @@ Datum varlena_of(std::string_view bytes)
     return PointerGetDatum(value);
 }
 
-template <class Number>
-bool parse_number(const Cell &cell, Number &value)
+template <class Real>
+bool parse_real(const Cell &cell, Real &value)
 {
     if (cell.kind != CellKind::Text)
         return false;
@@ -72,27 +73,25 @@ bool parse_number(const Cell &cell, Number &value)
     return parsed.ec == std::errc() && parsed.ptr == cell.data + cell.size;
 }
 
-bool plain_integer(const Cell &cell, int64 &value)
+[[gnu::always_inline]] inline std::optional<int64> plain_integer(const Cell &cell)
 {
-    if (cell.kind != CellKind::Integer)
-        return parse_number(cell, value);
-    value = cell.integer;
-    return true;
+    if (cell.kind == CellKind::Text)
+        return parse_integer(cell.text());
+    return cell.kind == CellKind::Integer ? std::optional(cell.integer) : std::nullopt;
 }
 
 int64 integer_of(const Conversion &conversion, const Cell &cell)
 {
-    int64 value = 0;
-    return plain_integer(cell, value) ? value : DatumGetInt64(parse_with(int8in, conversion, cell));
+    const std::optional<int64> value = plain_integer(cell);
+    return value ? *value : DatumGetInt64(parse_with(int8in, conversion, cell));
 }
 
 template <class Integer>
 Datum to_integer(Conversion &conversion, const Cell &cell)
 {
-    int64 value = 0;
-    if (plain_integer(cell, value) && std::in_range<Integer>(value))
-        return sizeof(Integer) == sizeof(int64) ? Int64GetDatum(value)
-                                                : Int32GetDatum(static_cast<int32>(value));
+    if (const auto value = plain_integer(cell); value && std::in_range<Integer>(*value))
+        return sizeof(Integer) == sizeof(int64) ? Int64GetDatum(*value)
+                                                : Int32GetDatum(static_cast<int32>(*value));
     return by_input_function(conversion, cell);
 }
 
@@ -111,7 +110,7 @@ Datum to_real(Conversion &conversion, const Cell &cell)
         value = static_cast<Real>(cell.real);
     else if (cell.kind == CellKind::Integer)
         value = static_cast<Real>(cell.integer);
-    else if (!parse_number(cell, value) || !(std::isnormal(value) || is_zero(cell.text())))
+    else if (!parse_real(cell, value) || !(std::isnormal(value) || is_zero(cell.text())))
         return parse_with(single ? float4in : float8in, conversion, cell);
     return single ? Float4GetDatum(static_cast<float>(value)) : Float8GetDatum(value);
 }
@@ -143,7 +142,7 @@ Datum to_boolean(Conversion &conversion, const Cell &cell)
 
 Datum number_to_boolean(Conversion &conversion, const Cell &cell)
 {
-    if (int64 value = 0; plain_integer(cell, value) && (value == 0 || value == 1))
+    if (const auto value = plain_integer(cell); value == 0 || value == 1)
         return BoolGetDatum(value == 1);
     const Datum number = to_any_numeric(conversion, cell);
     for (const int value : {0, 1})

@@ -3,11 +3,10 @@
 // The layout is private to numeric.c, but it is the format on disk and so cannot change.
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
 #include <optional>
 
 #include "datahub_fdw/fdw/conversion.hpp"
+#include "datahub_fdw/fdw/digits.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 
 namespace datahub::fdw {
@@ -32,30 +31,6 @@ struct Decimal {
     std::string_view whole; // without leading zeros
     std::string_view fraction;
 };
-
-// With the first byte lowest.
-uint64_t eight_bytes(const char *at)
-{
-    uint64_t word = 0;
-    std::memcpy(&word, at, sizeof word);
-    return std::endian::native == std::endian::little ? word : __builtin_bswap64(word);
-}
-
-// The first character that is not a digit, or `end`.
-const char *skip_digits(const char *at, const char *end)
-{
-    for (; end - at >= 8; at += 8) {
-        // The sum sets the high bit of a byte above '9', and the difference of one below '0'.
-        const uint64_t word = eight_bytes(at);
-        const uint64_t others =
-            ((word + 0x4646464646464646) | (word - 0x3030303030303030)) & 0x8080808080808080;
-        if (others != 0)
-            return at + std::countr_zero(others) / 8;
-    }
-    while (at != end && static_cast<unsigned char>(*at - '0') < 10)
-        ++at;
-    return at;
-}
 
 // Takes only [-]digits[.[digits]]
 std::optional<Decimal> split_decimal(std::string_view text)
