@@ -26,6 +26,9 @@ namespace {
 // Only libcurl before 7.87, stuck in a name lookup, takes this long to stop.
 constexpr std::chrono::seconds stop_patience{2};
 constexpr std::chrono::hours longest_sleep{1};
+// Less than a page takes to decode, so that a shard's next request is on its way while the other
+// shards' pages are decoded.
+constexpr std::chrono::microseconds longest_turn{100};
 
 [[noreturn]] void fail_start(const std::string &reason)
 {
@@ -140,7 +143,7 @@ void Loop::run()
 {
     pthread_setname_np(pthread_self(), "datahub client");
     while (obey_orders()) {
-        resume_due_tasks();
+        resume_due_tasks(longest_turn);
         drive_transfers();
         free_spare_blocks_if_unused();
         sleep();

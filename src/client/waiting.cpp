@@ -70,9 +70,10 @@ void Signal::Wait::leave() noexcept
     signal_.waiter_ = nullptr;
 }
 
-void resume_due_tasks()
+void resume_due_tasks(Clock::duration time)
 {
-    while (next_deadline() <= Clock::now()) {
+    for (auto now = Clock::now(), end = now + time; now < end && next_deadline() <= now;
+         now = Clock::now()) {
         const std::coroutine_handle<> task = schedule().begin()->second;
         task.resume();
     }

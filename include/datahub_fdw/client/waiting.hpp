@@ -50,8 +50,9 @@ private:
     std::multimap<Clock::time_point, std::coroutine_handle<>>::iterator entry_;
 };
 
-// For the loop: resumes the Tasks whose wait is over, and tells when the next one will be.
-void resume_due_tasks();
+// For the loop: resumes Tasks whose wait is over, for about that long, and tells when the next
+// one will be.
+void resume_due_tasks(Clock::duration time);
 Clock::time_point next_deadline();
 
 Task<> sleep_for(Clock::duration time);
