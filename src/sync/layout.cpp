@@ -28,7 +28,7 @@ char letter(const client::Cell &cell)
     const std::string_view text = cell.size == 1 ? cell.text() : pg::trim(cell.text());
     if (text.size() != 1)
         return text.empty() ? '\0' : '?';
-    return static_cast<char>(pg_ascii_toupper(static_cast<unsigned char>(text[0])));
+    return text[0] >= 'a' && text[0] <= 'z' ? static_cast<char>(text[0] - 'a' + 'A') : text[0];
 }
 
 std::string show(const client::Cell &cell)

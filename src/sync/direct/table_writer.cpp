@@ -19,6 +19,21 @@ bool succeeded(TM_Result result)
     return result == TM_Ok;
 }
 
+// Rows that were sorted by key lie all over the batch's memory. A row's arrays are fetched in time
+// to tell where its values are.
+[[gnu::always_inline]] inline void prefetch_after(std::span<const Row> rows, TupleDesc layout)
+{
+    constexpr int values_per_line = 64 / sizeof(Datum);
+    if (rows.size() <= 2)
+        return;
+    for (int i = 0; i < layout->natts; i += values_per_line)
+        __builtin_prefetch(&rows[2].values[i]);
+    __builtin_prefetch(rows[2].nulls);
+    for (int i = 0; i < layout->natts; ++i)
+        if (!TupleDescAttr(layout, i)->attbyval && !rows[1].nulls[i])
+            __builtin_prefetch(DatumGetPointer(rows[1].values[i]));
+}
+
 } // namespace
 
 void TableWriter::begin()
@@ -59,9 +74,11 @@ void TableWriter::write(Action action, std::span<const Row> rows)
     EState *estate = statement_.estate();
     buffer_.aim_at(table_, layout_);
     MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
-    for (const Row &row : rows) {
+    for (size_t i = 0; i < rows.size(); ++i) {
         CHECK_FOR_INTERRUPTS();
-        write_one(action, row);
+        if (action != Action::Append)
+            prefetch_after(rows.subspan(i), statement_.layout());
+        write_one(action, rows[i]);
         ResetPerTupleExprContext(estate);
     }
     buffer_.flush();
