@@ -25,6 +25,7 @@ CASES: dict[str, Callable[[Rig, Report], None]] = {
     "latency": background.latency,
     "growth": growth.more_records,
     "shards": growth.many_shards,
+    "columns": growth.many_columns,
     "strings": growth.long_strings,
     "scan-leaks": leaks.failed_scans,
     "worker-leaks": leaks.worker_batches,

@@ -8,8 +8,8 @@ from harness.hub import PROJECT
 from .meter import Sample
 from .report import Report, Samples
 from .rig import SHARDS, Data, Rig, sync
-from .scans import scanning
-from .shapes import LINEITEM, LONG_STRINGS
+from .scans import WIDE_SHARE, scanning
+from .shapes import LINEITEM, LONG_STRINGS, WIDE
 
 MEMORY_BOUND = 256
 GROWTH = 10
@@ -58,10 +58,16 @@ def _memory(rig: Rig, report: Report, label: str, data: Data, shards: int) -> No
     _peak(report, f"scan, {label}", [scanning(rig, data, source)()])
     _peak(report, f"append, {label}", [rig.filling(data, sync())()])
     _peak(report, f"new keys, {label}", [rig.filling(data, sync(), keyed=True)()])
+    _peak(report, f"new keys through SQL, {label}",
+          [rig.filling(data, sync(), keyed=True, prelude="SET datahub_fdw.direct_write = off")()])
 
 
 def many_shards(rig: Rig, report: Report) -> None:
     _memory(rig, report, "256 shards", rig.data(LINEITEM, rig.rows), 256)
+
+
+def many_columns(rig: Rig, report: Report) -> None:
+    _memory(rig, report, "200 columns", rig.data(WIDE, rig.rows // WIDE_SHARE), SHARDS)
 
 
 def long_strings(rig: Rig, report: Report) -> None:

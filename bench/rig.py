@@ -169,12 +169,12 @@ class Rig:
     def emulator_cpu(self) -> float:
         return cpu_seconds(self.emulator.process.pid)
 
-    def filling(self, data: Data, statement: str, keyed: bool = False,
-                copies: int = 1) -> Contender:
+    def filling(self, data: Data, statement: str, keyed: bool = False, copies: int = 1,
+                prelude: str = "") -> Contender:
         """A run of a statement that must put the data into the empty table `target`."""
         def run() -> Sample:
             self.new_target(data.shape, keyed)
-            sample = self.measure(statement)
+            sample = self.measure(statement, prelude=prelude)
             self.verify("target", data.shape, data.digest * copies)
             return sample
         return run

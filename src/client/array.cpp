@@ -15,13 +15,13 @@ namespace {
 // malloc recycles smaller blocks well enough.
 constexpr size_t smallest_spare = 32 * limits::kilobyte;
 // Enough for the pages that a sync lets go of at once.
-constexpr size_t most_spare_bytes = 48 * limits::megabyte;
+constexpr size_t most_spare_bytes = 80 * limits::megabyte;
 constexpr std::chrono::seconds longest_unused{2};
 
 // Trivially destructible, so that pages may be released while the process exits.
 struct Spares {
     std::mutex mutex;
-    std::array<std::span<std::byte>, 384> blocks; // oldest first
+    std::array<std::span<std::byte>, 640> blocks; // oldest first
     size_t count = 0;
     size_t bytes = 0;
     std::chrono::steady_clock::time_point last_released;

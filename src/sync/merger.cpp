@@ -4,7 +4,7 @@ namespace datahub::sync {
 namespace {
 
 // With the client's read-ahead and the rows made from it, this keeps a sync well under 256 MB.
-constexpr size_t most_batch_bytes = 32 << 20;
+constexpr size_t most_batch_bytes = 64 << 20;
 
 // For all shards together, beyond the pages in use.
 constexpr size_t most_look_ahead_bytes = 32 << 20;

@@ -34,7 +34,7 @@ struct Properties {
     bool skip_gaps = false;
     NewFields new_fields = NewFields::Ignore;
     // Large enough that commits cost little and hot keys fold well. A batch never waits to fill.
-    int batch_size = 50'000;
+    int batch_size = 100'000;
     int workers = 1;
     std::string filter; // empty for none
     std::vector<MappedColumn> mapping;
