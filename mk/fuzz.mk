@@ -11,26 +11,42 @@ FUZZED_SOURCES := $(wildcard src/client/decode*.cpp src/client/encode*.cpp) \
 	$(patsubst %,src/client/%.cpp,array compression credentials error frame json layout metadata \
 		outbox page page_buffer refusal sequencer settings text topic) test/unit/client_wire.cpp
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
-FUZZERS := $(patsubst test/fuzz/%.cpp,$(FUZZ_BUILD)/%,$(wildcard test/fuzz/*_fuzzer.cpp))
+CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer
+
+# The parsers that need a backend. They are linked with the rest of the extension as it is.
+BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so
+BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text fdw/cell_text fdw/conversion fdw/numeric \
+	fdw/options sync/properties sync/start) test/fuzz/backend_fuzzer.cpp
+BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
+LIBFUZZER = $(shell $(FUZZ_CXX) -print-file-name=libclang_rt.fuzzer_no_main-$(shell uname -m).a)
+FUZZERS := $(CLIENT_FUZZERS) $(BACKEND_FUZZER)
+
+$(BACKEND_OBJECTS): OBJECT_FLAGS = $(SERVER_FLAGS) -fPIC -fvisibility=hidden
 
 $(FUZZ_BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(FUZZ_CXX) $(FUZZ_FLAGS) -Iinclude -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
+	$(FUZZ_CXX) $(FUZZ_FLAGS) $(OBJECT_FLAGS) -Iinclude -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
 
-$(FUZZERS): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/test/fuzz/%.o $(FUZZED_OBJECTS)
+$(CLIENT_FUZZERS): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/test/fuzz/%.o $(FUZZED_OBJECTS)
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(CODEC_LIBS)
+
+$(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(CLIENT_OBJECTS) \
+		$(filter-out $(BACKEND_SOURCES:%.cpp=$(PG_BUILD)/%.o),$(SERVER_OBJECTS))
+	$(FUZZ_CXX) $(FUZZ_FLAGS) -shared -shared-libsan -o $@ $^ $(LIBFUZZER) $(CLIENT_LIBS)
 
 $(FUZZ_BUILD)/seeds: $(FUZZ_BUILD)/test/fuzz/seeds.o $(FUZZED_OBJECTS)
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -o $@ $^ $(CODEC_LIBS)
+
+FUZZ = PG_CONFIG='$(PG_CONFIG)' scripts/fuzz $(FUZZ_BUILD)
 
 .PHONY: fuzz fuzz-quick
 
 # Goes on from the inputs that earlier runs found.
 fuzz: $(FUZZERS) $(FUZZ_BUILD)/seeds
-	scripts/fuzz $(FUZZ_BUILD) $(FUZZ_BUILD)/corpus -max_total_time=$(FUZZ_SECONDS)
+	$(FUZZ) $(FUZZ_BUILD)/corpus -max_total_time=$(FUZZ_SECONDS)
 
 fuzz-quick: $(FUZZERS) $(FUZZ_BUILD)/seeds
 	rm -rf $(FUZZ_BUILD)/quick-corpus
-	scripts/fuzz $(FUZZ_BUILD) $(FUZZ_BUILD)/quick-corpus -seed=1 -runs=$(FUZZ_RUNS)
+	$(FUZZ) $(FUZZ_BUILD)/quick-corpus -seed=1 -runs=$(FUZZ_RUNS)
 
 -include $(wildcard $(FUZZ_BUILD)/*/*/*.d)

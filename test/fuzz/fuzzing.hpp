@@ -32,6 +32,8 @@ enum class TextInput : uint8_t {
     Count,
 };
 
+enum class BackendInput : uint8_t { Option, Property, Cell, Count };
+
 // The second byte of a page's input chooses among these.
 inline std::vector<Topic> fuzzed_topics()
 {

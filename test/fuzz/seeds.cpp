@@ -108,6 +108,24 @@ void add_texts(Corpus corpus)
     corpus.add(TextInput::FieldValue, "-1.5e+10");
 }
 
+void add_backend_values(Corpus corpus)
+{
+    for (const char *option :
+         {"endpoint=http://[::1]:8080/", "connect_timeout=1.5s", "max_retries=8", "ca_file=/ca.pem",
+          "project=shop", "protocol=batch", "fetch_size=1000", "access_key=secret\n",
+          "subscription_id=123", "shard_key=id, \"v\"", "field=Name", "metadata=false"})
+        corpus.add(BackendInput::Option, option);
+    for (const char *property :
+         {"sync_mode=default", "upsert_mode= Ignore", "columns=id, \"a\"\"b\", `v`",
+          "start_at=2024-01-31 23:59:59+08", "start_at=20240131235959", "timestamp_unit=second",
+          "timezone=Asia/Shanghai", "timezone=5.5", "pair_timeout=1.5min", "on_error=dead_letter",
+          "batch_size=1000", R"(mapping={"v": "\"V\" + 1", "\u8ba2": "1"})"})
+        corpus.add(BackendInput::Property, property);
+    for (const char *cell : {"-9223372036854775808", "32767", "999999999.99999999995", "-0.00010",
+                             "1.17549435e-38", "NaN", "true", "plain text", "订单"})
+        corpus.add(BackendInput::Cell, "\x13\x0a"s + cell);
+}
+
 } // namespace
 } // namespace datahub::client::test
 
@@ -119,4 +137,5 @@ int main(int argc, char **argv)
     const std::filesystem::path folder = argv[1];
     add_pages(Corpus(folder / "page_fuzzer"));
     add_texts(Corpus(folder / "text_fuzzer"));
+    add_backend_values(Corpus(folder / "backend_fuzzer"));
 }

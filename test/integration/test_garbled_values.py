@@ -1,5 +1,5 @@
-"""Option and property values are parsed inside the server, out of libFuzzer's reach. So they get
-seeded mutations here. Each must be accepted or refused as the user's mistake."""
+"""Seeded mutations of option and property values, through SQL, where filters and mappings are also
+checked against a table. Each must be accepted or refused as the user's mistake."""
 
 from random import Random
 

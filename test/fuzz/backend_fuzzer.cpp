@@ -1,0 +1,136 @@
+// The parsers that need a backend: options, properties, and cells on their way to Datums.
+// This is a module for PostgreSQL to load; test/harness/fuzz.py does so.
+#include "fuzzing.hpp"
+
+#include "datahub_fdw/fdw/cell_text.hpp"
+#include "datahub_fdw/fdw/conversion.hpp"
+#include "datahub_fdw/fdw/options.hpp"
+#include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/properties.hpp"
+
+extern "C" {
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+int LLVMFuzzerRunDriver(int *argc, char ***argv, int (*test)(const uint8_t *, size_t));
+}
+
+namespace datahub {
+namespace {
+
+using client::test::BackendInput;
+using client::test::require;
+
+// Returns whether the input was accepted. A refusal must be put down to the user, with a hint.
+bool accepts(const std::function<void()> &parse)
+{
+    const std::optional<pg::Error> error = pg::attempt(parse);
+    require(!error || (ERRCODE_TO_CATEGORY(error->sqlstate()) != ERRCODE_INTERNAL_ERROR &&
+                       !error->hint().empty()));
+    return !error;
+}
+
+void check_option(std::string name, std::string value)
+{
+    using enum fdw::OptionPlace;
+    auto *argument = reinterpret_cast<Node *>(makeString(value.data()));
+    List *options = lappend(NIL, makeDefElem(name.data(), argument, -1));
+    for (const fdw::OptionPlace place : {Server, Mapping, Table, Column, Import})
+        accepts([&] { fdw::validate_options(options, place); });
+}
+
+// What is stored is parsed again by every run, and must mean what was typed.
+void check_property(const std::string &name, const std::string &value)
+{
+    sync::Properties typed;
+    sync::Properties loaded;
+    std::string stored;
+    if (!accepts([&] { stored = parse_property(sync::find_property_key(name), value, typed); }))
+        return;
+    require(accepts([&] { parse_property(sync::find_property_key(name), stored, loaded); }));
+    require(typed == loaded);
+}
+
+// A STRING must convert as the type's input function has it, bit for bit.
+void check_cell(Oid type, int32 typmod, std::string_view text)
+{
+    fdw::Conversion &conversion = *fdw::make_conversion({client::FieldType::String}, type, typmod);
+    Datum ours = 0;
+    Datum theirs = 0;
+    const auto fails = [](auto convert) {
+        return pg::attempt([&] { pg::call(convert); }).has_value();
+    };
+    const bool we_refuse =
+        fails([&] { ours = conversion.convert(conversion, client::Cell::of_text(text)); });
+    const bool they_refuse = fails([&] {
+        pg_verifymbstr(text.data(), static_cast<int>(text.size()), false);
+        theirs = InputFunctionCall(&conversion.input, fdw::c_string(text),
+                                   conversion.input_parameter, typmod);
+    });
+    require(we_refuse == they_refuse);
+    require(we_refuse || datumIsEqual(ours, theirs, get_typbyval(type), get_typlen(type)));
+}
+
+// The first two bytes give the precision and scale of a numeric.
+void check_cells(std::string_view bytes)
+{
+    if (bytes.size() < 2)
+        return;
+    const int precision = 1 + static_cast<unsigned char>(bytes[0]);
+    const int scale = static_cast<unsigned char>(bytes[1]) % (precision + 1);
+    check_cell(NUMERICOID, (precision << 16 | scale) + VARHDRSZ, bytes.substr(2));
+    for (const Oid type :
+         {INT2OID, INT4OID, INT8OID, FLOAT4OID, FLOAT8OID, NUMERICOID, BOOLOID, TEXTOID})
+        check_cell(type, -1, bytes.substr(2));
+}
+
+void check(BackendInput input, std::string_view bytes)
+{
+    if (input == BackendInput::Cell)
+        return check_cells(bytes);
+    // The rest is name=value, and comes through SQL, which lets only valid text in.
+    const size_t equals = bytes.find('=');
+    if (equals == std::string_view::npos ||
+        !pg_verifymbstr(bytes.data(), static_cast<int>(bytes.size()), true))
+        return;
+    const std::string name(bytes.substr(0, equals));
+    const std::string value(bytes.substr(equals + 1));
+    if (input == BackendInput::Option)
+        check_option(name, value);
+    else
+        check_property(name, value);
+}
+
+int test_one_input(const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    const pg::ScratchMemory scratch;
+    const pg::UseMemory use(scratch.get());
+    check(static_cast<BackendInput>(data[0] % static_cast<int>(BackendInput::Count)),
+          {reinterpret_cast<const char *>(data) + 1, size - 1});
+    return 0;
+}
+
+} // namespace
+} // namespace datahub
+
+// Takes libFuzzer's command line, a word in each line. It ends the process.
+DATAHUB_SQL_FUNCTION(datahub_fuzz)
+{
+    std::string lines = datahub::pg::datum_string(PG_GETARG_DATUM(0));
+    std::vector<char *> words;
+    for (char *rest = lines.data(); rest != nullptr;)
+        words.push_back(strsep(&rest, "\n"));
+    ExitOnAnyError = false; // from here on, errors are expected
+    int argc = static_cast<int>(words.size());
+    char **argv = words.data();
+    PG_RETURN_INT32(LLVMFuzzerRunDriver(&argc, &argv, datahub::test_one_input));
+}
