@@ -30,9 +30,11 @@ $(FUZZ_BUILD)/%.o: %.cpp
 $(CLIENT_FUZZERS): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/test/fuzz/%.o $(FUZZED_OBJECTS)
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(CODEC_LIBS)
 
+# Without -Bsymbolic, coverage would be reported to the sanitizer's stubs and not to libFuzzer.
 $(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(CLIENT_OBJECTS) \
 		$(filter-out $(BACKEND_SOURCES:%.cpp=$(PG_BUILD)/%.o),$(SERVER_OBJECTS))
-	$(FUZZ_CXX) $(FUZZ_FLAGS) -shared -shared-libsan -o $@ $^ $(LIBFUZZER) $(CLIENT_LIBS)
+	$(FUZZ_CXX) $(FUZZ_FLAGS) -shared -shared-libsan -Wl,-Bsymbolic -o $@ $^ \
+		$(LIBFUZZER) $(CLIENT_LIBS)
 
 $(FUZZ_BUILD)/seeds: $(FUZZ_BUILD)/test/fuzz/seeds.o $(FUZZED_OBJECTS)
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -o $@ $^ $(CODEC_LIBS)

@@ -36,7 +36,7 @@ def main() -> int:
                   f"SELECT fuzz(E'{command_line}')\n")
         backend = subprocess.run(
             as_server_user("env", f"LD_PRELOAD={sanitizer_libraries(postgres.root)}",
-                           "ASAN_OPTIONS=detect_leaks=0",
+                           "ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=32",
                            postgres.bindir / "postgres", "--single", "-D", data,
                            "-c", "exit_on_error=on", "-c", "log_min_messages=error", "postgres"),
             input=script, text=True, stdout=subprocess.DEVNULL, cwd="/", env=clean_environment())
