@@ -3,7 +3,9 @@
 #include "datahub_fdw/sync/expression.hpp"
 
 extern "C" {
+#include "access/detoast.h"
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_am.h"
@@ -26,6 +28,19 @@ bool contains(const std::vector<AttrNumber> &columns, AttrNumber column)
     return std::ranges::binary_search(columns, column);
 }
 
+// At worst each value is padded, and each that can leave the row is replaced by a pointer.
+bool every_row_fits_a_page(const Target &target)
+{
+    size_t bytes = MAXALIGN(SizeofHeapTupleHeader + BITMAPLEN(target.descriptor()->natts));
+    for (const AttrNumber column : target.columns()) {
+        const Form_pg_attribute form = target.column(column);
+        if (form->attlen < 0 && form->attstorage == TYPSTORAGE_PLAIN)
+            return false;
+        bytes += MAXALIGN(form->attlen < 0 ? TOAST_POINTER_SIZE : form->attlen);
+    }
+    return bytes <= MaxHeapTupleSize;
+}
+
 } // namespace
 
 TableLeeway::TableLeeway(const Target &target, const WriteShape &shape)
@@ -37,6 +52,8 @@ TableLeeway::TableLeeway(const Target &target, const WriteShape &shape)
         if (target.relation()->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
             target.relation()->rd_rel->relispartition || list_length(family) > 1)
             limit(Leeway::ByKey);
+        has_heirs_ =
+            target.relation()->rd_rel->relkind == RELKIND_RELATION && list_length(family) > 1;
         for (int i = 0; i < list_length(family); i++) {
             Relation member = table_open(list_nth_oid(family, i), NoLock);
             inspect_relation(member, family);
@@ -65,6 +82,8 @@ void TableLeeway::inspect_columns(const Target &target, const WriteShape &shape)
     }
     // Whether an update is refused depends on the row that it finds.
     if (!shape.immutable.empty())
+        limit(Leeway::ByKey);
+    if (!every_row_fits_a_page(target))
         limit(Leeway::ByKey);
 }
 

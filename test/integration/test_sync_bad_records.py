@@ -231,3 +231,11 @@ def test_max_dead_letters_stops_the_sync_until_they_are_purged(lenient):
     lenient.call("purge_dead_letters")
     assert lenient.synced() == [(2, 2), (5, 5)]
     assert (lenient.dead_letters(), bystander.dead_letters()) == ([3], [0, 2, 3])
+
+
+def test_a_row_too_large_for_a_page_is_not_folded_away(db, emulator):
+    stream = Stream(db, emulator, on_error="dead_letter")
+    db.sql("ALTER TABLE t ALTER v SET STORAGE PLAIN")
+    stream.publish(insert(1, "x" * 9000), insert(1, "small"))
+    assert stream.synced() == [(1, "small")]
+    assert stream.dead_letters("sqlstate") == ["54000"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.stream import Stream, after, before, insert, numbered
+from harness.stream import Stream, after, before, delete, insert, numbered
 from harness.system import wait_until
 
 
@@ -110,3 +110,11 @@ def test_a_shard_that_is_not_ready_is_waited_for(emulator, stream):
     assert stream.ids() == [1, 2, 3]
     stream.publish(insert(4), shard=child)
     assert len(stream.synced()) == 4
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_changes_reach_the_tables_that_inherit_from_the_target(db, emulator, batch_size):
+    stream = Stream(db, emulator, batch_size=batch_size)
+    db.sql("CREATE TABLE heir () INHERITS (t); INSERT INTO heir VALUES (1, 'a'), (2, 'a')")
+    stream.publish(before(1), after(1, "b"), delete(2), insert(3, "c"))
+    assert stream.synced("id, v, tableoid::regclass::text") == [(1, "b", "heir"), (3, "c", "t")]

@@ -21,9 +21,10 @@ public:
     Leeway leeway() const { return leeway_; }
     // Whether the table is sure to accept the row.
     bool can_fold_away(const Row &row) const;
-    // Whether an upsert would not do for an UPDATE: it first makes a row with defaults in the
-    // columns that the update keeps, which can break a CHECK, or draw from a sequence.
-    bool needs_real_updates() const { return keeps_columns_ && defaults_show_; }
+    // Whether an upsert would not do for an UPDATE. It first makes a row with defaults in the
+    // columns that the update keeps, which can break a CHECK, or draw from a sequence. Nor does it
+    // find rows in tables that inherit from the target.
+    bool needs_real_updates() const { return (keeps_columns_ && defaults_show_) || has_heirs_; }
     // Whether overwriting a row is the same as deleting and inserting it.
     bool overwrite_replaces() const { return overwrite_replaces_; }
 
@@ -39,6 +40,7 @@ private:
     bool overwrite_replaces_ = true;
     bool keeps_columns_ = false;
     bool defaults_show_ = false;
+    bool has_heirs_ = false;
     std::vector<AttrNumber> not_null_;
     std::vector<AttrNumber> indexed_varlenas_;
 };
