@@ -109,6 +109,16 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     pg::call([&] { LockRelationOid(relid, AccessShareLock); });
     const fdw::Source source = fdw::load_source_definition(relid);
 
+    const std::vector<std::string> fields = field_names(source);
+    const Layout *likely = recognize_layout(fields);
+    const auto is_its_operation = [&](const std::string &field) {
+        return pg::equal_ignoring_case(field, layout.operation_field());
+    };
+    if (layout.has_changes() && likely != nullptr && std::ranges::none_of(fields, is_its_operation))
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        "the source is not a change stream of sync_mode " + pg::quoted(mode))
+            .hint("Give sync_mode => '" + std::string(likely->mode) + "'.");
+
     RangeVar *target = pg::call([&] {
         return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(target_text)));
     });
@@ -120,7 +130,6 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
 
     // 'none' may be just the default. Left unset, the mode keeps a change stream from being
     // synced as plain writes.
-    const Layout *likely = recognize_layout(field_names(source));
     if (layout.has_changes())
         store_table_property(pg::call([&] { return get_relname_relid(target->relname, schema); }),
                              std::string(property_prefix) + "sync_mode", mode);

@@ -203,7 +203,8 @@ def test_create_target_is_keyless_by_default(db, emulator):
 
 @pytest.mark.parametrize("arguments, words", [((["nothing"], "dts"), "nothing"),
                                               ((None, "dts"), "primary key"),
-                                              ((["id"], "dtx"), "dts_old")])
+                                              ((["id"], "dtx"), "dts_old"),
+                                              ((["id"], "dataworks"), "sync_mode => 'dts'")])
 def test_create_target_refuses_what_could_not_be_synced(db, emulator, arguments, words):
     assert words in Stream(db, emulator, None).error("create_target", *arguments)
     assert db.value("SELECT to_regclass('t')") is None
