@@ -8,6 +8,7 @@
 #include "datahub_fdw/fdw/options.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
@@ -66,6 +67,8 @@ private:
     Protocol read_newest(Protocol protocol) const;
     Finding columns() const;
     Finding of_sync(sync::Aspect aspect) const;
+    Finding status() const;
+    void check_sync(bool has_options, bool has_topic);
 
     fdw::ResultRows rows_;
     Oid source_id_;
@@ -77,7 +80,7 @@ private:
 
 bool Check::step(const std::string &name, bool possible, const std::function<Finding()> &body)
 {
-    Finding finding = not_tried("not tried, as an earlier step failed");
+    Finding finding = not_tried("not tried, as another step failed");
     if (possible)
         if (const std::optional<pg::Error> error = pg::attempt([&] { finding = body(); }))
             finding = failure(*error);
@@ -187,8 +190,9 @@ Finding Check::format(Protocol protocol) const
 
 Finding Check::columns() const
 {
-    for (const fdw::SourceColumn &column : source_.columns)
-        fdw::ColumnReader::bind(source_, column, survey_->topic);
+    if (survey_)
+        for (const fdw::SourceColumn &column : source_.columns)
+            fdw::ColumnReader::bind(source_, column, survey_->topic);
     return target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
 }
 
@@ -197,6 +201,40 @@ Finding Check::of_sync(sync::Aspect aspect) const
     if (!target_)
         return not_tried("no target was given");
     return {sync::check_setup(aspect, source_id_, *target_, survey_ ? &survey_->topic : nullptr)};
+}
+
+// The last error may quote a record, so it is only pointed to.
+Finding Check::status() const
+{
+    if (!target_)
+        return not_tried("no target was given");
+    const auto rows =
+        pg::query_bookkeeping("SELECT state, last_error IS NOT NULL FROM datahub.sync_status"
+                              " WHERE source = $1 AND target = $2",
+                              {source_id_, *target_});
+    if (rows.empty())
+        return {"there is no such sync yet"};
+    const auto state = rows.front().get<std::string>(0);
+    if (state == "running" || !rows.front().get<bool>(1))
+        return {"the sync is " + state};
+    return {"the sync is " + state + " after an error", false,
+            "Read last_error in datahub.sync_status."};
+}
+
+// Every step begins by setting the sync up. If that fails, one step tells why.
+void Check::check_sync(bool has_options, bool has_topic)
+{
+    using enum sync::Aspect;
+    std::optional<pg::Error> unfit;
+    if (has_options && target_)
+        unfit = pg::attempt([&] { sync::check_setup(Columns, source_id_, *target_, nullptr); });
+    const bool denied = unfit && unfit->sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE;
+    const bool fit = has_options && !unfit;
+    step("columns", !denied && (has_topic || unfit), [&] { return columns(); });
+    step("key", fit, [&] { return of_sync(Key); });
+    step("privileges", fit || denied, [&] { return of_sync(Privileges); });
+    step("positions", fit && has_topic, [&] { return of_sync(Positions); });
+    step("status", fit, [&] { return status(); });
 }
 
 Finding preloading()
@@ -214,8 +252,8 @@ void Check::run()
             return Finding{detail};
         };
     };
-    bool well = step("options", true, [&] { return options(); });
-    well = step("name lookup", well, passing(Step::NameLookup, "resolved"));
+    const bool has_options = step("options", true, [&] { return options(); });
+    bool well = step("name lookup", has_options, passing(Step::NameLookup, "resolved"));
     well = step("connection", well, passing(Step::Connect, "connected to " + connection_.address));
     well = step("TLS", well, [&] { return tls(); });
     well = step("reply", well, passing(Step::Reply, "the endpoint answered"));
@@ -226,9 +264,7 @@ void Check::run()
          {Protocol::Auto, Protocol::Json, Protocol::Protobuf, Protocol::Batch})
         step("format " + fdw::keyword_name("protocol", static_cast<size_t>(protocol)), well,
              [&] { return format(protocol); });
-    step("columns", well, [&] { return columns(); });
-    step("key", true, [&] { return of_sync(sync::Aspect::Key); });
-    step("privileges", true, [&] { return of_sync(sync::Aspect::Privileges); });
+    check_sync(has_options, well);
     step("preloading", true, preloading);
 }
 

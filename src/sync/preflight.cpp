@@ -1,7 +1,9 @@
 #include "datahub_fdw/sync/preflight.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/reconcile.hpp"
 #include "datahub_fdw/sync/row_builder.hpp"
+#include "datahub_fdw/sync/start.hpp"
 
 extern "C" {
 #include "miscadmin.h"
@@ -35,6 +37,38 @@ std::string check_privileges(const Setup &setup)
            pg::call([&] { return GetUserNameFromId(setup.sync.owner, false); });
 }
 
+std::string check_positions(const Setup &setup)
+{
+    refuse_second_sync(setup.sync, setup.source);
+    check_same_topic(setup.sync, setup.source);
+    const Positions positions = load_positions(setup.sync.id);
+    const client::Client client = pg::open_client(setup.source.settings);
+    const client::TopicSurvey survey = pg::await(client.survey(setup.source.topic));
+    const std::string zone = ", in time zone " + setup.properties.timezone;
+    if (!setup.sync.topic_created) {
+        const StartSearch checked(client, setup.source.topic, survey,
+                                  parse_start_at(setup.properties.start_at));
+        return "will start at " + setup.properties.start_at + zone;
+    }
+    check_same_topic(setup.sync, positions, survey);
+    check_no_gap(setup, positions, survey);
+    return "goes on from its positions" + zone;
+}
+
+std::string check_aspect(Aspect aspect, const Setup &setup, const client::Topic *topic)
+{
+    switch (aspect) {
+    case Aspect::Columns:
+        return check_columns(setup, topic);
+    case Aspect::Key:
+        return check_key(setup);
+    case Aspect::Privileges:
+        return check_privileges(setup);
+    default:
+        return check_positions(setup);
+    }
+}
+
 } // namespace
 
 void preflight(const Sync &sync)
@@ -47,12 +81,8 @@ std::string check_setup(Aspect aspect, Oid source, Oid target, const client::Top
     const Sync sync = preview_sync(source, target);
     const Properties properties = load_properties(sync);
     std::string found;
-    as_sync(sync, properties, [&] {
-        const Setup setup(sync, properties);
-        found = aspect == Aspect::Columns ? check_columns(setup, topic)
-                : aspect == Aspect::Key   ? check_key(setup)
-                                          : check_privileges(setup);
-    });
+    as_sync(sync, properties,
+            [&] { found = check_aspect(aspect, Setup(sync, properties), topic); });
     return found;
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 std::string topic_name(const Sync &sync)
 {
-    return "topic " + pg::quoted(sync.project + "/" + sync.topic);
+    return "topic " + fdw::topic_label({sync.project, sync.topic});
 }
 
 pg::Error needs_reset(const Sync &sync, std::string message, std::string detail)
@@ -24,8 +24,8 @@ bool is_replaced(const ShardPosition &position, const client::ShardExtent &exten
         return false;
     if (extent.end_sequence == position.next.sequence)
         return *extent.latest_time > *position.last_time;
-    return extent.oldest_sequence<position.next.sequence && * extent.oldest_time> *
-           position.last_time;
+    return extent.oldest_sequence < position.next.sequence &&
+           *position.last_time < *extent.oldest_time;
 }
 
 void report_loss(const Setup &setup, int shard, const std::string &how_many, std::string detail)
@@ -58,6 +58,15 @@ int64 pass_expired_shard(const Setup &setup, const ShardPosition &position, int 
     return known;
 }
 
+void report_gap(const Setup &setup, const ShardPosition &position, int64 resume_at)
+{
+    const int64 lost = resume_at - position.next.sequence;
+    report_loss(setup, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
+                "The sync is to read sequence " + std::to_string(position.next.sequence) +
+                    " next, and the oldest that is retained is " + std::to_string(resume_at) +
+                    ". Records that share a sequence count as one.");
+}
+
 ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
 {
     position.end_sequence =
@@ -87,10 +96,9 @@ void check_same_topic(const Sync &sync, const fdw::Source &source)
 {
     if (sync.topic_created && !(pg::equal_ignoring_case(sync.project, source.topic.project) &&
                                 pg::equal_ignoring_case(sync.topic, source.topic.topic)))
-        throw needs_reset(sync,
-                          sync.source_name + " now names another topic, " +
-                              pg::quoted(source.topic.project + "/" + source.topic.topic),
-                          "The sync's positions belong to " + topic_name(sync) + ".");
+        throw needs_reset(
+            sync, sync.source_name + " now names another topic, " + fdw::topic_label(source.topic),
+            "The sync's positions belong to " + topic_name(sync) + ".");
 }
 
 void check_same_topic(const Sync &sync, const Positions &earlier, const client::TopicSurvey &survey)
@@ -117,6 +125,17 @@ void check_same_topic(const Sync &sync, const Positions &earlier, const client::
         if (is_replaced(position, extent) ||
             (position.finished && extent.shard.state == client::ShardState::Active))
             throw created_anew();
+    }
+}
+
+void check_no_gap(const Setup &setup, const Positions &earlier, const client::TopicSurvey &survey)
+{
+    for (const client::ShardExtent &extent : survey.shards) {
+        const auto found = earlier.find(extent.shard.id);
+        if (found == earlier.end() || found->second.finished || found->second.floats)
+            continue;
+        if (found->second.next.sequence < extent.oldest_sequence)
+            report_gap(setup, found->second, extent.oldest_sequence);
     }
 }
 
@@ -165,11 +184,7 @@ int64 pass_gap(const Setup &setup, ShardPosition &position, int64 resume_at, int
 {
     const int64 lost = position.floats ? 0 : resume_at - position.next.sequence;
     if (!position.floats)
-        report_loss(setup, position.shard,
-                    std::to_string(lost) + (lost == 1 ? " record" : " records"),
-                    "The sync is to read sequence " + std::to_string(position.next.sequence) +
-                        " next, and the oldest that is retained is " + std::to_string(resume_at) +
-                        ". Records that share a sequence count as one.");
+        report_gap(setup, position, resume_at);
     const ShardPosition before = position;
     position.next = {resume_at, 0};
     position.last_time.reset();

@@ -108,7 +108,7 @@ void refuse_second_sync(const Sync &sync, const TopicName &name)
     for (const auto &row : others)
         if (const auto other = load_sync(row.get<SyncId>(0)))
             throw pg::Error(ERRCODE_DUPLICATE_OBJECT,
-                            "topic " + pg::quoted(name.project + "/" + name.topic) +
+                            "topic " + fdw::topic_label({name.project, name.topic}) +
                                 " is already synced into " + pg::qualified_name(other->target))
                 .detail("A second sync would apply every record twice. The first has the source " +
                         other->source_name + ".")
@@ -188,6 +188,11 @@ Sync preview_sync(Oid source, Oid target)
 {
     auto sync = find_own_sync(source, target);
     return sync ? *sync : new_sync(source, target);
+}
+
+void refuse_second_sync(const Sync &sync, const fdw::Source &source)
+{
+    refuse_second_sync(sync, TopicName(source));
 }
 
 Sync find_or_create_sync(Oid source, Oid target)

@@ -38,7 +38,7 @@ def test_a_sound_set_up(db, emulator, check):
         {"json", "protobuf", "batch"}
     assert db.rows("TABLE datahub.sync_status") == db.rows("TABLE target") == []
     assert db.column("SELECT step FROM datahub.check('t') WHERE ok IS NOT TRUE") == \
-        ["TLS", "key", "privileges"]
+        ["TLS", "key", "privileges", "positions", "status"]
 
 
 @pytest.mark.parametrize("mistake, step, words", [
@@ -50,14 +50,42 @@ def test_a_sound_set_up(db, emulator, check):
     ("ALTER FOREIGN TABLE t OPTIONS (topic 'absent')", "topic", "absent"),
     ("ALTER FOREIGN TABLE t ADD w text; ALTER TABLE target ADD w text", "columns", "id, v"),
     ("ALTER TABLE target DROP v", "columns", "Import field not found in dest schema"),
-    ("ALTER TABLE target DROP CONSTRAINT target_pkey, ADD PRIMARY KEY (id) DEFERRABLE", "key",
-     "deferrable"),
+    ("ALTER TABLE target DROP CONSTRAINT target_pkey, ADD PRIMARY KEY (id) DEFERRABLE",
+     "columns", "deferrable"),
+    ("CALL set_table_property('target', 'datahub_start_at', '2999-01-01')", "positions", "future"),
+    ("CREATE RULE r AS ON INSERT TO target DO ALSO NOTIFY r", "key", "rule"),
+    ("CREATE FOREIGN TABLE twin (id bigint, v text) SERVER hub OPTIONS (topic 't');"
+     "CALL datahub.sync('twin', 'target')", "positions", "already synced"),
 ])
 def test_a_mistake_fails_its_step(db, check, mistake, step, words):
     db.sql(mistake)
     report = check()
-    assert step in failed(report) and words in report[step][1]
-    assert report["options"][0] == (step != "options")
+    assert failed(report) == [step] and words in report[step][1]
+
+
+def test_positions_that_a_sync_could_not_go_on_from(db, emulator, check):
+    db.sql("CALL datahub.sync('t', 'target')")
+    assert failed(check()) == []
+    emulator.publish("shop", "t", [[2, "b"]], shard=1)
+    emulator.expire("shop", "t")
+    report = check()
+    assert failed(report) == ["positions"] and "1 record in shard 1" in report["positions"][1]
+    db.sql("CALL set_table_property('target', 'datahub_on_gap', 'skip')")
+    assert failed(check()) == [] and db.value("SELECT lost FROM datahub.sync_status") == 0
+
+    db.sql("CALL datahub.drop_topic('t')")
+    db.sql("CALL datahub.create_topic('t', shards => 2)")
+    report = check()
+    assert failed(report) == ["positions"] and "created anew" in report["positions"][1]
+
+
+def test_a_stuck_sync_is_reported_without_its_record(db, check):
+    db.sql("ALTER TABLE target ADD CHECK (v = 'other')")
+    assert "private value" in db.error("CALL datahub.sync('t', 'target')")
+    assert failed(check()) == ["status"]
+    db.sql("ALTER TABLE target DROP CONSTRAINT target_v_check")
+    db.sql("CALL datahub.sync('t', 'target')")
+    assert failed(check()) == []
 
 
 def test_the_network_steps(db, emulator, installation, tmp_path, check):
@@ -100,7 +128,7 @@ def test_privileges(db, check):
         assert db.error("SELECT datahub.check('t')").sqlstate == "42501"
     db.sql("GRANT SELECT ON t TO alice")
     with db.as_role("alice"):
-        assert "privileges" in failed(check())
+        assert failed(check()) == ["privileges"]
 
 
 def test_preloading(db_without_preload):

@@ -11,8 +11,8 @@ void preflight(const Sync &sync);
 
 // For datahub.check: one aspect of the pair's sync, or of the sync that the current user would
 // create. Throws the mistake, or says in a line what it found. Changes nothing. Without the
-// topic, types go unchecked.
-enum class Aspect { Columns, Key, Privileges };
+// topic, types go unchecked. Only Positions uses the network.
+enum class Aspect { Columns, Key, Privileges, Positions };
 std::string check_setup(Aspect aspect, Oid source, Oid target, const client::Topic *topic);
 
 } // namespace datahub::sync

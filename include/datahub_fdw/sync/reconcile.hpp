@@ -13,6 +13,10 @@ void check_same_topic(const Sync &sync, const fdw::Source &source);
 void check_same_topic(const Sync &sync, const Positions &earlier,
                       const client::TopicSurvey &survey);
 
+// Throws, or under on_gap = skip warns, if a shard has lost records that were not read. It moves
+// no position.
+void check_no_gap(const Setup &setup, const Positions &earlier, const client::TopicSurvey &survey);
+
 // The hint for when positions no longer mean anything.
 std::string reset_hint(const Sync &sync);
 

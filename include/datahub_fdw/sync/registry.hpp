@@ -61,6 +61,9 @@ Sync lock_for_change(const Sync &sync);
 // The sync that find_or_create_sync would give, with nothing stored. A new one has id 0.
 Sync preview_sync(Oid source, Oid target);
 
+// Throws if another sync feeds the target from the source's topic.
+void refuse_second_sync(const Sync &sync, const fdw::Source &source);
+
 // Records which topic the positions belong to. Refuses a second sync of it into the target, and
 // fails with a serialization failure if the sync is no longer as given.
 void bind_topic(const Sync &sync, const fdw::Source &source, int64 topic_created);
