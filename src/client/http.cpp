@@ -290,7 +290,8 @@ Error Exchange::transport_error(CURLcode code) const
         break;
     }
     if (reply_.reached == Step::Reply)
-        return {ErrorKind::Network, "connection to " + hub + " was lost", detail};
+        return {ErrorKind::Network, "connection to " + hub + " was lost", detail,
+                "If it always is, check the endpoint's scheme and port."};
     return {ErrorKind::Network, "could not connect to " + hub, detail,
             "Check the server's endpoint, and that this machine can reach it."};
 }
