@@ -30,6 +30,8 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *hi
         sleep(3600);
         return EAI_AGAIN;
     }
+    if (name && strcmp(name, "unknown.test") == 0)
+        return EAI_NONAME;
     return ((typeof(getaddrinfo) *)dlsym(RTLD_NEXT, "getaddrinfo"))(name, service, hints, found);
 }
 """
@@ -92,7 +94,7 @@ def test_cancel_in_the_tls_handshake_and_in_connect(db):
         cancel_when_waiting(db, SCAN)
 
 
-def test_cancel_and_exit_in_name_lookup(new_cluster, new_db):
+def test_cancel_exit_and_failure_in_name_lookup(new_cluster, new_db):
     cluster = new_cluster()
     library = cluster.directory / "resolver.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", library, "-", "-ldl"],
@@ -107,6 +109,9 @@ def test_cancel_and_exit_in_name_lookup(new_cluster, new_db):
 
     pid = cancel_when_waiting(db, SCAN).pid
     assert db.value("SELECT pg_terminate_backend(%s, 60000)", pid)
+
+    db.sql("ALTER SERVER hub OPTIONS (SET endpoint 'unknown.test')")
+    assert db.column("SELECT step FROM datahub.check('t') WHERE NOT ok") == ["name lookup"]
 
 
 def footprint(pid):

@@ -1,5 +1,7 @@
 """Secrets stay out of what a sync reports; names and values stay text, in any encoding."""
 
+import subprocess
+
 import pytest
 
 from harness.stream import KEYED, Stream, Sync, after, before, delete, insert, set_properties
@@ -93,6 +95,31 @@ def test_text_is_converted_to_the_databases_encoding(cluster, new_db, emulator, 
     emulator.fault("error", code="NoPermission", message=f"denied {does_not_fit}")
     assert "denied" in stream.error()
     assert "denied" in stream.status("last_error")
+
+
+def test_a_turkish_locale_changes_nothing(new_cluster, new_db, emulator):
+    """It has a decimal comma, its own names of months, and a lower case of I that is not i."""
+    cluster = new_cluster()
+    locale = "tr_TR.UTF-8"
+    subprocess.run(["localedef", "-i", "tr_TR", "-f", "UTF-8", cluster.directory / locale],
+                   check=True)
+    cluster.server_environment["LOCPATH"] = str(cluster.directory)
+    cluster.configure({f"lc_{kind}": locale for kind in ("messages", "numeric", "time")})
+    cluster.restart()
+    db = new_db(cluster, f"TEMPLATE template0 LOCALE '{locale}'")
+    assert db.value("SELECT lower('I')") == "ı"
+
+    stream = Stream(db, emulator, "id bigint PRIMARY KEY, price text, ratio float8",
+                    fields=[("ID", "BIGINT"), ("PRICE", "DOUBLE"), ("RATIO", "DECIMAL")],
+                    partition_by="RANGE (id)", upsert_mode="INSERT_OR_IGNORE",
+                    on_error="dead_letter", pair_timeout="1.5MIN")
+    stream.publish(insert(1, "1.5", "0.25"), insert(1, "2", "2"))
+    assert stream.error().sqlstate == "23514"  # a missing partition, in whatever language
+    db.sql("CREATE TABLE rest PARTITION OF t DEFAULT")
+    assert stream.synced() == [(1, "1.5", 0.25)]
+    db.sql("CALL set_table_property('t', 'DATAHUB_TIMESTAMP_UNIT', 'MILLISECOND')")
+    assert db.rows("TABLE hologres.hg_table_properties").count(
+        ("public", "t", "datahub_timestamp_unit", "millisecond")) == 1
 
 
 def test_start_at_means_the_same_under_any_date_style(db, emulator):
