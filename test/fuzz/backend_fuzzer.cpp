@@ -114,8 +114,16 @@ int test_one_input(const uint8_t *data, size_t size)
         return 0;
     const pg::ScratchMemory scratch;
     const pg::UseMemory use(scratch.get());
-    check(static_cast<BackendInput>(data[0] % static_cast<int>(BackendInput::Count)),
-          {reinterpret_cast<const char *>(data) + 1, size - 1});
+    // Only a rollback frees the memory of the subtransactions within.
+    struct RollBack : std::exception {};
+    try {
+        pg::in_subtransaction([&] {
+            check(static_cast<BackendInput>(data[0] % static_cast<int>(BackendInput::Count)),
+                  {reinterpret_cast<const char *>(data) + 1, size - 1});
+            throw RollBack();
+        });
+    } catch (const RollBack &) {
+    }
     return 0;
 }
 
