@@ -32,7 +32,6 @@ struct PublishChannel {
 
     Outbox gathering; // the caller's alone
     Signal work;
-    std::atomic<uint64_t> accepted{0};
 
     std::mutex mutex;           // for these two
     std::list<Outbox> outboxes; // the first is being sent
@@ -47,8 +46,7 @@ constexpr size_t most_outboxes = 2;
 // One outbox after the other, so that no record overtakes one that had to be sent again.
 Task<> send_outboxes(PublishChannel &channel)
 {
-    Sender sender(*channel.session, channel.ref, channel.topic, channel.layout, channel.options,
-                  channel.accepted);
+    Sender sender(*channel.session, channel.ref, channel.topic, channel.layout, channel.options);
     for (;;) {
         while (channel.unfinished() == 0)
             co_await channel.work.wait();
@@ -109,11 +107,6 @@ void Publisher::flush()
 bool Publisher::done() const
 {
     return channel_->unfinished() == 0 && channel_->gathering.rows().empty();
-}
-
-uint64_t Publisher::published() const
-{
-    return channel_->accepted;
 }
 
 } // namespace datahub::client

@@ -7,8 +7,8 @@
 namespace datahub::client {
 
 Sender::Sender(Session &session, const TopicRef &ref, const Topic &topic, const Layout &layout,
-               PublishOptions options, std::atomic<uint64_t> &accepted)
-    : session_(session), ref_(ref), layout_(layout), options_(options), accepted_(accepted),
+               PublishOptions options)
+    : session_(session), ref_(ref), layout_(layout), options_(options),
       format_(choose_protocol(options.protocol, topic)),
       router_(topic.extend_mode, random_below(limits::shards))
 {
@@ -137,7 +137,6 @@ Task<std::optional<Error>> Sender::write(int shard, std::vector<Row *> &queue)
 
     const size_t accepted = failure ? failure->index : body.rows;
     queue.erase(queue.begin(), queue.begin() + static_cast<ptrdiff_t>(accepted));
-    accepted_ += accepted;
     std::optional<Error> error;
     if (failure) {
         error = refusal_from_code(failure->code, failure->message,

@@ -75,7 +75,6 @@ TEST_F(Publishing, EveryTypeSurvivesEveryFormatAndCodec)
             for (const Values &values : rows)
                 put(values);
             finish();
-            EXPECT_EQ(publisher_->published(), 3U);
             options_.protocol = Protocol::Batch;
             EXPECT_EQ(scan()[0], rows);
             const auto feed = open(0);
@@ -123,7 +122,7 @@ TEST_F(Publishing, WhatTheServiceWouldRefuseIsRefusedAtOnce)
     EXPECT_THAT(refusal({"1", "1", longest, longest, longest}), HasSubstr("too large"));
     put({"1", "1e400", longest});
     finish();
-    EXPECT_EQ(publisher_->published(), 1U);
+    EXPECT_EQ(scan()[0].size(), 1U);
 }
 
 TEST_F(Publishing, RequestsAreCutAtTheLimits)
@@ -161,7 +160,6 @@ TEST_F(Publishing, APartlyFailedWriteEndsInOrder)
     const Error error = error_of([&] { ids_after(R"("indexes":[2],"code":"MalformedRecord")"); });
     EXPECT_EQ(error.code(), "MalformedRecord");
     EXPECT_FALSE(error.request_id().empty());
-    EXPECT_EQ(publisher_->published(), 2U);
 }
 
 TEST_F(Publishing, KeysGoWhereTheServiceSendsThem)

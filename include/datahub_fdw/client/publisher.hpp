@@ -57,9 +57,6 @@ public:
     // The service has accepted every record that was added. Call flush() first.
     bool done() const;
 
-    // How many records the service has accepted.
-    uint64_t published() const;
-
 private:
     std::shared_ptr<PublishChannel> channel_;
     detail::Job job_;

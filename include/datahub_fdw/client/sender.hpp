@@ -1,7 +1,6 @@
 // Gets rows accepted by the service, on the I/O thread.
 #pragma once
 
-#include <atomic>
 #include <map>
 
 #include "datahub_fdw/client/encode.hpp"
@@ -12,9 +11,8 @@ namespace datahub::client {
 
 class Sender {
 public:
-    // Adds to `accepted` as it goes.
     Sender(Session &session, const TopicRef &ref, const Topic &topic, const Layout &layout,
-           PublishOptions options, std::atomic<uint64_t> &accepted);
+           PublishOptions options);
 
     // Sends to all shards at once, one request at a time to each, and returns when all is accepted.
     Task<> send(std::span<Row> rows);
@@ -30,7 +28,6 @@ private:
     const TopicRef &ref_;
     const Layout &layout_;
     const PublishOptions options_;
-    std::atomic<uint64_t> &accepted_;
     Protocol format_;
     Router router_;
     bool shards_known_ = false;
