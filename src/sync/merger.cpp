@@ -4,7 +4,9 @@ namespace datahub::sync {
 namespace {
 
 // With the client's read-ahead and the rows made from it, this keeps a sync well under 256 MB.
-constexpr size_t most_batch_bytes = 64 << 20;
+constexpr size_t most_keyed_bytes = 64 << 20;
+// Appends are neither sorted nor folded, so more would not make them faster.
+constexpr size_t most_appended_bytes = 16 << 20;
 
 // For all shards together, beyond the pages in use.
 constexpr size_t most_look_ahead_bytes = 32 << 20;
@@ -250,7 +252,8 @@ bool Merger::is_full(const Batch &batch) const
 {
     // Only a pair that is alone may exceed batch_size.
     const size_t next = rules_.has_pairs && records_ > 0 ? 2 : 1;
-    return records_ + next > rules_.batch_size || batch.bytes >= most_batch_bytes;
+    return records_ + next > rules_.batch_size ||
+           batch.bytes >= (rules_.by_time ? most_keyed_bytes : most_appended_bytes);
 }
 
 } // namespace datahub::sync
