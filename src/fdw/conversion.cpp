@@ -142,8 +142,8 @@ Datum to_boolean(Conversion &conversion, const Cell &cell)
 
 Datum number_to_boolean(Conversion &conversion, const Cell &cell)
 {
-    if (const auto value = plain_integer(cell); value == 0 || value == 1)
-        return BoolGetDatum(value == 1);
+    if (const auto value = plain_integer(cell); value && (*value == 0 || *value == 1))
+        return BoolGetDatum(*value == 1);
     const Datum number = to_any_numeric(conversion, cell);
     for (const int value : {0, 1})
         if (DatumGetBool(
