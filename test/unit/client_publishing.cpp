@@ -160,6 +160,7 @@ TEST_F(Publishing, APartlyFailedWriteEndsInOrder)
     const Error error = error_of([&] { ids_after(R"("indexes":[2],"code":"MalformedRecord")"); });
     EXPECT_EQ(error.code(), "MalformedRecord");
     EXPECT_FALSE(error.request_id().empty());
+    EXPECT_THAT(ids_by_key()["k"], ElementsAre(0, 1, 3));
 }
 
 TEST_F(Publishing, KeysGoWhereTheServiceSendsThem)
