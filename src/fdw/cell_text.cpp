@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "datahub_fdw/fdw/cell_text.hpp"
+#include "datahub_fdw/fdw/digits.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 extern "C" {
@@ -58,8 +59,7 @@ bool is_plain_ascii(std::string_view bytes)
     constexpr uint64 ones = 0x0101010101010101;
     uint64 seen = 0;
     const auto look_at = [&](size_t offset) {
-        uint64 word = 0;
-        std::memcpy(&word, bytes.data() + offset, sizeof word);
+        const uint64 word = eight_bytes(bytes.data() + offset);
         seen |= word | (word - ones);
     };
     if (bytes.size() < sizeof seen) {

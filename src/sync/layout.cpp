@@ -28,6 +28,7 @@ char letter(const client::Cell &cell)
     const std::string_view text = cell.size == 1 ? cell.text() : pg::trim(cell.text());
     if (text.size() != 1)
         return text.empty() ? '\0' : '?';
+    // Not pg_ascii_toupper, which would be a call into the server for each flag of each record.
     return text[0] >= 'a' && text[0] <= 'z' ? static_cast<char>(text[0] - 'a' + 'A') : text[0];
 }
 
