@@ -21,19 +21,19 @@ LINK := $(CXX) -pthread $(CXXFLAGS) $(LDFLAGS) -Wl,--as-needed
 
 # PostgreSQL's headers rely on both -f options.
 SERVER_FLAGS = -isystem $(includedir_server) -D_GNU_SOURCE -fno-strict-aliasing -fwrapv
-EMULATOR_FLAGS = $(shell pkg-config --cflags cpp-httplib)
+EMULATOR_FLAGS = -iquote emulator $(shell pkg-config --cflags cpp-httplib)
 VERSION_FLAGS = -DDATAHUB_FDW_VERSION='"$(EXTVERSION)"'
-CODEC_LIBS = -lcrypto -llz4 -lzstd -lz -lisal
+CODEC_LIBS = -lcrypto -llz4 -lzstd -lz -lisal -lfmt
 CLIENT_LIBS = -lcurl $(CODEC_LIBS)
 
 sources = $(sort $(shell find $(1) -name '*.cpp' 2>/dev/null))
-CLIENT_SOURCES := $(call sources,src/client)
-SERVER_SOURCES := $(filter-out $(CLIENT_SOURCES),$(call sources,src))
+PORTABLE_SOURCES := $(call sources,src/client)
+SERVER_SOURCES := $(filter-out $(PORTABLE_SOURCES),$(call sources,src))
 EMULATOR_SOURCES := $(call sources,emulator)
 UNIT_SOURCES := $(call sources,test/unit)
 
 # Only the server's objects see PostgreSQL's headers; the rest serve every major version.
-CLIENT_OBJECTS := $(CLIENT_SOURCES:%.cpp=$(BUILD)/%.o)
+PORTABLE_OBJECTS := $(PORTABLE_SOURCES:%.cpp=$(BUILD)/%.o)
 SERVER_OBJECTS := $(SERVER_SOURCES:%.cpp=$(PG_BUILD)/%.o)
 EMULATOR_OBJECTS := $(EMULATOR_SOURCES:%.cpp=$(BUILD)/%.o)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.cpp=$(BUILD)/%.o)
@@ -62,7 +62,7 @@ endif
 
 $(PG_BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(COMPILE) $(SERVER_FLAGS) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
+	$(COMPILE) $(SERVER_FLAGS) $(SERVER_CXXFLAGS) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
@@ -73,19 +73,19 @@ $(PG_BUILD)/src/module.o: OBJECT_FLAGS = $(VERSION_FLAGS)
 $(PG_BUILD)/src/module.o: datahub_fdw.control
 
 # Changes when a file comes or goes, so that nothing of a removed one stays in a product.
-INPUTS := $(CLIENT_SOURCES) $(SERVER_SOURCES) $(EMULATOR_SOURCES) $(UNIT_SOURCES) $(SCRIPT_PARTS)
+INPUTS := $(PORTABLE_SOURCES) $(SERVER_SOURCES) $(EMULATOR_SOURCES) $(UNIT_SOURCES) $(SCRIPT_PARTS)
 $(BUILD)/inputs: FORCE
 	@mkdir -p $(@D)
 	@echo $(INPUTS) | cmp -s - $@ || echo $(INPUTS) > $@
 
-$(MODULES).so: $(SERVER_OBJECTS) $(CLIENT_OBJECTS) $(BUILD)/inputs
+$(MODULES).so: $(SERVER_OBJECTS) $(PORTABLE_OBJECTS) $(BUILD)/inputs
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-z,relro,-z,now -o $@ $(filter %.o,$^) $(CLIENT_LIBS)
 
 $(EMULATOR): $(EMULATOR_OBJECTS) $(BUILD)/inputs
 	$(LINK) -o $@ $(EMULATOR_OBJECTS) $(shell pkg-config --libs cpp-httplib) -lssl $(CODEC_LIBS)
 
-$(UNIT_TESTS): $(UNIT_OBJECTS) $(CLIENT_OBJECTS) $(BUILD)/inputs
+$(UNIT_TESTS): $(UNIT_OBJECTS) $(PORTABLE_OBJECTS) $(BUILD)/inputs
 	$(LINK) -o $@ $(filter %.o,$^) -lgtest_main -lgmock -lgtest $(CLIENT_LIBS)
 
 # A folder such as extension/1.0 or extension/1.0--1.1 becomes one script.
@@ -93,5 +93,5 @@ $(BUILD)/datahub_fdw--%.sql: $(SCRIPT_PARTS) $(BUILD)/inputs
 	awk 'FNR == 1 && NR > 1 { print "" } { print }' $(filter extension/$*/%,$^) > $@
 
 .PHONY: FORCE
--include $(patsubst %.o,%.d,$(CLIENT_OBJECTS) $(SERVER_OBJECTS) $(EMULATOR_OBJECTS) $(UNIT_OBJECTS))
+-include $(patsubst %.o,%.d,$(PORTABLE_OBJECTS) $(SERVER_OBJECTS) $(EMULATOR_OBJECTS) $(UNIT_OBJECTS))
 include $(wildcard mk/*.mk)

@@ -1,5 +1,5 @@
-#include "control.hpp"
-#include "service.hpp"
+#include "control/control.hpp"
+#include "server/service.hpp"
 #include "text.hpp"
 
 #include <getopt.h>

@@ -7,16 +7,17 @@ FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_FLAGS := -std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # The parts of the client that need no network.
-FUZZED_SOURCES := $(wildcard src/client/decode*.cpp src/client/encode*.cpp) \
-	$(patsubst %,src/client/%.cpp,array compression credentials error frame json layout metadata \
-		outbox page page_buffer refusal sequencer settings text topic) test/unit/client_wire.cpp
+FUZZED_SOURCES := $(wildcard src/client/codec/*.cpp) test/unit/client_wire.cpp \
+	$(patsubst %,src/client/%.cpp,array error page settings text topic api/credentials \
+		api/metadata api/service_error read/sequencer write/outbox)
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer
 
 # The parsers that need a backend. They are linked with the rest of the extension as it is.
 BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so
-BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text fdw/cell_text fdw/conversion fdw/numeric \
-	fdw/options sync/properties sync/start) test/fuzz/backend_fuzzer.cpp
+BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text convert/cell_text convert/conversion \
+	convert/numeric source/options sync/catalog/properties sync/run/start) \
+	 test/fuzz/backend_fuzzer.cpp
 BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 LIBFUZZER = $(shell $(FUZZ_CXX) -print-file-name=libclang_rt.fuzzer_no_main-$(shell uname -m).a)
 FUZZERS := $(CLIENT_FUZZERS) $(BACKEND_FUZZER)
@@ -31,7 +32,7 @@ $(CLIENT_FUZZERS): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/test/fuzz/%.o $(FUZZED_OBJECTS
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(CODEC_LIBS)
 
 # Without -Bsymbolic, coverage would be reported to the sanitizer's stubs and not to libFuzzer.
-$(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(CLIENT_OBJECTS) \
+$(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(PORTABLE_OBJECTS) \
 		$(filter-out $(BACKEND_SOURCES:%.cpp=$(PG_BUILD)/%.o),$(SERVER_OBJECTS))
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -shared -shared-libsan -Wl,-Bsymbolic -o $@ $^ \
 		$(LIBFUZZER) $(CLIENT_LIBS)

@@ -1,7 +1,7 @@
 // What PostgreSQL looks for when it loads the library.
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/writer.hpp"
+#include "datahub_fdw/sync/write/writer.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 
 extern "C" {

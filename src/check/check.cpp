@@ -3,16 +3,16 @@
 // People paste the result into bug reports, so it holds no secret and no value of a record.
 #include <functional>
 
-#include "datahub_fdw/fdw/access.hpp"
-#include "datahub_fdw/fdw/column_reader.hpp"
-#include "datahub_fdw/fdw/options.hpp"
+#include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
-#include "datahub_fdw/sync/preflight.hpp"
+#include "datahub_fdw/source/access.hpp"
+#include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/sync/commands/validate.hpp"
 #include "datahub_fdw/worker/board.hpp"
 #include "datahub_fdw/worker/obstacle.hpp"
 
@@ -73,7 +73,7 @@ private:
     fdw::ResultRows rows_;
     Oid source_id_;
     std::optional<Oid> target_;
-    fdw::Source source_{};
+    Source source_{};
     client::ConnectionReport connection_;
     std::optional<client::TopicSurvey> survey_;
 };
@@ -93,13 +93,13 @@ bool Check::step(const std::string &name, bool possible, const std::function<Fin
 
 Finding Check::options()
 {
-    source_ = fdw::load_source(source_id_, GetUserId());
+    source_ = load_source(source_id_, GetUserId());
     // One retry rides out a hiccup; more would only delay the report.
     source_.settings.max_retries = std::min(source_.settings.max_retries, 1);
     connection_ = pg::await(pg::open_client(source_.settings).probe(source_.topic));
     if (connection_.error && connection_.error->kind() == ErrorKind::BadSetting)
         throw client::Error(*connection_.error);
-    return {"topic " + fdw::topic_label(source_.topic) + " at " + connection_.endpoint};
+    return {"topic " + topic_label(source_.topic) + " at " + connection_.endpoint};
 }
 
 // Throws the probe's error if it came at this stage.
@@ -174,7 +174,7 @@ Protocol Check::read_newest(Protocol protocol) const
 Finding Check::format(Protocol protocol) const
 {
     const auto name = [](Protocol each) {
-        return fdw::keyword_name("protocol", static_cast<size_t>(each));
+        return keyword_name("protocol", static_cast<size_t>(each));
     };
     const Protocol configured = source_.read_options.protocol;
     try {
@@ -191,8 +191,8 @@ Finding Check::format(Protocol protocol) const
 Finding Check::columns() const
 {
     if (survey_)
-        for (const fdw::SourceColumn &column : source_.columns)
-            fdw::ColumnReader::bind(source_, column, survey_->topic);
+        for (const SourceColumn &column : source_.columns)
+            convert::ColumnReader::bind(source_, column, survey_->topic);
     return target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
 }
 
@@ -262,7 +262,7 @@ void Check::run()
     well = step("topic", well, [&] { return topic(); });
     for (const Protocol protocol :
          {Protocol::Auto, Protocol::Json, Protocol::Protobuf, Protocol::Batch})
-        step("format " + fdw::keyword_name("protocol", static_cast<size_t>(protocol)), well,
+        step("format " + keyword_name("protocol", static_cast<size_t>(protocol)), well,
              [&] { return format(protocol); });
     check_sync(has_options, well);
     step("preloading", true, preloading);
@@ -275,7 +275,7 @@ DATAHUB_SQL_FUNCTION(datahub_check)
 {
     using namespace datahub;
     const Oid source = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
-    fdw::open_for_reading(source);
+    open_for_reading(source);
     check::Check(fcinfo, source, PG_ARGISNULL(1) ? std::nullopt : std::optional(PG_GETARG_OID(1)))
         .run();
     return 0;

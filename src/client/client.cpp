@@ -1,8 +1,8 @@
 #include "datahub_fdw/client/client.hpp"
 
-#include "datahub_fdw/client/faults.hpp"
-#include "datahub_fdw/client/loop.hpp"
-#include "datahub_fdw/client/survey.hpp"
+#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/api/survey.hpp"
+#include "datahub_fdw/client/io/loop.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/api/faults.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {

@@ -1,7 +1,7 @@
 // The two functions that CREATE FOREIGN DATA WRAPPER names.
-#include "datahub_fdw/fdw/options.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/source/options.hpp"
 
 extern "C" {
 #include "access/reloptions.h"
@@ -15,7 +15,6 @@ PG_FUNCTION_INFO_V1(datahub_fdw_validator);
 }
 
 using namespace datahub;
-using fdw::OptionPlace;
 
 namespace {
 
@@ -56,9 +55,9 @@ Datum datahub_fdw_validator(FunctionCallInfo fcinfo)
     // The server logs a failed statement, and so would log the keys in it.
     ErrorContextCallback hide_statement{error_context_stack, [](void *) { errhidestmt(true); },
                                         nullptr};
-    if (place == OptionPlace::Mapping || pg::entry([&] { return fdw::may_hold_secret(options); }))
+    if (place == OptionPlace::Mapping || pg::entry([&] { return may_hold_secret(options); }))
         error_context_stack = &hide_statement;
-    pg::entry([&] { fdw::validate_options(options, place); });
+    pg::entry([&] { validate_options(options, place); });
     error_context_stack = hide_statement.previous;
     PG_RETURN_VOID();
 }

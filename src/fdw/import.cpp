@@ -5,14 +5,14 @@
 #include <deque>
 #include <set>
 
-#include "datahub_fdw/fdw/options.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
-#include "datahub_fdw/fdw/source.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/source/source.hpp"
 
 namespace datahub::fdw {
 namespace {

@@ -1,11 +1,11 @@
 // The procedures that change projects and topics, and the functions that list them.
-#include "datahub_fdw/fdw/access.hpp"
-#include "datahub_fdw/fdw/conversion.hpp"
-#include "datahub_fdw/fdw/options.hpp"
+#include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/source/access.hpp"
+#include "datahub_fdw/source/options.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
@@ -153,7 +153,7 @@ std::optional<Datum> time_datum(std::optional<int64_t> milliseconds)
 {
     if (!milliseconds)
         return std::nullopt;
-    return pg::call([&] { return timestamptz_from_ticks(*milliseconds, 1000); });
+    return pg::call([&] { return convert::timestamptz_from_ticks(*milliseconds, 1000); });
 }
 
 Datum array_datum(const std::vector<int> &numbers)

@@ -1,7 +1,7 @@
 // INSERT and COPY into a foreign table.
-#include "datahub_fdw/client/publisher.hpp"
+#include "datahub_fdw/client/write/publisher.hpp"
 
-#include "datahub_fdw/fdw/column_writer.hpp"
+#include "datahub_fdw/convert/column_writer.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
@@ -39,7 +39,7 @@ public:
 private:
     struct Column {
         const SourceColumn *definition;
-        ColumnWriter writer;
+        convert::ColumnWriter writer;
         size_t field; // past the end for _shard and _attributes
     };
 
@@ -78,7 +78,7 @@ Publication::Publication(Source source)
     for (const SourceColumn &column : source_.columns) {
         if (column.origin == Origin::Field || column.origin == Origin::Data)
             columns_.push_back(
-                {&column, {source_, column, topic_}, find_field(source_, column, topic_)});
+                {&column, {source_, column, topic_}, convert::find_field(source_, column, topic_)});
         else if (column.origin == Origin::Shard || column.origin == Origin::Attributes)
             columns_.push_back({&column, {source_, column, topic_}, cells_.size()});
         else
@@ -122,7 +122,7 @@ void Publication::convert(TupleTableSlot *row)
     record_.cells = cells_;
 
     const pg::UseMemory memory(row_memory_);
-    const PortableOutput styles;
+    const convert::PortableOutput styles;
     const SourceColumn *volatile current = nullptr;
     try {
         pg::call([&] {

@@ -9,7 +9,7 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
 {
     std::vector<size_t> fields;
     for (const SourceColumn &column : source.columns) {
-        const ColumnReader reader = ColumnReader::bind(source, column, topic);
+        const convert::ColumnReader reader = convert::ColumnReader::bind(source, column, topic);
         if (std::ranges::find(used, column.attnum) == used.end())
             continue;
         columns_.push_back({reader, column.attnum - 1, &column.name});
@@ -18,7 +18,7 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
             fields.push_back(*field);
         }
     }
-    prefetcher_ = Prefetcher(std::move(fields));
+    prefetcher_ = convert::Prefetcher(std::move(fields));
 }
 
 void RowReader::read(const client::Page &page, const client::Record &record, Datum *values,
@@ -35,7 +35,7 @@ void RowReader::read(const client::Page &page, const client::Record &record, Dat
         });
     } catch (pg::Error &error) {
         if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_OPERATOR_INTERVENTION)
-            error.prefix("could not read " + describe_record(*topic_, page.shard, record) +
+            error.prefix("could not read " + convert::describe_record(*topic_, page.shard, record) +
                          ", column " + pg::quoted(*current->name));
         throw;
     }

@@ -1,9 +1,9 @@
 // The executor's and EXPLAIN's way to a Scan.
-#include "datahub_fdw/fdw/options.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/fdw/scan.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/source/options.hpp"
 
 extern "C" {
 #include "utils/rel.h"

@@ -1,6 +1,6 @@
 #include "datahub_fdw/worker/follower.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/registry.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/worker/process.hpp"
 
 extern "C" {

@@ -1,7 +1,7 @@
 #include "datahub_fdw/worker/hooks.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/wait.hpp"
-#include "datahub_fdw/sync/registry.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/worker/board.hpp"
 #include "datahub_fdw/worker/flags.hpp"
 

@@ -1,6 +1,6 @@
 // datahub.start_sync and datahub.stop_sync.
-#include "datahub_fdw/sync/preflight.hpp"
-#include "datahub_fdw/sync/reset.hpp"
+#include "datahub_fdw/sync/commands/reset.hpp"
+#include "datahub_fdw/sync/commands/validate.hpp"
 #include "datahub_fdw/worker/board.hpp"
 
 extern "C" {

@@ -1,6 +1,6 @@
 #include "datahub_fdw/worker/survey.hpp"
 #include "datahub_fdw/pg/compat.hpp"
-#include "datahub_fdw/sync/registry.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/worker/flags.hpp"
 #include "datahub_fdw/worker/process.hpp"
 

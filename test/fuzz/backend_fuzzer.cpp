@@ -2,13 +2,13 @@
 // This is a module for PostgreSQL to load; test/harness/fuzz.py does so.
 #include "fuzzing.hpp"
 
-#include "datahub_fdw/fdw/cell_text.hpp"
-#include "datahub_fdw/fdw/conversion.hpp"
-#include "datahub_fdw/fdw/options.hpp"
+#include "datahub_fdw/convert/cell_text.hpp"
+#include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/properties.hpp"
+#include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/sync/catalog/properties.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
@@ -39,11 +39,11 @@ bool accepts(const std::function<void()> &parse)
 
 void check_option(std::string name, std::string value)
 {
-    using enum fdw::OptionPlace;
+    using enum OptionPlace;
     auto *argument = reinterpret_cast<Node *>(makeString(value.data()));
     List *options = lappend(NIL, makeDefElem(name.data(), argument, -1));
-    for (const fdw::OptionPlace place : {Server, Mapping, Table, Column, Import})
-        accepts([&] { fdw::validate_options(options, place); });
+    for (const OptionPlace place : {Server, Mapping, Table, Column, Import})
+        accepts([&] { validate_options(options, place); });
 }
 
 // What is stored is parsed again by every run, and must mean what was typed.
@@ -61,7 +61,8 @@ void check_property(const std::string &name, const std::string &value)
 // A STRING must convert as the type's input function has it, bit for bit.
 void check_cell(Oid type, int32 typmod, std::string_view text)
 {
-    fdw::Conversion &conversion = *fdw::make_conversion({client::FieldType::String}, type, typmod);
+    convert::Conversion &conversion =
+        *convert::make_conversion({client::FieldType::String}, type, typmod);
     Datum ours = 0;
     Datum theirs = 0;
     const auto fails = [](auto convert) {
@@ -71,7 +72,7 @@ void check_cell(Oid type, int32 typmod, std::string_view text)
         fails([&] { ours = conversion.convert(conversion, client::Cell::of_text(text)); });
     const bool they_refuse = fails([&] {
         pg_verifymbstr(text.data(), static_cast<int>(text.size()), false);
-        theirs = InputFunctionCall(&conversion.input, fdw::c_string(text),
+        theirs = InputFunctionCall(&conversion.input, convert::c_string(text),
                                    conversion.input_parameter, typmod);
     });
     require(we_refuse == they_refuse);

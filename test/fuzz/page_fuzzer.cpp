@@ -1,7 +1,7 @@
 // Replies to reads: JSON, frames, protobuf, and batches of both versions.
-#include "datahub_fdw/client/frame.hpp"
+#include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/limits.hpp"
-#include "datahub_fdw/client/sequencer.hpp"
+#include "datahub_fdw/client/read/sequencer.hpp"
 #include "fuzzing.hpp"
 
 namespace datahub::client::test {

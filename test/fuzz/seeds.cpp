@@ -2,9 +2,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "datahub_fdw/client/compression.hpp"
-#include "datahub_fdw/client/frame.hpp"
-#include "datahub_fdw/client/metadata.hpp"
+#include "datahub_fdw/client/api/metadata.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
+#include "datahub_fdw/client/codec/frame.hpp"
 #include "fuzzing.hpp"
 
 namespace datahub::client::test {

@@ -1,10 +1,10 @@
 // Everything else that the client parses: metadata, refusals, compressed bodies and settings.
-#include "datahub_fdw/client/compression.hpp"
-#include "datahub_fdw/client/credentials.hpp"
-#include "datahub_fdw/client/encode.hpp"
-#include "datahub_fdw/client/frame.hpp"
+#include "datahub_fdw/client/api/credentials.hpp"
+#include "datahub_fdw/client/api/service_error.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
+#include "datahub_fdw/client/codec/encode.hpp"
+#include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/limits.hpp"
-#include "datahub_fdw/client/refusal.hpp"
 #include "fuzzing.hpp"
 
 namespace datahub::client::test {

@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "client_support.hpp"
-#include "datahub_fdw/client/compression.hpp"
-#include "datahub_fdw/client/encode.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
+#include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client::test {

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "datahub_fdw/client/http.hpp"
+#include "datahub_fdw/client/io/http.hpp"
+#include "datahub_fdw/client/io/loop.hpp"
 #include "datahub_fdw/client/limits.hpp"
-#include "datahub_fdw/client/loop.hpp"
 
 namespace datahub::client::test {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client_support.hpp"
-#include "datahub_fdw/client/json.hpp"
+#include "datahub_fdw/client/codec/json.hpp"
 
 namespace datahub::client::test {
 

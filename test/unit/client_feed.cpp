@@ -3,7 +3,7 @@
 
 #include "client_server.hpp"
 #include "client_support.hpp"
-#include "datahub_fdw/client/json.hpp"
+#include "datahub_fdw/client/codec/json.hpp"
 
 namespace datahub::client::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "client_emulator.hpp"
 #include "datahub_fdw/client/limits.hpp"
-#include "datahub_fdw/client/publisher.hpp"
+#include "datahub_fdw/client/write/publisher.hpp"
 
 namespace datahub::client::test {
 namespace {

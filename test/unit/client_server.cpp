@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "datahub_fdw/client/json.hpp"
+#include "datahub_fdw/client/codec/json.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client::test {

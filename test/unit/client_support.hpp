@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "client_wire.hpp"
-#include "datahub_fdw/client/reader.hpp"
+#include "datahub_fdw/client/read/reader.hpp"
 
 namespace datahub::client::test {
 

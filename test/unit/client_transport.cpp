@@ -7,10 +7,10 @@
 
 #include "client_server.hpp"
 #include "client_support.hpp"
-#include "datahub_fdw/client/compression.hpp"
+#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/engine.hpp"
 #include "datahub_fdw/client/limits.hpp"
-#include "datahub_fdw/client/signing.hpp"
 
 namespace {
 

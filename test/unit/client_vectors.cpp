@@ -1,9 +1,9 @@
 // Bytes that this project did not produce.
 #include "client_support.hpp"
-#include "datahub_fdw/client/compression.hpp"
-#include "datahub_fdw/client/encode.hpp"
-#include "datahub_fdw/client/refusal.hpp"
-#include "datahub_fdw/client/signing.hpp"
+#include "datahub_fdw/client/api/service_error.hpp"
+#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
+#include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client::test {

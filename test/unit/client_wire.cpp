@@ -1,8 +1,8 @@
 #include "client_wire.hpp"
 
-#include "datahub_fdw/client/encode.hpp"
-#include "datahub_fdw/client/frame.hpp"
-#include "datahub_fdw/client/protobuf.hpp"
+#include "datahub_fdw/client/codec/encode.hpp"
+#include "datahub_fdw/client/codec/frame.hpp"
+#include "datahub_fdw/client/codec/protobuf.hpp"
 
 namespace datahub::client::test {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "datahub_fdw/client/decode.hpp"
+#include "datahub_fdw/client/codec/decode.hpp"
 
 namespace datahub::client::test {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <memory>
 
-#include "datahub_fdw/client/reader.hpp"
+#include "datahub_fdw/client/read/reader.hpp"
 
 namespace datahub::fdw {
 

@@ -5,8 +5,6 @@
 
 extern "C" {
 #include "foreign/fdwapi.h"
-
-PGDLLEXPORT Datum datahub_fdw_handler(FunctionCallInfo fcinfo);
 }
 
 namespace datahub::fdw {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "datahub_fdw/fdw/intervals.hpp"
-#include "datahub_fdw/fdw/source.hpp"
+#include "datahub_fdw/source/source.hpp"
 
 extern "C" {
 #include "nodes/execnodes.h"

@@ -6,7 +6,7 @@
 #include <array>
 #include <compare>
 
-#include "datahub_fdw/sync/runner.hpp"
+#include "datahub_fdw/sync/run/runner.hpp"
 #include "datahub_fdw/worker/backoff.hpp"
 #include "datahub_fdw/worker/obstacle.hpp"
 

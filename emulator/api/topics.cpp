@@ -1,0 +1,142 @@
+// The API of projects and topics.
+#include "server/call.hpp"
+#include "text.hpp"
+
+namespace datahub::emulator::api {
+namespace {
+
+std::string read_comment(const Json &request)
+{
+    const std::string &comment = request.at("Comment").string();
+    if (comment.empty() || comment.size() > limits::comment_bytes)
+        invalid_parameter("The comment must have 1 to 1024 bytes.");
+    return comment;
+}
+
+template <typename Named>
+std::string name_list(std::string_view key, const Named &all)
+{
+    JsonWriter out;
+    out.key(key).array();
+    for (const auto &each : all)
+        out.value(each.second.name);
+    return out.end_array().finish();
+}
+
+Topic read_topic(const Json &request)
+{
+    Topic topic;
+    topic.comment = read_comment(request);
+    topic.lifecycle_days = request.at("Lifecycle").integer(1, limits::lifecycle_days);
+    const bool blob = request.at("RecordType").choice({"TUPLE", "BLOB"}) == 1;
+    topic.schemas = std::make_shared<Schemas>(
+        1, blob ? Schema::blob() : Schema::parse(request.at("RecordSchema").string()));
+    if (!request.string_or("ExpandMode").empty())
+        topic.extends = request.at("ExpandMode").choice({"split", "extend"}) == 1;
+    topic.has_registry = request.boolean_or("EnableSchemaRegistry", false);
+    if (const Json *config = request.find("ExtraConfig"))
+        for (const Json &member : config->members())
+            topic.extra_config.emplace_back(member.key(), member.string());
+    topic.extend(request.at("ShardCount").integer(1, limits::active_shards));
+    topic.settle(0);
+    return topic;
+}
+
+} // namespace
+
+void list_projects(Call &call)
+{
+    call.reply(name_list("ProjectNames", call.state.store.lock()->projects));
+}
+
+void create_project(Call &call)
+{
+    if (!is_name(call.given_name, 3, 32))
+        invalid_parameter("A project name has 3 to 32 letters, digits and underscores.");
+    const auto store = call.state.store.lock();
+    const Project project{call.given_name, read_comment(call.json), store->clock.now() / 1000};
+    if (!store->projects.try_emplace(call.scope.name.project, project).second)
+        throw ApiError("ProjectAlreadyExist",
+                       "Project " + quote(project.name) + " already exists.");
+    call.response.status = 201;
+}
+
+void describe_project(Call &call)
+{
+    const auto store = call.state.store.lock();
+    const Project &project = store->project(call.scope.name.project);
+    call.reply(JsonWriter()
+                   .member("Comment", project.comment)
+                   .member("CreateTime", project.create_time)
+                   .member("LastModifyTime", project.create_time)
+                   .finish());
+}
+
+void update_project(Call &call)
+{
+    call.state.store.lock()->project(call.scope.name.project).comment = read_comment(call.json);
+}
+
+void delete_project(Call &call)
+{
+    const auto store = call.state.store.lock();
+    if (!store->project(call.scope.name.project).topics.empty())
+        throw ApiError("OperationDenied", "A project that has topics cannot be deleted.");
+    store->projects.erase(call.scope.name.project);
+}
+
+void list_topics(Call &call)
+{
+    const auto store = call.state.store.lock();
+    call.reply(name_list("TopicNames", store->project(call.scope.name.project).topics));
+}
+
+void create_topic(Call &call)
+{
+    Topic topic = read_topic(call.json);
+    topic.name = call.given_name;
+    call.state.store.lock()->add_topic(call.scope.name, std::move(topic));
+    call.response.status = 201;
+}
+
+void describe_topic(Call &call)
+{
+    const auto store = call.state.store.lock();
+    const Topic &topic = store->topic(call.scope.name);
+    const Schema &schema = (*topic.schemas)[newest_version(*topic.schemas)];
+    JsonWriter out;
+    out.member("Comment", topic.comment)
+        .member("CreateTime", topic.create_time)
+        .member("LastModifyTime", topic.modify_time)
+        .member("Lifecycle", topic.lifecycle_days)
+        .member("ShardCount", topic.open_shards())
+        .member("ExpandMode", topic.extends ? "extend" : "")
+        .member("RecordType", schema.is_blob() ? "BLOB" : "TUPLE");
+    if (!schema.is_blob())
+        out.member("RecordSchema", schema.to_json(*call.settings));
+    if (call.settings->topic_extras) {
+        out.member("EnableSchemaRegistry", topic.has_registry).key("ExtraConfig").object();
+        for (const auto &[key, value] : topic.extra_config)
+            out.member(key, value);
+        out.end_object();
+    }
+    call.reply(out.finish());
+}
+
+void update_topic(Call &call)
+{
+    const auto days = call.json.find_integer("Lifecycle", 1, limits::lifecycle_days);
+    const auto store = call.state.store.lock();
+    Topic &topic = store->topic(call.scope.name);
+    if (call.json.find("Comment"))
+        topic.comment = read_comment(call.json);
+    topic.lifecycle_days = days.value_or(topic.lifecycle_days);
+    topic.modify_time = store->clock.now() / 1000;
+}
+
+void delete_topic(Call &call)
+{
+    call.state.store.lock()->remove_topic(call.scope.name);
+}
+
+} // namespace datahub::emulator::api

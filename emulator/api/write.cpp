@@ -1,0 +1,177 @@
+// The API of writes.
+#include "server/call.hpp"
+#include "text.hpp"
+#include "wire/batch.hpp"
+#include "wire/frame.hpp"
+
+#include <protozero/pbf_writer.hpp>
+
+namespace datahub::emulator::api {
+namespace {
+
+// By the record's index in the request.
+using Failures = std::map<size_t, ApiError>;
+
+// SDKs send an empty string for what they leave unset.
+Destination destination(std::string_view shard, std::string_view hash_key,
+                        std::string_view partition_key)
+{
+    if (!shard.empty())
+        return {.shard = parse_number<int64_t>(shard).value_or(-1)};
+    if (!hash_key.empty())
+        return {.hash_key = parse_hash_key(hash_key)};
+    if (!partition_key.empty())
+        return {.hash_key = hash_partition_key(partition_key)};
+    return {};
+}
+
+void read_json_row(const Json &record, bool blob, Row &row)
+{
+    row.clear();
+    const Json &data = record.at("Data");
+    if (data.kind() != (blob ? Json::Kind::string : Json::Kind::array))
+        malformed_record("The record's type is not the topic's.");
+    if (blob)
+        row.cells.emplace_back(row.keep(from_base64(data.string())));
+    else
+        for (const Json &value : data.items())
+            row.cells.push_back(value.kind() == Json::Kind::null ? Cell() : Cell(value.string()));
+    if (const Json *attributes = record.find("Attributes"))
+        for (const Json &attribute : attributes->members())
+            row.attributes.emplace_back(attribute.key(), attribute.string());
+}
+
+void decode_records(const Call &call, Incoming &incoming)
+{
+    const size_t version = newest_version(incoming.schemas());
+    Row row;
+    if (call.format == Format::json) {
+        for (const Json &record : call.json.at("Records").items()) {
+            read_json_row(record, incoming.schemas().front().is_blob(), row);
+            incoming.add(row, version).destination =
+                destination(record.string_or("ShardId"), record.string_or("HashKey"),
+                            record.string_or("PartitionKey"));
+        }
+        return;
+    }
+    size_t bytes_allowed = limits::write_bytes;
+    for_each_field(open_frame(call.body), 1, [&](std::string_view entry) {
+        const auto field = [&](uint32_t number) { return find_field(entry, number).value_or(""); };
+        if (call.format == Format::batch)
+            return decode_batch(field(6), call.settings->batch_sequences == "shared", bytes_allowed,
+                                incoming);
+        row.unpack(entry);
+        incoming.add(row, version).destination = destination(field(1), field(2), field(3));
+    });
+}
+
+Incoming begin_write(const Call &call)
+{
+    const auto store = call.state.store.lock();
+    const Topic &topic = store->topic(call.scope.name);
+    call.check_format(topic);
+    if (call.format == Format::batch && !call.scope.shard)
+        invalid_parameter("Batches are written to the path of one shard.");
+    Incoming incoming(topic);
+    incoming.most_records = limits::write_records;
+    return incoming;
+}
+
+// The shard of each record, or null for one that is added to the failures.
+std::vector<Shard *> choose_shards(const Call &call, Topic &topic, const Incoming &incoming,
+                                   Failures &failures)
+{
+    const auto &records = incoming.records;
+    const auto fault = call.hits.find(FaultKind::fail_records);
+    std::vector<Shard *> shards(records.size());
+    for (size_t i = 0; i < records.size(); i++) {
+        try {
+            if (fault && fault->fails_record(i, records.size()))
+                throw fault->error();
+            shards[i] = &topic.writable_shard(call.scope.shard ? Destination{call.scope.shard}
+                                                               : records[i].destination,
+                                              *call.settings);
+        } catch (const ApiError &error) {
+            if (call.scope.shard)
+                throw;
+            failures.emplace(i, error);
+        }
+    }
+    return shards;
+}
+
+void apply_rate_limits(const Incoming &incoming, std::vector<Shard *> &shards, Failures &failures)
+{
+    std::map<Shard *, size_t> bytes;
+    for (size_t i = 0; i < shards.size(); i++)
+        if (shards[i])
+            bytes[shards[i]] += incoming.records[i].size;
+    std::set<Shard *> over_limit;
+    for (const auto &[shard, size] : bytes)
+        if (!shard->admit_write(size))
+            over_limit.insert(shard);
+    for (size_t i = 0; i < shards.size(); i++)
+        if (over_limit.contains(shards[i])) {
+            shards[i] = nullptr;
+            failures.emplace(i, limit_exceeded());
+        }
+}
+
+Failures store_records(const Call &call, const Incoming &incoming)
+{
+    const auto store = call.state.store.lock();
+    Topic &topic = store->topic(call.scope.name, incoming.topic_identity());
+    Failures failures;
+    std::vector<Shard *> shards = choose_shards(call, topic, incoming, failures);
+    if (call.from_client && call.settings->write_rate_limits)
+        apply_rate_limits(incoming, shards, failures);
+    if (call.scope.shard && !failures.empty())
+        throw limit_exceeded();
+    const int64_t now = store->clock.now();
+    for (size_t i = 0; i < shards.size(); i++)
+        if (shards[i])
+            incoming.store(incoming.records[i], *shards[i], now, incoming.records[i].joins);
+    return failures;
+}
+
+std::string json_reply(const Failures &failures)
+{
+    JsonWriter out;
+    out.member("FailedRecordCount", failures.size()).key("FailedRecords").array();
+    for (const auto &[index, error] : failures)
+        out.object()
+            .member("Index", index)
+            .member("ErrorCode", error.code)
+            .member("ErrorMessage", error.what())
+            .end_object();
+    return out.end_array().finish();
+}
+
+std::string binary_reply(const Failures &failures)
+{
+    std::string frame = begin_frame();
+    protozero::pbf_writer reply(frame);
+    reply.add_uint64(1, failures.size());
+    for (const auto &[index, error] : failures) {
+        protozero::pbf_writer failure(reply, 2);
+        failure.add_uint64(1, index);
+        failure.add_string(2, error.code);
+        failure.add_string(3, error.what());
+    }
+    seal_frame(frame);
+    return frame;
+}
+
+} // namespace
+
+void write(Call &call)
+{
+    Incoming incoming = begin_write(call);
+    decode_records(call, incoming);
+    incoming.seal();
+    const Failures failures = store_records(call, incoming);
+    call.records = incoming.records.size() - failures.size();
+    call.reply(call.format == Format::json ? json_reply(failures) : binary_reply(failures));
+}
+
+} // namespace datahub::emulator::api

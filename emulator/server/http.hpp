@@ -1,0 +1,67 @@
+#pragma once
+
+#include "wire/compression.hpp"
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace datahub::emulator {
+
+// The client of a request in progress.
+class Peer {
+public:
+    virtual ~Peer() = default;
+    // Waits `ms` (-1: for ever), or until `wake_fd` is readable. False if the client has left.
+    virtual bool pause(int ms, int wake_fd) = 0;
+};
+
+struct Request {
+    std::string method;
+    std::string path;                           // as sent, without the query
+    std::map<std::string, std::string> query;   // decoded
+    std::map<std::string, std::string> headers; // names in lower case
+    std::string_view body;
+    Peer *peer = nullptr;
+
+    std::string header(const std::string &name) const
+    {
+        const auto found = headers.find(name);
+        return found == headers.end() ? "" : found->second;
+    }
+};
+
+struct Response {
+    int status = 200;
+    std::string content_type = "application/json";
+    std::vector<std::pair<std::string, std::string>> headers;
+    std::shared_ptr<const Body> body = std::make_shared<Body>();
+
+    // Ways to deliver it badly.
+    bool drop = false;           // close the connection instead
+    size_t cut_after = SIZE_MAX; // close it after so much of the body
+    size_t piece_bytes = SIZE_MAX;
+    std::function<bool()> before_piece; // false gives up
+};
+
+struct ListenOptions {
+    std::string host;
+    int port = 0;
+    std::string tls_certificate; // empty for plain HTTP
+    std::string tls_key;
+};
+
+using Handler = std::function<Response(const Request &)>;
+
+// Prints the endpoint, then serves for ever with a thread for each connection. Throws if it cannot.
+void serve(const ListenOptions &options, const Handler &handler);
+
+struct ConnectionCounts {
+    size_t ever;
+    size_t open;
+};
+ConnectionCounts connection_counts();
+
+} // namespace datahub::emulator

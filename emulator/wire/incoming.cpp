@@ -1,0 +1,31 @@
+#include "wire/incoming.hpp"
+
+#include "error.hpp"
+
+namespace datahub::emulator {
+
+NewRecord &Incoming::add(const Row &row, size_t version)
+{
+    if (records.size() == most_records)
+        invalid_parameter("A write holds at most " + std::to_string(most_records) + " records.");
+    if (validate)
+        row.check(schemas()[version]);
+    const size_t start = rows_.size();
+    row.pack(rows_);
+    records.push_back({start, rows_.size() - start, version});
+    return records.back();
+}
+
+void Incoming::seal()
+{
+    rows_.shrink_to_fit();
+    block_ = std::make_shared<const std::string>(std::move(rows_));
+}
+
+const Record &Incoming::store(const NewRecord &record, Shard &shard, int64_t time, bool joins) const
+{
+    return shard.append(block_, std::string_view(*block_).substr(record.start, record.size),
+                        record.version, time, joins);
+}
+
+} // namespace datahub::emulator

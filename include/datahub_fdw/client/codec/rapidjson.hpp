@@ -1,0 +1,43 @@
+// RapidJSON, made safe to run in a backend. Include this instead of its own headers.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/array.hpp"
+
+// An abort would restart the whole cluster.
+#define RAPIDJSON_ASSERT(condition)                                                                \
+    ((condition) ? void() : throw std::logic_error("RapidJSON assertion failed: " #condition))
+// Keeps this configuration apart from any other copy in the process.
+#define RAPIDJSON_NAMESPACE datahub_rapidjson
+
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+#include <rapidjson/writer.h>
+
+namespace datahub::client {
+
+namespace rapidjson = datahub_rapidjson;
+
+// Feeds all of `text` to the handler, unescaping strings in place and giving numbers as text.
+// The handler must throw at limits::nesting, which is what bounds the parser's recursion.
+// `text` needs room for one more byte if pointers into it are to stay valid.
+template <class Handler>
+void parse_in_place(Bytes &text, Handler &handler)
+{
+    const size_t size = text.size();
+    text.push_back('\0');
+    rapidjson::InsituStringStream stream(text.data());
+    constexpr unsigned flags = rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag;
+    rapidjson::ParseResult result = rapidjson::Reader().Parse<flags>(stream, handler);
+    if (!result.IsError() && stream.Tell() != size) // it takes a NUL for the end
+        result.Set(rapidjson::kParseErrorDocumentRootNotSingular, stream.Tell());
+    if (result.IsError())
+        fail_reply("is not valid JSON", "At byte " + std::to_string(result.Offset()) + " of " +
+                                            std::to_string(size) + ": " +
+                                            rapidjson::GetParseError_En(result.Code()));
+}
+
+} // namespace datahub::client

@@ -1,0 +1,65 @@
+// What the feeds of one TopicReader share. Only the const methods and the count of feeds are for
+// the caller's thread.
+#pragma once
+
+#include <atomic>
+#include <set>
+
+#include "datahub_fdw/client/api/survey.hpp"
+#include "datahub_fdw/client/read/reader.hpp"
+
+namespace datahub::client {
+
+class ReadContext {
+public:
+    ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic, ReadOptions options);
+    ReadContext(const ReadContext &) = delete;
+    ReadContext &operator=(const ReadContext &) = delete;
+    ~ReadContext();
+
+    Session &session() const { return *session_; }
+    const TopicRef &ref() const { return ref_; }
+    const ReadOptions &options() const { return options_; }
+    Protocol protocol() const { return protocol_; }
+
+    void add_feed() { ++feeds_; }
+    void remove_feed() { --feeds_; }
+    // What one feed may have waiting.
+    size_t share_bytes() const;
+    size_t share_pages() const;
+
+    // The memory that one record or batch is expected to take, for feeds that have yet to see one.
+    size_t entry_bytes() const;
+    void note_entry_bytes(size_t bytes) { entry_bytes_ = bytes; }
+
+    // Fills in the format, falls back to JSON, and fetches the schema again, as needed.
+    Task<ReadReply> read(ReadRequest &request);
+    Task<Measure> measure(int id);
+
+    // Throws TopicRecreated.
+    Task<> verify_topic();
+    Clock::time_point verified_at() const { return verified_at_; }
+    Error topic_recreated(std::string detail) const;
+
+    // Lists the shards, and remembers which are closed.
+    Task<std::vector<Shard>> list_shards();
+    bool is_closed(int shard) const { return closed_.contains(shard); }
+
+private:
+    void check_create_time(const Topic &current) const;
+    Task<> refresh_schema(bool ask_for_versions);
+
+    const std::shared_ptr<Session> session_;
+    const TopicRef ref_;
+    ReadOptions options_;
+    std::atomic<Protocol> protocol_;
+    std::atomic<size_t> feeds_{0};
+
+    Topic topic_;
+    std::shared_ptr<const Layout> layout_;
+    Clock::time_point verified_at_ = Clock::now();
+    std::set<int> closed_;
+    size_t entry_bytes_ = 0;
+};
+
+} // namespace datahub::client

@@ -1,0 +1,59 @@
+// From a cell to a Datum. Written in PostgreSQL's style: call these inside pg::call.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "datahub_fdw/client/page.hpp"
+#include "datahub_fdw/pg/postgres.hpp"
+
+namespace datahub::convert {
+
+// DataHub counts time from 1970, PostgreSQL from 2000.
+constexpr int64 epoch_gap_microseconds = int64{946'684'800} * 1'000'000;
+
+// Rounds down, also below zero.
+constexpr int64 floor_divide(int64 dividend, int64 divisor)
+{
+    return dividend / divisor - (dividend % divisor < 0 ? 1 : 0);
+}
+
+// What the cells hold.
+struct CellFormat {
+    client::FieldType type;
+    int64 microseconds_per_tick = 1; // for an integer that is read as a time
+    bool strip_invalid_text = false;
+    bool raw_bytes = false; // a BLOB's payload: a STRING, except that bytea takes it as it is
+};
+
+// How the cells of one field become values of one type.
+struct Conversion {
+    using Function = Datum (*)(Conversion &, const client::Cell &);
+
+    Function convert; // never given a Null cell
+    CellFormat from;
+    Oid type; // never a domain
+    int32 typmod;
+    FmgrInfo input;
+    Oid input_parameter;
+    Oid domain; // over `type`, or InvalidOid
+    void *domain_cache;
+    MemoryContext memory;
+};
+
+// In CurrentMemoryContext. Null if the field cannot be read as the type.
+Conversion *make_conversion(const CellFormat &from, Oid type, int32 typmod);
+
+void check_domain(Conversion &conversion, Datum value, bool isnull);
+
+// `conversion` is one from FieldType::Json.
+Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes);
+
+// A timestamptz from ticks since 1970.
+Datum timestamptz_from_ticks(int64 ticks, int64 microseconds_per_tick);
+
+// What numeric_in would give, for a plain decimal that fits the typmod. For any other text it gives
+// 0, and the caller asks numeric_in, for the value or the error.
+Datum numeric_from_decimal(std::string_view text, int32 typmod);
+
+} // namespace datahub::convert

@@ -1,0 +1,54 @@
+// The options of servers, mappings, tables, columns and imports.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "datahub_fdw/pg/postgres.hpp"
+
+extern "C" {
+#include "nodes/pg_list.h"
+}
+
+namespace datahub {
+
+enum class OptionPlace { Wrapper, Server, Mapping, Table, Column, Import };
+
+// Throws unless every option is known at that place, has a good value, and may be set by the
+// current user.
+void validate_options(List *options, OptionPlace place);
+
+// Whether any of them is a credential, wherever it was put, or might be a misspelt one.
+bool may_hold_secret(List *options);
+
+// The value's place among the option's keywords, which are in the order of the matching enum.
+std::optional<size_t> keyword_index(std::string_view option, std::string_view value);
+std::string keyword_name(std::string_view option, size_t index);
+
+// Validated options, with their defaults.
+class Options {
+public:
+    // Lists of DefElem. The first that has an option wins.
+    Options(std::initializer_list<List *> lists) : lists_(lists) {}
+
+    // Trimmed; empty if there is neither a value nor a default.
+    std::string text(std::string_view name) const;
+    bool boolean(std::string_view name) const;
+    int integer(std::string_view name) const;
+    std::chrono::milliseconds duration(std::string_view name) const;
+    std::vector<std::string> names(std::string_view name) const;
+
+    template <class Enum>
+    Enum keyword(std::string_view name) const
+    {
+        return static_cast<Enum>(keyword_index(name, text(name)).value());
+    }
+
+private:
+    std::vector<List *> lists_;
+};
+
+} // namespace datahub

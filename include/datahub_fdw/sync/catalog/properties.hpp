@@ -1,0 +1,75 @@
+// The datahub_ keys: what they may be set to, and what they come to for a sync.
+#pragma once
+
+#include "datahub_fdw/source/source.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
+#include "datahub_fdw/sync/decode/format.hpp"
+
+namespace datahub::sync {
+
+inline constexpr std::string_view property_prefix = "datahub_";
+
+// In the order in which properties.cpp lists their keywords.
+enum class UpsertMode { Replace, Ignore, Update };
+enum class NewFields { Ignore, Add, Stop };
+
+struct MappedColumn {
+    std::string column;
+    std::string expression;
+
+    bool operator==(const MappedColumn &) const = default;
+};
+
+struct Properties {
+    const Layout *layout = layouts().data();
+    bool sync_mode_was_set = false;
+    UpsertMode upsert_mode = UpsertMode::Replace;
+    std::vector<std::string> columns; // empty for all
+    std::string start_at = "oldest";
+    std::optional<TimestampUnit> timestamp_unit;
+    std::string timezone;
+    std::chrono::milliseconds pair_timeout{5000};
+    bool dead_letter = false;
+    int max_dead_letters = 10'000;
+    bool skip_gaps = false;
+    NewFields new_fields = NewFields::Ignore;
+    // Large enough that commits cost little and hot keys fold well. A batch never waits to fill.
+    int batch_size = 100'000;
+    int workers = 1;
+    std::string filter; // empty for none
+    std::vector<MappedColumn> mapping;
+
+    bool operator==(const Properties &) const = default;
+};
+
+struct PropertyKey {
+    std::string_view name; // without the prefix
+    bool sync_only;
+    // Puts the value into `properties`, and returns the spelling to store. Throws if it is bad.
+    std::string (*parse)(const std::string &value, Properties &properties);
+};
+
+// Throws, with the valid keys as a hint, if there is none of that name.
+const PropertyKey &find_property_key(std::string_view name);
+// Like key.parse, with the key named in errors.
+std::string parse_property(const PropertyKey &key, const std::string &value,
+                           Properties &properties);
+std::string mapping_json(const std::vector<MappedColumn> &mapping);
+
+// The sync's values over its target's, and those over the defaults.
+Properties load_properties(const Sync &sync);
+
+bool sets_own_property(SyncId id, const char *key);
+
+// Without a value, they unset the key.
+void store_table_property(Oid table, const std::string &key,
+                          const std::optional<std::string> &value);
+void store_sync_property(SyncId id, const std::string &key,
+                         const std::optional<std::string> &value);
+
+// Commands for hints.
+std::string set_table_property_command(Oid table, std::string_view key, std::string_view value);
+std::string set_sync_property_command(const Sync &sync, std::string_view key,
+                                      std::string_view value);
+
+} // namespace datahub::sync

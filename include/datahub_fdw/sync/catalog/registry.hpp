@@ -1,0 +1,92 @@
+// The syncs of this database: finding, creating and locking them, and who may do so.
+#pragma once
+
+#include "datahub_fdw/sync/run/runner.hpp"
+
+extern "C" {
+#include "storage/lockdefs.h"
+}
+
+namespace datahub {
+struct Source;
+}
+
+namespace datahub::sync {
+
+// A row of datahub.syncs.
+struct Sync {
+    SyncId id;
+    Oid source; // InvalidOid while no foreign table has the source's name
+    std::string source_name;
+    Oid target;
+    Oid owner; // InvalidOid if the role is gone
+    std::string timezone;
+    std::string project; // in lower case, like the topic
+    std::string topic;
+    std::optional<int64> topic_created; // unset until the sync has positions
+    int32 resets;
+    bool started;
+};
+
+std::optional<Sync> load_sync(SyncId id);
+
+// Throws unless the current user has the rights of the sync's owner.
+void check_may_manage(const Sync &sync);
+
+// The sync of the pair, which the current user must be allowed to manage.
+// If there is none, the first fails and the second makes one that the user owns.
+Sync require_sync(Oid source, Oid target);
+Sync find_or_create_sync(Oid source, Oid target);
+// The same for the first two arguments of a procedure.
+Sync require_sync(FunctionCallInfo fcinfo);
+Sync find_or_create_sync(FunctionCallInfo fcinfo);
+// Like require_sync, but a NULL source means the target's syncs whose source is gone.
+std::vector<Sync> require_syncs(FunctionCallInfo fcinfo);
+
+// Until the end of the transaction. ExclusiveLock waits for batches under way, and keeps new ones
+// out. Runners that share the shards hold RowExclusiveLock.
+void lock_sync(SyncId id, LOCKMODE mode);
+// While one lives, lock_sync refuses the sync to this process, which locks alone would not. So a
+// trigger on the target cannot run or change the sync that fired it.
+class Applying {
+public:
+    explicit Applying(SyncId id);
+    ~Applying();
+    Applying(const Applying &) = delete;
+    Applying &operator=(const Applying &) = delete;
+};
+// Takes ExclusiveLock, and gives the sync as it is then.
+Sync lock_for_change(const Sync &sync);
+
+// The sync that find_or_create_sync would give, with nothing stored. A new one has id 0.
+Sync preview_sync(Oid source, Oid target);
+
+// Throws if another sync feeds the target from the source's topic.
+void refuse_second_sync(const Sync &sync, const Source &source);
+
+// Records which topic the positions belong to. Refuses a second sync of it into the target, and
+// fails with a serialization failure if the sync is no longer as given.
+void bind_topic(const Sync &sync, const Source &source, int64 topic_created);
+// Stores the source that a name has resolved to, or its new name.
+void remember_source(const Sync &sync);
+
+// The caller has the sync locked for change.
+void set_started(SyncId id, bool started);
+void set_warning(SyncId id, const std::optional<std::string> &warning);
+
+// "source, target" as arguments of a procedure, for hints.
+std::string call_arguments(const Sync &sync);
+
+struct StartedSync {
+    SyncId id;
+    Oid owner; // InvalidOid if the role is gone
+    int workers;
+};
+// Empty if the extension is not installed in this database.
+std::vector<StartedSync> started_syncs();
+
+// Called in any transaction that may change what started_syncs() returns, or mend a blocked sync.
+inline void (*syncs_changed_hook)() = nullptr;
+void announce_change();
+
+} // namespace datahub::sync

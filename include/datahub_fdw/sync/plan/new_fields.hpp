@@ -1,0 +1,18 @@
+// The property new_fields: what a sync does about fields that its topic gains.
+#pragma once
+
+#include "datahub_fdw/sync/catalog/properties.hpp"
+
+namespace datahub::sync {
+
+// The first call takes the schema as known. Needs as_sync(), and the target must not be open.
+void handle_new_fields(const Sync &sync, const Properties &properties,
+                       const client::Schema &schema);
+
+// For a sync that turns to another topic.
+void forget_known_fields(SyncId id);
+
+// Whether the field came after the sync's first run, and handle_new_fields has yet to settle it.
+bool is_new_field(SyncId id, const std::string &field);
+
+} // namespace datahub::sync

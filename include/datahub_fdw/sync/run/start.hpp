@@ -1,0 +1,48 @@
+// Where a sync begins: the property start_at, and the positions that it comes to.
+#pragma once
+
+#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/sync/catalog/positions.hpp"
+
+namespace datahub::sync {
+
+struct StartAt {
+    enum class Kind { Oldest, Latest, Time };
+    Kind kind = Kind::Oldest;
+    int64 time = 0; // milliseconds since 1970
+};
+
+// A time with no zone is taken in the current TimeZone.
+StartAt parse_start_at(const std::string &text);
+StartAt start_at_time(TimestampTz time);
+
+// Looks up the first position of every shard, without waiting.
+class StartSearch {
+public:
+    StartSearch(const client::Client &client, const client::TopicRef &topic,
+                const client::TopicSurvey &survey, StartAt start);
+
+    bool ready() const;
+
+    // What to do when the time lies beyond retention, and records since may have expired.
+    enum class Expired {
+        AreAGap, // start before them, so that the sync reports them as it does any gap
+        ArePassed,
+    };
+    // Needs ready(), and can be called once.
+    std::vector<ShardPosition> take_positions(Expired expired);
+
+    // Whether records that start_at asks for may have expired.
+    bool misses_history() const;
+
+private:
+    client::TopicSurvey survey_;
+    StartAt start_;
+    bool beyond_retention_ = false;
+    std::vector<client::Future<int64_t>> seeks_;
+};
+
+// Parents that the survey names and does not list, since all their records have expired.
+std::vector<int> expired_parents(const client::TopicSurvey &survey);
+
+} // namespace datahub::sync

@@ -1,0 +1,44 @@
+// Writes rows into one heap: the target, or one of its partitions.
+#pragma once
+
+#include "datahub_fdw/sync/write/direct/insert_buffer.hpp"
+#include "datahub_fdw/sync/write/direct/key_probe.hpp"
+
+namespace datahub::sync::direct {
+
+class TableWriter {
+public:
+    TableWriter(const Statement &statement, InsertBuffer &buffer, ResultRelInfo *table)
+        : statement_(statement), buffer_(buffer), table_(table)
+    {
+    }
+
+    void begin();
+    // The rows have their defaults. No pin or snapshot is held afterwards, so that any number of
+    // partitions can be open.
+    void write(Action action, std::span<const Row> rows);
+
+private:
+    void write_one(Action action, const Row &row);
+    void insert_if_absent(const Row &row);
+    void overwrite(const Row &row);
+    void remove(const Row &row);
+
+    TupleTableSlot *propose(const Row &row);
+    TupleTableSlot *merge(TupleTableSlot *old, TupleTableSlot *proposed);
+    void complete_and_check(TupleTableSlot *row);
+    bool is_settled(TupleTableSlot *found);
+
+    const Statement &statement_;
+    InsertBuffer &buffer_;
+    ResultRelInfo *const table_;
+    // For each column here, its number in the target; null if they are the same.
+    AttrMap *root_columns_ = nullptr;
+    TupleDesc layout_ = nullptr;
+    std::vector<int> overwritten_;
+    TupleTableSlot *merged_ = nullptr;
+    KeyProbe probe_;
+    bool has_other_unique_index_ = false;
+};
+
+} // namespace datahub::sync::direct

@@ -1,0 +1,145 @@
+#include "datahub_fdw/client/api/credentials.hpp"
+
+#include <cerrno>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "datahub_fdw/client/codec/json.hpp"
+#include "datahub_fdw/client/limits.hpp"
+#include "datahub_fdw/client/text.hpp"
+
+namespace datahub::client {
+
+namespace {
+
+// Far longer than writing a small file takes, even on a busy machine.
+constexpr std::chrono::seconds rotation_grace{5};
+
+[[noreturn]] void fail_file(const std::string &path, const std::string &problem)
+{
+    throw Error(ErrorKind::BadSetting,
+                "could not read credentials_file " + in_quotes(path) + ": " + problem, {},
+                "It must be a JSON object with AccessKeyId, AccessKeySecret and, for temporary "
+                "credentials, SecurityToken, in a file that PostgreSQL can read.");
+}
+
+// Keys are ASCII, so any other character may as well become a question mark.
+std::string narrow_utf16(std::string_view content, bool little_endian)
+{
+    std::string text;
+    for (size_t i = 0; i + 1 < content.size(); i += 2) {
+        const char low = content[little_endian ? i : i + 1];
+        const char high = content[little_endian ? i + 1 : i];
+        text += high == 0 && (low & 0x80) == 0 ? low : '?';
+    }
+    return text;
+}
+
+std::string to_utf8(std::string_view content)
+{
+    if (content.starts_with("\xEF\xBB\xBF"))
+        return std::string(content.substr(3));
+    if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF"))
+        return narrow_utf16(content.substr(2), content[0] == '\xFF');
+    if (content.size() >= 2 && (content[0] == 0 || content[1] == 0))
+        return narrow_utf16(content, content[1] == 0);
+    return std::string(content);
+}
+
+std::string read_file(const std::string &path, size_t size)
+{
+    std::string content(size, '\0');
+    const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const ssize_t length = fd < 0 ? -1 : read(fd, content.data(), size);
+    const int error = errno;
+    if (fd >= 0)
+        close(fd);
+    if (length < 0)
+        fail_file(path, std::generic_category().message(error));
+    content.resize(length);
+    return content;
+}
+
+} // namespace
+
+Credentials parse_credentials_file(std::string_view content, const std::string &path)
+{
+    Json document;
+    try {
+        document = parse_json_object(to_utf8(content));
+    } catch (const Error &) {
+        fail_file(path, "it is not a valid JSON object");
+    }
+    // The AssumeRole call of STS wraps them.
+    const Json &keys = document["Credentials"].is_null() ? document : document["Credentials"];
+    const auto value = [&](const std::string &name, bool required) {
+        std::string text = clean_header_value(name + " in credentials_file", keys[name].text);
+        if (text.empty() && required)
+            fail_file(path, "it has no " + name);
+        return text;
+    };
+    Credentials credentials;
+    credentials.access_id = value("AccessKeyId", true);
+    credentials.access_key = value("AccessKeySecret", true);
+    credentials.security_token = value("SecurityToken", false);
+    return credentials;
+}
+
+CredentialSource::CredentialSource(const Settings &settings)
+    : path_(trim(settings.credentials_file))
+{
+    if (!path_.empty())
+        return;
+    credentials_.access_id = clean_header_value("access_id", settings.access_id);
+    credentials_.access_key = clean_header_value("access_key", settings.access_key);
+    credentials_.security_token = clean_header_value("security_token", settings.security_token);
+    if (credentials_.access_id.empty() || credentials_.access_key.empty())
+        throw Error(ErrorKind::BadSetting,
+                    std::string("user mapping has no ") +
+                        (credentials_.access_id.empty() ? "access_id" : "access_key"),
+                    {}, "Give it the options access_id and access_key, or credentials_file.");
+}
+
+void CredentialSource::load_if_changed()
+{
+    struct stat status {};
+    if (stat(path_.c_str(), &status) != 0)
+        fail_file(path_, std::generic_category().message(errno));
+    const FileStamp stamp{status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                          status.st_ctim.tv_nsec};
+    if (stamp == stamp_)
+        return;
+    if (!S_ISREG(status.st_mode))
+        fail_file(path_, "it is not a regular file");
+    if (static_cast<size_t>(status.st_size) > limits::credentials_bytes)
+        fail_file(path_, "it is too large");
+    credentials_ = parse_credentials_file(read_file(path_, status.st_size), path_);
+    stamp_ = stamp;
+}
+
+const Credentials &CredentialSource::current()
+{
+    if (path_.empty())
+        return credentials_;
+    try {
+        load_if_changed();
+        broken_since_.reset();
+    } catch (const Error &) {
+        const auto now = std::chrono::steady_clock::now();
+        broken_since_ = broken_since_.value_or(now);
+        if (credentials_.access_id.empty() || now - *broken_since_ > rotation_grace)
+            throw;
+    }
+    return credentials_;
+}
+
+bool CredentialSource::renew(const Credentials &used)
+{
+    stamp_ = {}; // two writes can fall within one tick of the file system's clock
+    return current() != used;
+}
+
+} // namespace datahub::client

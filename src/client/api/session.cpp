@@ -1,0 +1,245 @@
+#include "datahub_fdw/client/api/session.hpp"
+
+#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
+#include "datahub_fdw/client/codec/json.hpp"
+
+namespace datahub::client {
+
+struct Session::Attempt {
+    Credentials credentials;
+    RefusalContext context;
+    HttpReply reply;
+};
+
+namespace {
+
+template <class SomeClock>
+int64_t now_ms()
+{
+    return std::chrono::floor<milliseconds>(SomeClock::now().time_since_epoch()).count();
+}
+
+Gate &process_gate()
+{
+    static Gate *const gate = new Gate(limits::requests_per_process);
+    return *gate;
+}
+
+const char *content_type(Protocol format)
+{
+    switch (format) {
+    case Protocol::Protobuf:
+        return "application/x-protobuf";
+    case Protocol::Batch:
+        return "application/x-binary";
+    default:
+        return "application/json";
+    }
+}
+
+Headers unsigned_headers(const Request &request, const Credentials &credentials)
+{
+    Headers headers;
+    const auto add = [&](const char *name, std::string value) {
+        if (!value.empty())
+            headers.emplace_back(name, std::move(value));
+    };
+    add("Content-Type", content_type(request.format));
+    add("Date", http_date(now_ms<std::chrono::system_clock>()));
+    add("x-datahub-client-version", request.format == Protocol::Batch ? "1.2" : "1.1");
+    add("x-datahub-security-token", credentials.security_token);
+    add("x-datahub-sub-id", request.subscription_id);
+    if (request.format != Protocol::Json)
+        add("x-datahub-request-action", request.action);
+    if (request.reply_codec != Compression::None)
+        add("Accept-Encoding", encoding_name(request.reply_codec));
+    if (request.body_codec != Compression::None) {
+        add("Content-Encoding", encoding_name(request.body_codec));
+        add("x-datahub-content-raw-size", std::to_string(request.body.size()));
+    }
+    return headers;
+}
+
+// Returns the body of a success, and throws a refusal.
+Bytes open_reply(HttpReply &reply, const RefusalContext &context, size_t max_size)
+{
+    const Compression codec = parse_encoding(reply.content_encoding);
+    Bytes body = std::move(reply.body);
+    if (codec != Compression::None && body.size() > 0)
+        body = decompress(codec, view(body), reply.raw_size, max_size);
+    if (reply.status < 200 || reply.status >= 300)
+        throw refusal_from_reply(reply.status, view(body), context);
+    return body;
+}
+
+void annotate(Error &error, int retries, const HttpReply &reply, const RefusalContext &context)
+{
+    // The service's own refusals name it in their message.
+    if (error.code().empty() && error.kind() != ErrorKind::BadSetting)
+        error.add_detail("The request was for " + label(context.subject) + ".");
+    if (retries > 0 && error.passing())
+        error.add_detail("Gave up after " + std::to_string(retries + 1) + " attempts.");
+    error.set_request_id(redact(reply.request_id, context.secrets));
+}
+
+Request make_request(std::string path, Subject subject, std::string body)
+{
+    Request request;
+    request.method = body.empty() ? "GET" : "POST";
+    request.path = std::move(path);
+    request.subject = std::move(subject);
+    request.body = std::move(body);
+    return request;
+}
+
+} // namespace
+
+Request projects_request()
+{
+    return make_request("/projects", {}, {});
+}
+
+Request project_request(const std::string &project, std::string body)
+{
+    check_name("project", project);
+    return make_request("/projects/" + project, {{project, ""}, {}}, std::move(body));
+}
+
+Request topic_request(const TopicRef &ref, std::string body)
+{
+    Request request = project_request(ref.project, std::move(body));
+    check_name("topic", ref.topic);
+    request.path += "/topics/" + ref.topic;
+    request.subject.ref = ref;
+    return request;
+}
+
+Request shards_request(const TopicRef &ref, std::string body)
+{
+    Request request = topic_request(ref, std::move(body));
+    request.path += "/shards";
+    return request;
+}
+
+Request shard_request(const TopicRef &ref, int shard, std::string body)
+{
+    Request request = shards_request(ref, std::move(body));
+    request.path.append("/").append(std::to_string(shard));
+    request.subject.shard = shard;
+    return request;
+}
+
+Session::Session(Settings settings)
+    : settings_(std::move(settings)), endpoint_(normalize_endpoint(settings_.endpoint)),
+      credentials_(settings_)
+{
+}
+
+std::optional<int64_t> Session::server_time_ms() const
+{
+    const int64_t offset = server_minus_steady_ms_;
+    return offset == unknown ? std::nullopt : std::optional(now_ms<Clock>() + offset);
+}
+
+RefusalContext Session::refusal_context(const Subject &subject)
+{
+    const Credentials &keys = credentials_.current();
+    return {subject, {keys.access_key, keys.security_token, keys.access_id}, {}};
+}
+
+Task<> Session::send(const Request &request, Attempt &attempt)
+{
+    Gate::Pass own_pass(gate_);
+    co_await own_pass.admission();
+    Gate::Pass process_pass(process_gate());
+    co_await process_pass.admission();
+
+    Bytes compressed;
+    if (request.body_codec != Compression::None)
+        compressed = compress(request.body_codec, request.body);
+    attempt.context = refusal_context(request.subject);
+    attempt.credentials = credentials_.current();
+
+    HttpRequest http;
+    http.method = request.method;
+    http.path = request.path;
+    http.headers = unsigned_headers(request, attempt.credentials);
+    http.body = compressed.size() > 0 ? view(compressed) : std::string_view(request.body);
+    http.max_reply = request.max_reply;
+    const std::string signature = sign(http, attempt.credentials.access_key);
+    http.headers.emplace_back("Authorization",
+                              "DATAHUB " + attempt.credentials.access_id + ":" + signature);
+    attempt.context.secrets.push_back(signature);
+
+    ++requests_;
+    co_await exchange(endpoint_, settings_, http, attempt.reply);
+    bytes_ += http.body.size() + attempt.reply.body.size();
+    if (const auto date = attempt.reply.date_ms) {
+        // Less one, since the two readings of the steady clock are rounded apart.
+        server_minus_steady_ms_ = *date - now_ms<Clock>() - 1;
+        attempt.context.clock_skew_ms = *date - now_ms<std::chrono::system_clock>();
+    }
+}
+
+bool Session::should_retry(const Error &error, const Attempt &attempt, int retries)
+{
+    if (error.kind() == ErrorKind::Unauthorized)
+        return retries <= settings_.max_retries && credentials_.renew(attempt.credentials);
+    // A missing shard calls for a new list of shards, which is the caller's business.
+    return retries < settings_.max_retries && error.passing() && !is_shard_in_doubt(error);
+}
+
+Task<std::string> Session::call(const Request &request, const Parser &parse)
+{
+    bool may_have_acted = false;
+    for (int retries = 0;; ++retries) {
+        {
+            Attempt attempt;
+            try {
+                co_await send(request, attempt);
+                parse(open_reply(attempt.reply, attempt.context, request.max_reply));
+                co_return redact(attempt.reply.request_id, attempt.context.secrets);
+            } catch (Error &error) {
+                if (!should_retry(error, attempt, retries)) {
+                    if (may_have_acted && !request.idempotent)
+                        error.add_detail("An earlier attempt may have succeeded.");
+                    annotate(error, retries, attempt.reply, attempt.context);
+                    throw;
+                }
+                may_have_acted |= attempt.reply.reached >= ConnectionReport::Step::Reply &&
+                                  error.kind() != ErrorKind::Throttled;
+            }
+        }
+        count_retry();
+        co_await sleep_for(backoff(retries));
+    }
+}
+
+Task<ConnectionReport> Session::probe(Request request)
+{
+    ConnectionReport report;
+    report.endpoint = endpoint_;
+    report.tls = endpoint_.starts_with("https:");
+    credentials_.current(); // a bad file is not the network's fault
+    Attempt attempt;
+    try {
+        co_await send(request, attempt);
+        // A web server or a portal may answer anything with 200.
+        const Bytes body = open_reply(attempt.reply, attempt.context, request.max_reply);
+        parse_json_object(view(body));
+        report.reached = ConnectionReport::Step::Done;
+    } catch (Error &error) {
+        annotate(error, 0, attempt.reply, attempt.context);
+        const bool refused = !error.code().empty();
+        (refused ? report.refusal : report.error) = error;
+        report.reached = refused ? ConnectionReport::Step::Done
+                                 : std::min(attempt.reply.reached, ConnectionReport::Step::Reply);
+    }
+    report.address = attempt.reply.address;
+    report.clock_skew_ms = attempt.context.clock_skew_ms;
+    co_return report;
+}
+
+} // namespace datahub::client

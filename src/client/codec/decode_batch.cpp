@@ -1,0 +1,151 @@
+// The header of a batch, in both versions.
+#include "datahub_fdw/client/codec/batch.hpp"
+#include "datahub_fdw/client/codec/compression.hpp"
+#include "datahub_fdw/client/codec/decode.hpp"
+#include "datahub_fdw/client/codec/frame.hpp"
+#include "datahub_fdw/client/limits.hpp"
+
+namespace datahub::client {
+
+namespace {
+
+using batch::load;
+
+constexpr size_t v1_short_header_bytes = 36;
+constexpr size_t v1_header_bytes = 40; // has the number of fields
+constexpr uint16_t avro_encoding = 2;
+constexpr std::string_view zstd_magic = "\x28\xB5\x2F\xFD";
+// Bounds the work that guessing can cost. Few topics gain more fields within their retention.
+constexpr size_t most_fields_to_guess = 32;
+
+struct Header {
+    uint32_t version = 0;
+    uint32_t raw_size = 0;
+    uint32_t checksum = 0;
+    uint16_t flags = 0;
+    uint32_t records = 0;
+    uint32_t body_offset = batch::v0_header_bytes;
+    // Version 1 only.
+    uint16_t row_encoding = avro_encoding;
+    int32_t schema_version = 0;
+    uint32_t fields = 0;
+};
+
+[[noreturn]] void fail_unsupported(const std::string &what)
+{
+    throw Error(ErrorKind::Unsupported, "DataHub batch has the unsupported " + what,
+                "Only version 0, and version 1 with row encoding 2 (Avro), can be read.");
+}
+
+Header parse_header(std::string_view bytes)
+{
+    if (!bytes.starts_with(frame_magic))
+        fail_reply("has an entry that is not a batch");
+    Header header;
+    header.version = load<uint32_t>(bytes, 4);
+    if (header.version > 1)
+        fail_unsupported("version " + std::to_string(header.version));
+    header.raw_size = load<uint32_t>(bytes, 12);
+    header.checksum = load<uint32_t>(bytes, 16);
+    header.flags = load<uint16_t>(bytes, 20);
+    header.records = load<uint32_t>(bytes, header.version == 0 ? 22 : 32);
+    if (header.version == 1) {
+        header.row_encoding = load<uint16_t>(bytes, 22);
+        header.schema_version = load<int32_t>(bytes, 24);
+        header.body_offset = load<uint32_t>(bytes, 28);
+        if (header.body_offset < v1_short_header_bytes)
+            batch::fail_sizes();
+        if (header.body_offset >= v1_header_bytes)
+            header.fields = load<uint32_t>(bytes, 36);
+    }
+    if (load<uint32_t>(bytes, 8) != bytes.size() || header.body_offset > bytes.size())
+        batch::fail_sizes();
+    if (header.row_encoding != avro_encoding)
+        fail_unsupported("row encoding " + std::to_string(header.row_encoding));
+    if (header.records > limits::batch_records)
+        fail_limit("records in a batch", limits::batch_records);
+    return header;
+}
+
+Compression codec_of(const Header &header, std::string_view stored)
+{
+    switch (header.flags & 3) {
+    case batch::None:
+        return Compression::None;
+    case batch::Zlib:
+        return Compression::Deflate;
+    case batch::Lz4:
+        return Compression::Lz4;
+    default:
+        return stored.starts_with(zstd_magic) ? Compression::Zstd : Compression::Deflate;
+    }
+}
+
+std::string_view open_body(const Header &header, std::string_view stored, PageBuffer &page)
+{
+    const bool unchecked = header.version == 1 && header.checksum == 0;
+    if (!unchecked && header.checksum != crc32c(stored))
+        fail_reply("has a batch that fails its checksum");
+    const Compression codec = codec_of(header, stored);
+    if (codec == Compression::None) {
+        if (header.raw_size != stored.size())
+            batch::fail_sizes();
+        return stored;
+    }
+    page.check_room(header.raw_size);
+    return page.keep(decompress(codec, stored, header.raw_size, limits::reply_bytes));
+}
+
+// With no count in the header, the rows may be older or newer than the schema. A wrong count does
+// not end exactly where the body does.
+void decode_uncounted_rows(std::string_view body, size_t count, std::span<const Column> columns,
+                           PageBuffer &page)
+{
+    const size_t first = page.count();
+    for (size_t dropped = 0;; ++dropped) {
+        try {
+            return batch::decode_avro_rows(body, count, columns, page);
+        } catch (const Error &error) {
+            if (error.kind() != ErrorKind::BadReply)
+                throw;
+            page.truncate(first);
+        }
+        // Only nullable fields can have been appended.
+        if (columns.size() <= 1 || !columns.back().nullable || dropped == most_fields_to_guess)
+            throw StaleSchema("The rows of its batch cannot be decoded with it.");
+        columns = columns.first(columns.size() - 1);
+    }
+}
+
+} // namespace
+
+std::span<const Column> batch::columns_of(const Layout &layout, int version, size_t count)
+{
+    const auto found = layout.versions.find(layout.blob ? Layout::blob_version : version);
+    if (found == layout.versions.end())
+        throw StaleSchema("It has schema version " + std::to_string(version) +
+                          ", which the topic does not list; it may have been deleted.");
+    const std::span<const Column> columns = found->second;
+    if (count > columns.size())
+        fail_extra_values(columns.size());
+    return count == 0 ? columns : columns.first(count);
+}
+
+void decode_batch(std::string_view bytes, const Layout &layout, PageBuffer &page)
+{
+    const Header header = parse_header(bytes);
+    const std::string_view body = open_body(header, bytes.substr(header.body_offset), page);
+    if (header.records == 0 || header.records > body.size())
+        batch::fail_sizes();
+    page.expect(header.records);
+    if (header.version == 0)
+        return batch::decode_v0_rows(body, header.records, layout, page);
+
+    const auto columns = batch::columns_of(layout, header.schema_version, header.fields);
+    if (header.fields > 0 || layout.blob)
+        batch::decode_avro_rows(body, header.records, columns, page);
+    else
+        decode_uncounted_rows(body, header.records, columns, page);
+}
+
+} // namespace datahub::client

@@ -1,0 +1,86 @@
+#include "datahub_fdw/client/codec/page_buffer.hpp"
+
+#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/limits.hpp"
+
+namespace datahub::client {
+
+PageBuffer::PageBuffer(const Layout &layout, size_t max_bytes)
+    : width_(layout.width), max_bytes_(max_bytes)
+{
+    schema = layout.schema;
+}
+
+void PageBuffer::check_room(size_t bytes) const
+{
+    if (bytes > room())
+        throw TooLarge(used_ + bytes, max_bytes_);
+}
+
+void PageBuffer::use(size_t bytes)
+{
+    check_room(bytes);
+    used_ += bytes;
+}
+
+std::string_view PageBuffer::keep(Bytes bytes)
+{
+    use(bytes.size() + sizeof(Bytes));
+    return view(bodies_.emplace_back(std::move(bytes)));
+}
+
+void PageBuffer::expect(size_t records)
+{
+    if (all_.has_room(std::min<size_t>(records, limits::batch_records)))
+        return;
+    // Growing by at least half keeps many small hints cheap.
+    const size_t total =
+        count() + std::min(std::max(records, count() / 2), room() / record_bytes());
+    all_.reserve(total);
+    first_attributes_.reserve(total);
+    cells_.reserve(total * width_);
+}
+
+void PageBuffer::add_attribute(std::string_view key, std::string_view value)
+{
+    use(sizeof(Attribute));
+    attributes_.push_back({key, value});
+}
+
+void PageBuffer::truncate(size_t records)
+{
+    if (records >= count())
+        return;
+    const size_t attributes = first_attributes_.data()[records];
+    used_ -= (count() - records) * record_bytes() +
+             (attributes_.size() - attributes) * sizeof(Attribute);
+    all_.truncate(records);
+    first_attributes_.truncate(records);
+    cells_.truncate(records * width_);
+    attributes_.truncate(attributes);
+}
+
+void PageBuffer::seal()
+{
+    const std::span<Record> records = all();
+    const uint32_t *first = first_attributes_.data();
+    int64_t previous = 0;
+    for (size_t i = 0; i < records.size(); ++i) {
+        Record &record = records[i];
+        if (record.sequence < previous || record.sequence >= limits::sequence)
+            fail_reply("has records with missing or disordered sequences");
+        if (record.system_time < 0 || record.system_time >= limits::system_time)
+            fail_reply("has a record with a missing or invalid system time");
+        previous = record.sequence;
+        const size_t end = i + 1 < records.size() ? first[i + 1] : attributes_.size();
+        record.cells = {cells_.data() + i * width_, width_};
+        record.attributes = {attributes_.data() + first[i], end - first[i]};
+    }
+    records_ = records;
+    bytes_ = sizeof(*this) + all_.bytes_held() + cells_.bytes_held() + attributes_.bytes_held() +
+             first_attributes_.bytes_held();
+    for (const Bytes &body : bodies_)
+        bytes_ += sizeof(Bytes) + body.bytes_held();
+}
+
+} // namespace datahub::client

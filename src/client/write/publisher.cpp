@@ -1,0 +1,112 @@
+#include "datahub_fdw/client/write/publisher.hpp"
+
+#include <list>
+#include <mutex>
+
+#include "datahub_fdw/client/io/loop.hpp"
+#include "datahub_fdw/client/write/sender.hpp"
+
+namespace datahub::client {
+
+struct PublishChannel {
+    PublishChannel(const Client &client, TopicRef target, Topic described, PublishOptions chosen)
+        : session(client.session()), ref(std::move(target)), topic(std::move(described)),
+          options(chosen), layout(topic, topic.schema)
+    {
+    }
+
+    // How many outboxes have been handed over and are not yet accepted. Throws after a failure.
+    size_t unfinished()
+    {
+        const std::lock_guard lock(mutex);
+        if (error)
+            std::rethrow_exception(error);
+        return outboxes.size();
+    }
+
+    const std::shared_ptr<Session> session;
+    const TopicRef ref;
+    const Topic topic;
+    const PublishOptions options;
+    const Layout layout;
+
+    Outbox gathering; // the caller's alone
+    Signal work;
+
+    std::mutex mutex;           // for these two
+    std::list<Outbox> outboxes; // the first is being sent
+    std::exception_ptr error;
+};
+
+namespace {
+
+// One on the wire, and one ready to follow it.
+constexpr size_t most_outboxes = 2;
+
+// One outbox after the other, so that no record overtakes one that had to be sent again.
+Task<> send_outboxes(PublishChannel &channel)
+{
+    Sender sender(*channel.session, channel.ref, channel.topic, channel.layout, channel.options);
+    for (;;) {
+        while (channel.unfinished() == 0)
+            co_await channel.work.wait();
+        std::unique_lock lock(channel.mutex);
+        const std::span<Row> rows = channel.outboxes.front().rows();
+        lock.unlock();
+        co_await sender.send(rows);
+        lock.lock();
+        channel.outboxes.pop_front();
+        wake_caller();
+    }
+}
+
+Task<> run_publisher(std::shared_ptr<PublishChannel> channel)
+{
+    try {
+        co_await send_outboxes(*channel);
+    } catch (...) {
+        const std::lock_guard lock(channel->mutex);
+        channel->error = std::current_exception();
+    }
+    wake_caller();
+}
+
+} // namespace
+
+Publisher::Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options)
+    : channel_(std::make_shared<PublishChannel>(client, std::move(ref), std::move(topic), options)),
+      job_(spawn(run_publisher(channel_)))
+{
+}
+
+Publisher::~Publisher() = default;
+
+void Publisher::add(const OutgoingRecord &record)
+{
+    channel_->unfinished();
+    if (channel_->gathering.add(record, channel_->layout))
+        return;
+    flush();
+    channel_->gathering.add(record, channel_->layout);
+}
+
+bool Publisher::full() const
+{
+    return channel_->unfinished() >= most_outboxes;
+}
+
+void Publisher::flush()
+{
+    if (channel_->gathering.rows().empty())
+        return;
+    const std::lock_guard lock(channel_->mutex);
+    post_notice({channel_, &channel_->work}); // first, since it can fail
+    std::swap(channel_->outboxes.emplace_back(), channel_->gathering);
+}
+
+bool Publisher::done() const
+{
+    return channel_->unfinished() == 0 && channel_->gathering.rows().empty();
+}
+
+} // namespace datahub::client

@@ -1,0 +1,123 @@
+#include "datahub_fdw/convert/column_reader.hpp"
+#include "datahub_fdw/pg/text.hpp"
+
+namespace datahub::convert {
+namespace {
+
+using client::Cell;
+using client::FieldType;
+
+std::string describe_fields(const client::Topic &topic)
+{
+    if (topic.blob)
+        return "It is a BLOB topic, whose records are in the column _data.";
+    std::vector<std::string> names;
+    for (const client::Field &field : topic.schema->fields)
+        names.push_back(pg::printable(field.name));
+    return "The topic's fields are: " + pg::join(names) + ".";
+}
+
+} // namespace
+
+size_t find_field(const Source &source, const SourceColumn &column, const client::Topic &topic)
+{
+    if (topic.blob && column.origin == Origin::Data)
+        return 0;
+    if (const auto index = topic.schema->find(pg::to_utf8(column.field)))
+        return *index;
+    throw pg::Error(ERRCODE_FDW_COLUMN_NAME_NOT_FOUND,
+                    "topic " + topic_label(source.topic) + " has no field " +
+                        pg::quoted(column.field) + " for column " + pg::quoted(column.name) +
+                        " of foreign table " + pg::quoted(source.name))
+        .detail(describe_fields(topic))
+        .hint(topic.blob ? "Drop the column, or rename it to _data."
+                         : "Drop or rename the column, name its field with the column option "
+                           "\"field\", or add "
+                           "the field with datahub.append_field.");
+}
+
+CellFormat cell_format(const Source &source, const SourceColumn &column, const client::Topic &topic)
+{
+    CellFormat format{FieldType::String, microseconds_per(column.timestamp_unit),
+                      source.strip_invalid_text};
+    switch (column.origin) {
+    case Origin::Field:
+    case Origin::Data: {
+        const size_t field = find_field(source, column, topic);
+        format.raw_bytes = topic.blob;
+        if (!topic.blob)
+            format.type = topic.schema->fields[field].type;
+        break;
+    }
+    case Origin::Shard:
+    case Origin::Sequence:
+    case Origin::BatchIndex:
+        format.type = FieldType::Integer; // as BIGINT would read as a time
+        break;
+    case Origin::SystemTime:
+        format.type = FieldType::Timestamp;
+        format.microseconds_per_tick = microseconds_per(TimestampUnit::Millisecond);
+        break;
+    case Origin::Attributes:
+        format.type = FieldType::Json;
+        break;
+    }
+    return format;
+}
+
+std::optional<ColumnReader> ColumnReader::bind(const Source &source, const SourceColumn &column,
+                                               const client::Topic &topic, Oid type, int32 typmod)
+{
+    const CellFormat format = cell_format(source, column, topic);
+    Conversion *conversion = pg::call([&] { return make_conversion(format, type, typmod); });
+    if (conversion == nullptr)
+        return std::nullopt;
+    ColumnReader reader(column.origin, 0, conversion);
+    if (reader.reads_cell())
+        reader.field_ = find_field(source, column, topic);
+    return reader;
+}
+
+ColumnReader ColumnReader::bind(const Source &source, const SourceColumn &column,
+                                const client::Topic &topic)
+{
+    if (const auto reader = bind(source, column, topic, column.type, column.typmod))
+        return *reader;
+    const FieldType type = cell_format(source, column, topic).type;
+    const Oid fitting = natural_type(column.origin == Origin::Sequence ? FieldType::BigInt : type);
+    throw pg::Error(ERRCODE_DATATYPE_MISMATCH,
+                    "column " + pg::quoted(column.name) + " of foreign table " +
+                        pg::quoted(source.name) + " has type " + pg::type_name(column.type) +
+                        ", which does not fit " + client::type_name(type) + " values")
+        .hint("Declare it as " + pg::type_name(fitting) + " or text.");
+}
+
+Datum ColumnReader::read_metadata(const client::Page &page, const client::Record &record) const
+{
+    const auto convert = [&](int64 value) {
+        return conversion_->convert(*conversion_, Cell::of_integer(value));
+    };
+    switch (origin_) {
+    case Origin::Shard:
+        return convert(page.shard);
+    case Origin::Sequence:
+        return convert(record.sequence);
+    case Origin::BatchIndex:
+        return convert(record.batch_index);
+    case Origin::SystemTime:
+        return convert(record.system_time);
+    default:
+        return convert_attributes(*conversion_, record.attributes);
+    }
+}
+
+std::string describe_record(const client::TopicRef &topic, int shard, const client::Record &record)
+{
+    std::string text = "topic " + topic_label(topic) + ", shard " + std::to_string(shard) +
+                       ", sequence " + std::to_string(record.sequence);
+    if (record.batch_index > 0)
+        text += ", batch index " + std::to_string(record.batch_index);
+    return text;
+}
+
+} // namespace datahub::convert

@@ -1,0 +1,217 @@
+#include "datahub_fdw/convert/column_writer.hpp"
+#include "datahub_fdw/convert/cell_text.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/error.hpp"
+
+extern "C" {
+#include "catalog/pg_type.h"
+#include "common/int.h"
+#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
+#include "utils/float.h"
+#include "utils/jsonb.h"
+#include "utils/lsyscache.h"
+#include "utils/numeric.h"
+#include "utils/timestamp.h"
+}
+
+namespace datahub::convert {
+namespace {
+
+using client::FieldType;
+
+std::string_view bytes_of(Datum value)
+{
+    const auto *packed = PG_DETOAST_DATUM_PACKED(value);
+    return {VARDATA_ANY(packed), VARSIZE_ANY_EXHDR(packed)};
+}
+
+std::string_view utf8(std::string_view text)
+{
+    const char *converted = pg_server_to_any(text.data(), static_cast<int>(text.size()), PG_UTF8);
+    return converted == text.data() ? text : converted;
+}
+
+std::string_view digits(int64 value)
+{
+    char *buffer = static_cast<char *>(palloc(MAXINT8LEN + 1));
+    return {buffer, static_cast<size_t>(pg_lltoa(value, buffer))};
+}
+
+template <class Integer>
+int64 within(int64 value, const char *type)
+{
+    if (!std::in_range<Integer>(value))
+        ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+                errmsg("value \"" INT64_FORMAT "\" is out of range for type %s", value, type));
+    return value;
+}
+
+std::string_view decimal_text(Datum number)
+{
+    if (numeric_is_nan(DatumGetNumeric(number)) || numeric_is_inf(DatumGetNumeric(number)))
+        ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+                errmsg("a DECIMAL cannot be NaN or infinite"));
+    return DatumGetCString(DirectFunctionCall1(numeric_out, number));
+}
+
+// An attribute is a string, so any other JSON value travels as its text.
+std::string_view attribute_text(JsonbValue &value)
+{
+    if (value.type == jbvString)
+        return utf8({value.val.string.val, static_cast<size_t>(value.val.string.len)});
+    return utf8(JsonbToCString(nullptr, &JsonbValueToJsonb(&value)->root, 0));
+}
+
+} // namespace
+
+ColumnWriter::ColumnWriter(const Source &source, const SourceColumn &column,
+                           const client::Topic &topic)
+    : format_(cell_format(source, column, topic)),
+      type_(pg::call([&] { return getBaseType(column.type); }))
+{
+    ColumnReader::bind(source, column, topic);
+    pg::call([&] {
+        Oid function = InvalidOid;
+        bool varlena = false;
+        getTypeOutputInfo(type_, &function, &varlena);
+        fmgr_info(function, &output_);
+    });
+}
+
+std::string_view ColumnWriter::text(Datum value)
+{
+    switch (type_) {
+    case TEXTOID:
+    case VARCHAROID:
+    case JSONOID:
+        return bytes_of(value);
+    case BOOLOID:
+        return DatumGetBool(value) ? "true" : "false";
+    default:
+        return OutputFunctionCall(&output_, value);
+    }
+}
+
+Datum ColumnWriter::parse(PGFunction input, Datum value)
+{
+    const char *spelt =
+        type_ != BOOLOID ? c_string(text(value)) : (DatumGetBool(value) ? "1" : "0");
+    return DirectFunctionCall3(input, CStringGetDatum(spelt), ObjectIdGetDatum(InvalidOid),
+                               Int32GetDatum(-1));
+}
+
+int64 ColumnWriter::ticks(Datum timestamptz) const
+{
+    const TimestampTz time = DatumGetTimestampTz(timestamptz);
+    int64 result = 0;
+    if (TIMESTAMP_NOT_FINITE(time) ||
+        pg_add_s64_overflow(floor_divide(time, format_.microseconds_per_tick),
+                            epoch_gap_microseconds / format_.microseconds_per_tick, &result))
+        ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+                errmsg("timestamp out of range: \"%s\"", timestamptz_to_str(time)),
+                errdetail("DataHub holds a time as a 64-bit count from 1970."));
+    return result;
+}
+
+int64 ColumnWriter::integer(Datum value)
+{
+    switch (type_) {
+    case INT2OID:
+        return DatumGetInt16(value);
+    case INT4OID:
+        return DatumGetInt32(value);
+    case INT8OID:
+        return DatumGetInt64(value);
+    case FLOAT4OID:
+        return DatumGetInt64(DirectFunctionCall1(ftoi8, value));
+    case FLOAT8OID:
+        return DatumGetInt64(DirectFunctionCall1(dtoi8, value));
+    case NUMERICOID:
+        return DatumGetInt64(DirectFunctionCall1(numeric_int8, value));
+    case TIMESTAMPTZOID:
+        return ticks(value);
+    case TIMESTAMPOID:
+        return ticks(DirectFunctionCall1(timestamp_timestamptz, value));
+    case DATEOID:
+        return ticks(DirectFunctionCall1(date_timestamptz, value));
+    default:
+        return DatumGetInt64(parse(int8in, value));
+    }
+}
+
+std::string_view ColumnWriter::cell(Datum value)
+{
+    const char *const type = client::type_name(format_.type);
+    switch (format_.type) {
+    case FieldType::TinyInt:
+        return digits(within<int8>(integer(value), type));
+    case FieldType::SmallInt:
+        return digits(within<int16>(integer(value), type));
+    case FieldType::Integer:
+        return digits(within<int32>(integer(value), type));
+    case FieldType::BigInt:
+    case FieldType::Timestamp:
+        return digits(integer(value));
+    case FieldType::Float:
+        return real_as_text(DatumGetFloat4(type_ == FLOAT4OID ? value : parse(float4in, value)));
+    case FieldType::Double:
+        return real_as_text(DatumGetFloat8(type_ == FLOAT8OID ? value : parse(float8in, value)));
+    case FieldType::Decimal:
+        return decimal_text(type_ == NUMERICOID ? value : parse(numeric_in, value));
+    case FieldType::Boolean:
+        return DatumGetBool(parse(boolin, value)) ? "true" : "false";
+    case FieldType::Json:
+        if (type_ != JSONOID && type_ != JSONBOID)
+            parse(json_in, value);
+        break;
+    case FieldType::String:
+        break;
+    }
+    return format_.raw_bytes && type_ == BYTEAOID ? bytes_of(value) : utf8(text(value));
+}
+
+int ColumnWriter::shard(Datum value)
+{
+    return static_cast<int>(within<int32>(integer(value), "integer"));
+}
+
+std::span<const client::Attribute> ColumnWriter::attributes(Datum value)
+{
+    Jsonb *object = DatumGetJsonbP(type_ == JSONBOID ? value : parse(jsonb_in, value));
+    if (!JB_ROOT_IS_OBJECT(object))
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("attributes must be a JSON object"),
+                errhint("For example: '{\"source\": \"web\"}'."));
+
+    auto *attributes =
+        static_cast<client::Attribute *>(palloc(JB_ROOT_COUNT(object) * sizeof(client::Attribute)));
+    size_t count = 0;
+    JsonbIterator *iterator = JsonbIteratorInit(&object->root);
+    JsonbValue item;
+    JsonbIteratorNext(&iterator, &item, true);
+    while (JsonbIteratorNext(&iterator, &item, true) == WJB_KEY) {
+        const std::string_view key = attribute_text(item);
+        JsonbIteratorNext(&iterator, &item, true);
+        if (item.type != jbvNull)
+            attributes[count++] = {key, attribute_text(item)};
+    }
+    return {attributes, count};
+}
+
+// The variables are set directly, as doing it through the settings would cost more than a row.
+PortableOutput::PortableOutput()
+    : date_style_(std::exchange(DateStyle, USE_ISO_DATES)),
+      interval_style_(std::exchange(IntervalStyle, INTSTYLE_POSTGRES)),
+      float_digits_(std::exchange(extra_float_digits, 1))
+{
+}
+
+PortableOutput::~PortableOutput()
+{
+    DateStyle = date_style_;
+    IntervalStyle = interval_style_;
+    extra_float_digits = float_digits_;
+}
+
+} // namespace datahub::convert

@@ -1,0 +1,302 @@
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "datahub_fdw/client/client.hpp"
+
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/list.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/source/options.hpp"
+
+extern "C" {
+#include "commands/defrem.h"
+#include "utils/builtins.h"
+#include "utils/varlena.h"
+}
+
+namespace datahub {
+namespace {
+
+using enum OptionPlace;
+
+enum class Kind {
+    Text,
+    Endpoint,
+    Name,
+    Header,
+    Secret,
+    File,
+    Keyword,
+    Boolean,
+    Integer,
+    Duration,
+    Columns
+};
+
+struct Option {
+    std::string_view name;
+    std::vector<OptionPlace> places;
+    Kind kind;
+    std::string_view fallback{};
+    std::vector<std::string> keywords{};
+    int min = 0;
+    int max = 0;
+
+    bool allowed_on(OptionPlace place) const { return std::ranges::count(places, place) > 0; }
+};
+
+const std::vector<Option> &all_options()
+{
+    static const std::vector<Option> options = {
+        {"endpoint", {Server}, Kind::Endpoint},
+        {"connect_timeout", {Server}, Kind::Duration, "10s"},
+        {"request_timeout", {Server}, Kind::Duration, "60s"},
+        {"max_retries", {Server}, Kind::Integer, "8", {}, 0, 1000},
+        {"ca_file", {Server}, Kind::File},
+        {"project", {Server, Table}, Kind::Name},
+        {"protocol", {Server, Table}, Kind::Keyword, "auto", {"auto", "json", "protobuf", "batch"}},
+        {"compression",
+         {Server, Table},
+         Kind::Keyword,
+         "auto",
+         {"auto", "none", "lz4", "zstd", "deflate"}},
+        {"fetch_size", {Server, Table}, Kind::Integer, "1000", {}, 1, INT_MAX},
+        {"access_id", {Mapping}, Kind::Secret},
+        {"access_key", {Mapping}, Kind::Secret},
+        {"security_token", {Mapping}, Kind::Secret},
+        {"credentials_file", {Mapping}, Kind::File},
+        {"topic", {Table}, Kind::Name},
+        {"subscription_id", {Table}, Kind::Header},
+        {"shard_key", {Table}, Kind::Columns},
+        {"invalid_text", {Table}, Kind::Keyword, "error", {"error", "strip"}},
+        {"timestamp_unit",
+         {Table, Column},
+         Kind::Keyword,
+         "microsecond",
+         {"microsecond", "millisecond", "second"}},
+        {"field", {Column}, Kind::Text},
+        {"metadata", {Import}, Kind::Boolean, "true"},
+    };
+    return options;
+}
+
+const Option *find_option(std::string_view name)
+{
+    const auto found = std::ranges::find(all_options(), name, &Option::name);
+    return found != all_options().end() ? &*found : nullptr;
+}
+
+const Option &known_option(std::string_view name)
+{
+    const Option *option = find_option(name);
+    if (option == nullptr)
+        throw std::logic_error("no option " + std::string(name));
+    return *option;
+}
+
+std::string place_name(OptionPlace place)
+{
+    static constexpr std::array names = {"the wrapper",     "a server", "a user mapping",
+                                         "a foreign table", "a column", "IMPORT FOREIGN SCHEMA"};
+    return names.at(static_cast<size_t>(place));
+}
+
+// The validator can be called directly, with a name that has no value.
+std::string value_of(const DefElem &option)
+{
+    return option.arg != nullptr ? std::string(pg::trim(strVal(option.arg))) : std::string();
+}
+
+[[noreturn]] void refuse_name(const std::string &name, OptionPlace place)
+{
+    std::vector<std::string> valid;
+    for (const Option &option : all_options())
+        if (option.allowed_on(place))
+            valid.emplace_back(option.name);
+
+    pg::Error error(ERRCODE_FDW_INVALID_OPTION_NAME, "invalid option " + pg::quoted(name));
+    error.hint(valid.empty()
+                   ? "There are no options for " + place_name(place) + "."
+                   : "Valid options for " + place_name(place) + " are: " + pg::join(valid) + ".");
+    if (const Option *option = find_option(name)) {
+        std::vector<std::string> places;
+        std::ranges::transform(option->places, std::back_inserter(places), place_name);
+        error.detail("It is an option of " + pg::join(places, " or ") + ".");
+    }
+    throw error;
+}
+
+[[noreturn]] void refuse_value(const Option &option, const std::string &value, std::string hint)
+{
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "invalid value for option " +
+                                                         pg::quoted(option.name) + ": " +
+                                                         pg::quoted(value))
+        .hint(std::move(hint));
+}
+
+bool to_boolean(const Option &option, const std::string &value)
+{
+    bool result = false;
+    if (!parse_bool(value.c_str(), &result))
+        refuse_value(option, value, "Valid values are: true, false.");
+    return result;
+}
+
+int to_integer(const Option &option, const std::string &value)
+{
+    int result = 0;
+    const char *const end = value.data() + value.size();
+    const auto parsed = std::from_chars(value.data(), end, result);
+    if (parsed.ec != std::errc() || parsed.ptr != end || result < option.min || result > option.max)
+        refuse_value(option, value,
+                     "Give a whole number from " + std::to_string(option.min) + " to " +
+                         std::to_string(option.max) + ".");
+    return result;
+}
+
+std::chrono::milliseconds to_duration(const Option &option, const std::string &value)
+{
+    constexpr double longest = 24 * 24 * 3600e3; // timeouts count milliseconds in 31 bits
+
+    double seconds = 0;
+    const bool parsed = parse_real(pg::ascii_lower(value).c_str(), &seconds, GUC_UNIT_S, nullptr);
+    const double milliseconds = std::round(seconds * 1000);
+    if (!parsed || milliseconds < 1 || milliseconds > longest)
+        refuse_value(option, value,
+                     "Give a time from 1ms to 24d. Valid units are ms, s, min, h and d; a bare "
+                     "number is seconds.");
+    return std::chrono::milliseconds(static_cast<int64_t>(milliseconds));
+}
+
+std::vector<std::string> to_names(const Option &option, const std::string &value)
+{
+    std::string scratch = value;
+    List *list = NIL;
+    if (!pg::call([&] { return SplitIdentifierString(scratch.data(), ',', &list); }))
+        refuse_value(option, value,
+                     "Separate column names with commas, and put double quotes around any that "
+                     "holds a space or a comma.");
+    const std::span<char *const> names = pg::items<char>(list);
+    return {names.begin(), names.end()};
+}
+
+// ALTER validates the options that it keeps too, so only a superuser can alter such an object.
+void require_superuser(const Option &option)
+{
+    if (!pg::call(superuser))
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        "only a superuser may set option " + pg::quoted(option.name))
+            .detail("It names a file on the database server.")
+            .hint("Ask a superuser, who must also make any other change while the option is set.");
+}
+
+void validate_value(const Option &option, const std::string &value)
+{
+    if (value.empty())
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        "option " + pg::quoted(option.name) + " must not be empty")
+            .hint("Give it a value, or leave it out.");
+
+    switch (option.kind) {
+    case Kind::Text:
+        break;
+    case Kind::Endpoint:
+        client::normalize_endpoint(value);
+        break;
+    case Kind::Name:
+        client::check_name(option.name, value);
+        break;
+    case Kind::Header:
+    case Kind::Secret:
+        client::clean_header_value(option.name, value);
+        break;
+    case Kind::File:
+        require_superuser(option);
+        break;
+    case Kind::Keyword:
+        if (!keyword_index(option.name, value))
+            refuse_value(option, value, "Valid values are: " + pg::join(option.keywords) + ".");
+        break;
+    case Kind::Boolean:
+        to_boolean(option, value);
+        break;
+    case Kind::Integer:
+        to_integer(option, value);
+        break;
+    case Kind::Duration:
+        to_duration(option, value);
+        break;
+    case Kind::Columns:
+        to_names(option, value);
+        break;
+    }
+}
+
+} // namespace
+
+void validate_options(List *options, OptionPlace place)
+{
+    for (const DefElem *given : pg::items<DefElem>(options)) {
+        const Option *option = find_option(given->defname);
+        if (option == nullptr || !option->allowed_on(place))
+            refuse_name(given->defname, place);
+        validate_value(*option, value_of(*given));
+    }
+    if (place == Server && Options{options}.text("endpoint").empty())
+        throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND, "option \"endpoint\" is required")
+            .hint("For example: OPTIONS (endpoint 'https://dh-cn-hangzhou.aliyuncs.com').");
+}
+
+bool may_hold_secret(List *options)
+{
+    return std::ranges::any_of(pg::items<DefElem>(options), [](const DefElem *given) {
+        const Option *option = find_option(given->defname);
+        return option == nullptr || option->kind == Kind::Secret;
+    });
+}
+
+std::optional<size_t> keyword_index(std::string_view option, std::string_view value)
+{
+    const std::vector<std::string> &keywords = known_option(option).keywords;
+    const auto found = std::ranges::find(keywords, pg::keyword(value));
+    if (found == keywords.end())
+        return std::nullopt;
+    return found - keywords.begin();
+}
+
+std::string keyword_name(std::string_view option, size_t index)
+{
+    return known_option(option).keywords.at(index);
+}
+
+std::string Options::text(std::string_view name) const
+{
+    for (List *options : lists_)
+        for (const DefElem *given : pg::items<DefElem>(options))
+            if (given->defname == name)
+                return value_of(*given);
+    return std::string(known_option(name).fallback);
+}
+
+bool Options::boolean(std::string_view name) const
+{
+    return to_boolean(known_option(name), text(name));
+}
+
+int Options::integer(std::string_view name) const
+{
+    return to_integer(known_option(name), text(name));
+}
+
+std::chrono::milliseconds Options::duration(std::string_view name) const
+{
+    return to_duration(known_option(name), text(name));
+}
+
+std::vector<std::string> Options::names(std::string_view name) const
+{
+    return to_names(known_option(name), text(name));
+}
+
+} // namespace datahub

@@ -1,0 +1,208 @@
+#include "datahub_fdw/source/source.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/source/options.hpp"
+
+extern "C" {
+#include "access/relation.h"
+#include "foreign/foreign.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+PGDLLEXPORT Datum datahub_fdw_handler(FunctionCallInfo fcinfo);
+}
+
+namespace datahub {
+namespace {
+
+enum class InvalidText { Error, Strip };
+
+std::vector<SourceColumn> load_columns(Oid relid, List *table_options)
+{
+    TupleDesc description = pg::call([&] {
+        Relation relation = relation_open(relid, NoLock);
+        TupleDesc copy = CreateTupleDescCopyConstr(RelationGetDescr(relation));
+        relation_close(relation, NoLock);
+        return copy;
+    });
+
+    std::vector<SourceColumn> columns;
+    for (int i = 0; i < description->natts; ++i) {
+        const FormData_pg_attribute &attribute = *TupleDescAttr(description, i);
+        if (attribute.attisdropped)
+            continue;
+        const Options options{
+            pg::call([&] { return GetForeignColumnOptions(relid, attribute.attnum); }),
+            table_options};
+        const std::string name = NameStr(attribute.attname);
+        const std::string field = options.text("field");
+        columns.push_back({.attnum = attribute.attnum,
+                           .name = name,
+                           .type = attribute.atttypid,
+                           .typmod = attribute.atttypmod,
+                           .origin = field.empty() ? origin_of(name) : Origin::Field,
+                           .field = field.empty() ? name : field,
+                           .timestamp_unit = options.keyword<TimestampUnit>("timestamp_unit"),
+                           .not_null = attribute.attnotnull});
+    }
+    pg::call([&] { FreeTupleDesc(description); });
+    return columns;
+}
+
+client::TopicRef load_topic(Oid relid, const std::string &table_name, const Options &options)
+{
+    client::TopicRef topic{options.text("project"), options.text("topic")};
+    const auto hint = [&](const std::string &option) {
+        return "ALTER FOREIGN TABLE " + pg::qualified_name(relid) + " OPTIONS (ADD " + option +
+               " '...')";
+    };
+    if (topic.project.empty())
+        throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
+                        "option \"project\" is set neither on foreign table " +
+                            pg::quoted(table_name) + " nor on its server")
+            .hint("Run " + hint("project") + ".");
+    if (topic.topic.empty()) {
+        topic.topic = table_name;
+        try {
+            client::check_name("topic", topic.topic);
+        } catch (const client::Error &error) {
+            throw pg::Error(error)
+                .detail("The topic defaults to the foreign table's name.")
+                .hint("Run " + hint("topic") + ".");
+        }
+    }
+    return topic;
+}
+
+List *mapping_options(const ForeignServer &server, Oid user)
+{
+    const auto exists = [&](Oid role) {
+        return pg::call([&] {
+            return SearchSysCacheExists2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(role),
+                                         ObjectIdGetDatum(server.serverid));
+        });
+    };
+    if (!exists(user) && !exists(InvalidOid)) {
+        const std::string role = pg::call([&] { return GetUserNameFromId(user, false); });
+        throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "user mapping not found for " + pg::quoted(role) +
+                                                      " on server " + pg::quoted(server.servername))
+            .hint("Run CREATE USER MAPPING FOR " + pg::sql_identifier(role) + " SERVER " +
+                  pg::sql_identifier(server.servername) +
+                  " OPTIONS (access_id '...', access_key '...').");
+    }
+    return pg::call([&] { return GetUserMapping(user, server.serverid)->options; });
+}
+
+void check_credentials(const client::Settings &settings, const ForeignServer &server)
+{
+    if (settings.credentials_file.empty()) {
+        if (settings.access_id.empty() || settings.access_key.empty())
+            throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
+                            "the user mapping for server " + pg::quoted(server.servername) +
+                                " has no " +
+                                (settings.access_id.empty() ? "access_id" : "access_key"))
+                .hint("A mapping needs both access_id and access_key, or credentials_file.");
+        return;
+    }
+    // A validator sees one object's options, so it cannot guard the endpoint for a mapping's sake.
+    if (!pg::call([&] { return superuser_arg(server.owner); }))
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        "credentials_file cannot be used with server " +
+                            pg::quoted(server.servername) + ", whose owner is not a superuser")
+            .detail("The owner could change the endpoint and so receive the file's token.")
+            .hint("Check the server's endpoint, hand it to a superuser with ALTER SERVER ... OWNER "
+                  "TO, and grant USAGE on it.");
+}
+
+} // namespace
+
+std::optional<TimestampUnit> parse_timestamp_unit(std::string_view text)
+{
+    const std::optional<size_t> index = keyword_index("timestamp_unit", text);
+    return index ? std::optional(static_cast<TimestampUnit>(*index)) : std::nullopt;
+}
+
+bool is_datahub_server(Oid server)
+{
+    // By handler, as the wrapper can be renamed.
+    return pg::call([&] {
+        const Oid handler = GetForeignDataWrapper(GetForeignServer(server)->fdwid)->fdwhandler;
+        if (handler == InvalidOid)
+            return false;
+        FmgrInfo function;
+        fmgr_info(handler, &function);
+        return function.fn_addr == datahub_fdw_handler;
+    });
+}
+
+bool is_datahub_table(Oid relid)
+{
+    return pg::call([&] { return get_rel_relkind(relid); }) == RELKIND_FOREIGN_TABLE &&
+           is_datahub_server(pg::call([&] { return GetForeignTable(relid)->serverid; }));
+}
+
+client::Settings load_settings(Oid server_id, Oid user)
+{
+    const ForeignServer &server = *pg::call([&] { return GetForeignServer(server_id); });
+    const Options options{mapping_options(server, user), server.options};
+    client::Settings settings{.endpoint = options.text("endpoint"),
+                              .connect_timeout = options.duration("connect_timeout"),
+                              .request_timeout = options.duration("request_timeout"),
+                              .max_retries = options.integer("max_retries"),
+                              .ca_file = options.text("ca_file"),
+                              .access_id = options.text("access_id"),
+                              .access_key = options.text("access_key"),
+                              .security_token = options.text("security_token"),
+                              .credentials_file = options.text("credentials_file")};
+    check_credentials(settings, server);
+    return settings;
+}
+
+Source load_source_definition(Oid relid)
+{
+    if (!is_datahub_table(relid))
+        throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
+                        pg::qualified_name(relid) + " is not a datahub_fdw foreign table")
+            .hint("Make one for the topic with IMPORT FOREIGN SCHEMA or CREATE FOREIGN TABLE.");
+
+    const ForeignTable &table = *pg::call([&] { return GetForeignTable(relid); });
+    const Options options{table.options,
+                          pg::call([&] { return GetForeignServer(table.serverid)->options; })};
+    Source source{};
+    source.relid = relid;
+    source.server = table.serverid;
+    source.name = pg::call([&] { return get_rel_name(relid); });
+    source.topic = load_topic(relid, source.name, options);
+    source.read_options.protocol = options.keyword<client::Protocol>("protocol");
+    source.read_options.compression = options.keyword<client::Compression>("compression");
+    source.read_options.fetch_size = options.integer("fetch_size");
+    source.read_options.subscription_id = options.text("subscription_id");
+    source.strip_invalid_text = options.keyword<InvalidText>("invalid_text") == InvalidText::Strip;
+    source.shard_key = options.names("shard_key");
+    source.columns = load_columns(relid, table.options);
+    return source;
+}
+
+Source load_source(Oid relid, Oid user)
+{
+    Source source = load_source_definition(relid);
+    source.settings = load_settings(source.server, user);
+    return source;
+}
+
+const SourceColumn *find_column(const Source &source, std::string_view name)
+{
+    const SourceColumn *found = nullptr;
+    for (const SourceColumn &column : source.columns)
+        if (column.name == name || (found == nullptr && pg::equal_ignoring_case(column.name, name)))
+            found = &column;
+    return found;
+}
+
+std::string topic_label(const client::TopicRef &topic)
+{
+    return pg::quoted(topic.project + "." + topic.topic);
+}
+
+} // namespace datahub

@@ -1,0 +1,141 @@
+// A record as the columns `record` and `raw` of a dead letter, and back.
+#include <deque>
+#include <stdexcept>
+
+#define RAPIDJSON_ASSERT(condition) ((condition) ? void() : throw std::logic_error("RapidJSON"))
+#include <rapidjson/reader.h>
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
+
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/dead_letters.hpp"
+
+namespace datahub::sync {
+namespace {
+
+constexpr std::string_view attributes_key = "_attributes";
+constexpr std::string_view payload_key = "_data";
+
+// `spell` gives the form of each string. RapidJSON copies bytes without judging their encoding.
+template <class Spell>
+std::string to_json(const client::Topic &topic, const Legible &legible,
+                    const client::Record &record, Spell spell)
+{
+    rapidjson::StringBuffer buffer;
+    rapidjson::Writer writer(buffer);
+    auto write = [&](std::string_view bytes) {
+        const std::string text = spell(bytes);
+        writer.String(text.data(), static_cast<rapidjson::SizeType>(text.size()));
+    };
+
+    writer.StartObject();
+    for (const size_t field : legible.fields) {
+        client::CellScratch scratch;
+        write(topic.blob ? payload_key : topic.schema->fields[field].name);
+        if (record.cell(field).is_null())
+            writer.Null();
+        else
+            write(cell_text(record.cell(field), scratch));
+    }
+    if (legible.attributes && !record.attributes.empty()) {
+        write(attributes_key);
+        writer.StartObject();
+        for (const client::Attribute &attribute : record.attributes) {
+            write(attribute.key);
+            write(attribute.value);
+        }
+        writer.EndObject();
+    }
+    writer.EndObject();
+    return {buffer.GetString(), buffer.GetSize()};
+}
+
+// Fills itself in as RapidJSON's handler.
+class LetterPage : public client::Page,
+                   public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, LetterPage> {
+public:
+    explicit LetterPage(const client::Topic &topic)
+        : cells_(topic.blob ? 1 : topic.schema->fields.size())
+    {
+        schema = topic.schema;
+    }
+
+    bool StartObject() { return ++depth_ <= 2; }
+    bool EndObject(rapidjson::SizeType) { return --depth_ >= 0; }
+    bool Key(const char *text, rapidjson::SizeType size, bool)
+    {
+        key_ = keep({text, size});
+        return true;
+    }
+    bool String(const char *text, rapidjson::SizeType size, bool)
+    {
+        if (depth_ == 2)
+            attributes_.push_back({key_, keep({text, size})});
+        else if (const auto field = schema->find(key_))
+            set_cell(*field, {text, size});
+        return true;
+    }
+
+    void set_cell(size_t field, std::string_view bytes)
+    {
+        cells_[field] = client::Cell::of_text(keep(bytes));
+    }
+
+    void seal(client::Position position, int64 system_time)
+    {
+        record_ = {position.sequence, system_time, position.batch_index, false, cells_,
+                   attributes_};
+        records_ = {&record_, 1};
+    }
+
+private:
+    std::string_view keep(std::string_view bytes)
+    {
+        bytes_ += bytes.size();
+        return strings_.emplace_back(bytes);
+    }
+
+    int depth_ = 0;
+    std::string_view key_;
+    std::deque<std::string> strings_;
+    std::vector<client::Cell> cells_;
+    std::vector<client::Attribute> attributes_;
+    client::Record record_;
+};
+
+} // namespace
+
+Letter write_letter(const client::Topic &topic, const Legible &legible,
+                    const client::Record &record)
+{
+    Letter letter;
+    letter.record = to_json(topic, legible, record, pg::printable);
+    if (topic.blob) {
+        if (!legible.fields.empty() && !record.cell(0).is_null())
+            letter.raw = record.cell(0).text();
+        return letter;
+    }
+    std::string exact =
+        to_json(topic, legible, record, [](auto bytes) { return std::string(bytes); });
+    if (exact != pg::to_utf8(letter.record))
+        letter.raw = std::move(exact);
+    return letter;
+}
+
+client::PagePtr read_letter(const client::Topic &topic, const Letter &letter, int shard,
+                            client::Position position, int64 system_time)
+{
+    auto page = std::make_shared<LetterPage>(topic);
+    const std::string json = letter.raw && !topic.blob ? *letter.raw : pg::to_utf8(letter.record);
+    rapidjson::StringStream stream(json.c_str());
+    if (rapidjson::Reader().Parse<rapidjson::kParseIterativeFlag>(stream, *page).IsError())
+        throw pg::Error(ERRCODE_DATA_CORRUPTED, "a dead letter does not fit the topic")
+            .hint("If the topic was created anew, purge the dead letters of the old one.");
+    if (letter.raw && topic.blob)
+        page->set_cell(0, *letter.raw);
+    page->shard = shard;
+    page->seal(position, system_time);
+    return page;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,60 @@
+#include "datahub_fdw/sync/catalog/positions.hpp"
+#include "datahub_fdw/pg/query.hpp"
+
+namespace datahub::sync {
+
+Positions load_positions(SyncId id)
+{
+    Positions positions;
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "SELECT shard, next_sequence, next_batch_index, last_time, finished, end_sequence,"
+             " unread_time, last_time IS NULL AND (floats_until > clock_timestamp()) IS TRUE"
+             " FROM datahub.positions WHERE sync_id = $1",
+             {id}))
+        positions[row.get<int>(0)] = {.shard = row.get<int>(0),
+                                      .next = {row.get<int64>(1), row.get<uint32>(2)},
+                                      .last_time = row.nullable<int64>(3),
+                                      .finished = row.get<bool>(4),
+                                      .floats = row.get<bool>(7),
+                                      .end_sequence = row.nullable<int64>(5),
+                                      .unread_time = row.nullable<int64>(6)};
+    return positions;
+}
+
+void add_position(SyncId id, const ShardPosition &position)
+{
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.positions (sync_id, shard, next_sequence, finished, floats_until)"
+        " VALUES ($1, $2, $3, $4, CASE WHEN $5 THEN clock_timestamp() + '10 min' END) ON CONFLICT "
+        "DO NOTHING",
+        {id, position.shard, position.next.sequence, position.finished, position.floats});
+}
+
+void delete_positions(SyncId id)
+{
+    pg::query_bookkeeping("DELETE FROM datahub.positions WHERE sync_id = $1", {id});
+}
+
+void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to,
+                   const Totals &counts, int lifecycle_days)
+{
+    const auto moved = pg::query_bookkeeping(
+        "UPDATE datahub.positions SET next_sequence = $5, next_batch_index = $6, last_time = $7,"
+        " finished = $8, end_sequence = $9, unread_time = $10, lifecycle_days = $11,"
+        " records = records + $12, rejected = rejected + $13, lost = lost + $14,"
+        " last_applied_at = CASE WHEN $12 > 0 THEN clock_timestamp() ELSE last_applied_at END,"
+        " checked_at = clock_timestamp()"
+        " WHERE sync_id = $1 AND shard = $2 AND next_sequence = $3 AND next_batch_index = $4"
+        " RETURNING shard",
+        {id, from.shard, from.next.sequence, static_cast<int32>(from.next.batch_index),
+         to.next.sequence, static_cast<int32>(to.next.batch_index), to.last_time, to.finished,
+         to.end_sequence, to.unread_time, lifecycle_days, counts.records, counts.rejected,
+         counts.lost});
+    if (moved.empty())
+        throw pg::Error(ERRCODE_T_R_SERIALIZATION_FAILURE,
+                        "another session has moved the position of shard " +
+                            std::to_string(from.shard))
+            .hint("Try again: no record has been applied twice.");
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,318 @@
+#include <cmath>
+
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/properties.hpp"
+#include "datahub_fdw/sync/run/start.hpp"
+
+extern "C" {
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/jsonb.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+using Value = const std::string &;
+
+// A topic has at most this many active shards, so more workers would have nothing to do.
+constexpr int most_workers = 256;
+
+pg::Error bad_value(const std::string &value, std::string hint)
+{
+    return pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, pg::quoted(value) + " is not valid")
+        .hint(std::move(hint));
+}
+
+struct Alias {
+    std::string_view spelling;
+    std::string_view keyword;
+};
+
+// Sets `result` to the index of the value among the keywords, and returns that keyword.
+template <class Result>
+std::string choose(Value value, Result &result, const std::vector<std::string> &keywords,
+                   std::initializer_list<Alias> aliases = {})
+{
+    std::string word = pg::keyword(value);
+    for (const Alias &alias : aliases)
+        if (word == alias.spelling)
+            word = alias.keyword;
+    const auto found = std::ranges::find(keywords, word);
+    if (found == keywords.end())
+        throw bad_value(value, "Valid values are: " + pg::join(keywords) + ".");
+    result = static_cast<Result>(found - keywords.begin());
+    return word;
+}
+
+std::string parse_count(Value value, int &result, int most)
+{
+    // Base 10, unlike parse_int, which takes 010 for 8.
+    char *end = nullptr;
+    const std::string text(pg::trim(value));
+    const long long number = std::strtoll(text.c_str(), &end, 10);
+    if (*end != '\0' || number < 1 || number > most)
+        throw bad_value(value, "Give a whole number from 1 to " + std::to_string(most) + ".");
+    result = static_cast<int>(number);
+    return std::to_string(result);
+}
+
+std::string parse_sync_mode(Value value, Properties &properties)
+{
+    std::vector<std::string> modes;
+    for (const Layout &layout : layouts())
+        modes.emplace_back(layout.mode);
+    size_t index = 0;
+    std::string mode = choose(value, index, modes, {{"default", "none"}});
+    properties.layout = &layouts()[index];
+    properties.sync_mode_was_set = true;
+    return mode;
+}
+
+std::string parse_upsert_mode(Value value, Properties &properties)
+{
+    return choose(value, properties.upsert_mode,
+                  {"insert_or_replace", "insert_or_ignore", "insert_or_update"},
+                  {{"replace", "insert_or_replace"},
+                   {"ignore", "insert_or_ignore"},
+                   {"update", "insert_or_update"}});
+}
+
+// Names may hold spaces, and may be quoted as in SQL or in MySQL.
+std::string parse_columns(Value value, Properties &properties)
+{
+    properties.columns.clear();
+    std::string name;
+    char quote = '\0';
+    const std::string list = value + ",";
+    for (size_t i = 0; i < list.size(); i++) {
+        const char c = list[i];
+        if (c == quote && list[i + 1] == quote) {
+            name += list[i++];
+        } else if (c == quote) {
+            quote = '\0';
+        } else if (quote == '\0' && (c == '"' || c == '`')) {
+            quote = c;
+        } else if (quote == '\0' && c == ',') {
+            if (!pg::trim(name).empty())
+                properties.columns.emplace_back(pg::trim(name));
+            name.clear();
+        } else {
+            name += c;
+        }
+    }
+    if (quote != '\0' || properties.columns.empty())
+        throw bad_value(value, "Give column names with commas between them, or NULL for all.");
+    return std::string(pg::trim(value));
+}
+
+std::string parse_start(Value value, Properties &properties)
+{
+    const bool is_time = parse_start_at(value).kind == StartAt::Kind::Time;
+    return properties.start_at = is_time ? std::string(pg::trim(value)) : pg::keyword(value);
+}
+
+std::string parse_unit(Value value, Properties &properties)
+{
+    properties.timestamp_unit = parse_timestamp_unit(value);
+    if (!properties.timestamp_unit)
+        throw bad_value(value, "Valid values are: microsecond, millisecond, second.");
+    return pg::keyword(value);
+}
+
+std::string parse_timezone(Value value, Properties &properties)
+{
+    const std::string zone(pg::trim(value));
+    const bool is_number = zone.find_first_not_of("+-0123456789.") == std::string::npos;
+    if (zone.empty() || (!is_number && zone.find_first_of("/<") == std::string::npos &&
+                         zone.find_first_of("+-:") != std::string::npos))
+        throw bad_value(value, "Give a zone's name, such as 'Asia/Shanghai', or hours east of "
+                               "Greenwich, such as '8'.")
+            .detail("PostgreSQL would take an offset like UTC+8 or +08:00 as west of Greenwich.");
+    pg::with_settings({{"timezone", zone.c_str()}}, [&] {
+        properties.timezone = pg::call([] { return GetConfigOption("timezone", false, false); });
+    });
+    return properties.timezone;
+}
+
+std::string parse_pair_timeout(Value value, Properties &properties)
+{
+    constexpr double one_day = 24 * 60 * 60;
+    std::string text = pg::keyword(value);
+    double seconds = 0;
+    if (!parse_real(text.c_str(), &seconds, GUC_UNIT_S, nullptr) || seconds < 0 ||
+        seconds > one_day)
+        throw bad_value(value, "Give a duration of up to a day, such as '500ms', '5s' or '1min'.");
+    properties.pair_timeout = std::chrono::milliseconds(std::llround(seconds * 1000));
+    return text;
+}
+
+std::string parse_mapping(Value value, Properties &properties)
+{
+    auto misshapen = [&] {
+        return bad_value(value, "Give a JSON object from target columns to SQL expressions, such "
+                                "as '{\"total\": \"price * quantity\"}'.");
+    };
+    Jsonb *json = pg::call([&] {
+        return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(value.c_str())));
+    });
+    if (!JB_ROOT_IS_OBJECT(json))
+        throw misshapen();
+
+    JsonbIterator *iterator = pg::call([&] { return JsonbIteratorInit(&json->root); });
+    JsonbValue item;
+    auto next = [&] { return pg::call([&] { return JsonbIteratorNext(&iterator, &item, true); }); };
+    auto text = [&] { return std::string(item.val.string.val, item.val.string.len); };
+    properties.mapping.clear();
+    next();
+    while (next() == WJB_KEY) {
+        std::string column = text();
+        if (next() != WJB_VALUE || item.type != jbvString)
+            throw misshapen();
+        properties.mapping.push_back({std::move(column), text()});
+    }
+    return mapping_json(properties.mapping);
+}
+
+const PropertyKey property_keys[] = {
+    {"sync_mode", false, parse_sync_mode},
+    {"upsert_mode", false, parse_upsert_mode},
+    {"columns", false, parse_columns},
+    {"start_at", false, parse_start},
+    {"timestamp_unit", false, parse_unit},
+    {"timezone", false, parse_timezone},
+    {"pair_timeout", false, parse_pair_timeout},
+    {"on_error", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.dead_letter, {"stop", "dead_letter"});
+     }},
+    {"max_dead_letters", false,
+     [](Value v, Properties &p) { return parse_count(v, p.max_dead_letters, INT_MAX); }},
+    {"on_gap", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.skip_gaps, {"stop", "skip"});
+     }},
+    {"new_fields", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.new_fields, {"ignore", "add", "stop"});
+     }},
+    {"batch_size", false,
+     [](Value v, Properties &p) { return parse_count(v, p.batch_size, INT_MAX); }},
+    {"workers", false,
+     [](Value v, Properties &p) { return parse_count(v, p.workers, most_workers); }},
+    {"filter", true, [](Value v, Properties &p) { return p.filter = v; }},
+    {"mapping", true, parse_mapping},
+};
+
+} // namespace
+
+const PropertyKey &find_property_key(std::string_view name)
+{
+    std::vector<std::string> names;
+    for (const PropertyKey &key : property_keys) {
+        if (key.name == name)
+            return key;
+        names.push_back(std::string(property_prefix) + std::string(key.name));
+    }
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                    "unknown property " + pg::quoted(std::string(property_prefix).append(name)))
+        .hint("Valid keys are: " + pg::join(names) + ".");
+}
+
+std::string parse_property(const PropertyKey &key, const std::string &value, Properties &properties)
+{
+    try {
+        return key.parse(value, properties);
+    } catch (pg::Error &error) {
+        error.prefix("property " + pg::quoted(std::string(property_prefix).append(key.name)));
+        if (error.hint().empty())
+            error.hint("Correct the value, or give NULL to unset the key.");
+        throw;
+    }
+}
+
+std::string mapping_json(const std::vector<MappedColumn> &mapping)
+{
+    return pg::call([&] {
+        StringInfo json = makeStringInfo();
+        appendStringInfoChar(json, '{');
+        for (const MappedColumn &mapped : mapping) {
+            if (&mapped != mapping.data())
+                appendStringInfoString(json, ", ");
+            escape_json(json, mapped.column.c_str());
+            appendStringInfoString(json, ": ");
+            escape_json(json, mapped.expression.c_str());
+        }
+        appendStringInfoChar(json, '}');
+        return json->data;
+    });
+}
+
+Properties load_properties(const Sync &sync)
+{
+    // A sync that is only previewed has no row, and so the table's values alone.
+    const auto rows = pg::query_bookkeeping(
+        "SELECT key, value FROM datahub.resolved_properties WHERE sync_id = $1"
+        " UNION ALL SELECT substr(key, 9), value FROM datahub.table_properties"
+        " WHERE $1 = 0 AND relation = $2 AND relation <> 0 AND starts_with(key, 'datahub_')",
+        {sync.id, sync.target});
+    Properties properties;
+    properties.timezone = sync.timezone;
+    for (const pg::ResultRow &row : rows)
+        parse_property(find_property_key(row.get<std::string>(0)), row.get<std::string>(1),
+                       properties);
+    return properties;
+}
+
+bool sets_own_property(SyncId id, const char *key)
+{
+    return !pg::query_bookkeeping(
+                "SELECT key FROM datahub.sync_settings WHERE sync_id = $1 AND key = $2", {id, key})
+                .empty();
+}
+
+void store_table_property(Oid table, const std::string &key,
+                          const std::optional<std::string> &value)
+{
+    if (value)
+        pg::query_bookkeeping("INSERT INTO datahub.table_properties VALUES ($1, $2, $3)"
+                              " ON CONFLICT (relation, key) WHERE relation <> 0"
+                              " DO UPDATE SET value = excluded.value",
+                              {table, key, value});
+    else
+        pg::query_bookkeeping("DELETE FROM datahub.table_properties"
+                              " WHERE relation = $1 AND relation <> 0 AND key = $2",
+                              {table, key});
+    announce_change();
+}
+
+void store_sync_property(SyncId id, const std::string &key, const std::optional<std::string> &value)
+{
+    if (value)
+        pg::query_bookkeeping("INSERT INTO datahub.sync_settings VALUES ($1, $2, $3)"
+                              " ON CONFLICT (sync_id, key) DO UPDATE SET value = excluded.value",
+                              {id, key, value});
+    else
+        pg::query_bookkeeping("DELETE FROM datahub.sync_settings WHERE sync_id = $1 AND key = $2",
+                              {id, key});
+    announce_change();
+}
+
+std::string set_table_property_command(Oid table, std::string_view key, std::string_view value)
+{
+    return "CALL set_table_property(" + pg::sql_literal(pg::qualified_name(table)) + ", '" +
+           std::string(property_prefix).append(key) + "', " + pg::sql_literal(std::string(value)) +
+           ")";
+}
+
+std::string set_sync_property_command(const Sync &sync, std::string_view key,
+                                      std::string_view value)
+{
+    return "CALL datahub.set_sync_property(" + call_arguments(sync) + ", '" + std::string(key) +
+           "', " + pg::sql_literal(std::string(value)) + ")";
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,305 @@
+#include "datahub_fdw/source/source.hpp"
+
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
+#include "datahub_fdw/sync/plan/target.hpp"
+
+extern "C" {
+#include "catalog/pg_extension.h"
+#include "commands/extension.h"
+#include "storage/lmgr.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+std::vector<SyncId> being_applied;
+
+Oid relation_argument(FunctionCallInfo fcinfo, int index)
+{
+    return DatumGetObjectId(pg::required_argument(fcinfo, index, index == 0 ? "source" : "target"));
+}
+
+std::string describe_pair(const std::string &source, Oid target)
+{
+    return "sync of " + source + " into " + pg::qualified_name(target);
+}
+
+bool may_manage(const Sync &sync)
+{
+    return pg::call([&] { return has_privs_of_role(GetUserId(), sync.owner); });
+}
+
+// `source` is InvalidOid for those whose source is gone.
+std::vector<Sync> find_syncs(Oid source, Oid target)
+{
+    std::vector<Sync> syncs;
+    for (const auto &row : pg::query_bookkeeping("SELECT id FROM datahub.resolved_syncs WHERE"
+                                                 " target = $2 AND COALESCE(source, 0) = $1"
+                                                 " ORDER BY id",
+                                                 {source, target}))
+        if (auto sync = load_sync(row.get<SyncId>(0)))
+            syncs.push_back(std::move(*sync));
+    return syncs;
+}
+
+std::optional<Sync> find_own_sync(Oid source, Oid target)
+{
+    std::vector<Sync> syncs = find_syncs(source, target);
+    if (syncs.empty() || source == InvalidOid)
+        return std::nullopt;
+    check_may_manage(syncs.front());
+    return syncs.front();
+}
+
+// A stranger's table takes the place of a dropped source only when the sync's owner names it.
+void adopt_source(Oid source, Oid target)
+{
+    const std::string name = pg::qualified_name(source);
+    for (Sync &sync : find_syncs(InvalidOid, target)) {
+        if (sync.source_name == name && may_manage(sync)) {
+            sync.source = source;
+            return remember_source(sync);
+        }
+    }
+}
+
+pg::Error no_such_sync(const std::string &source, Oid target)
+{
+    return pg::Error(ERRCODE_UNDEFINED_OBJECT, "there is no " + describe_pair(source, target))
+        .hint("datahub.sync_status lists the syncs.");
+}
+
+// An object lock needs a catalog. Extensions have no subobjects, so these locks meet no others.
+void lock_object(Oid object, uint16 kind, LOCKMODE mode)
+{
+    pg::call([&] { LockDatabaseObject(ExtensionRelationId, object, kind, mode); });
+}
+
+// Lets one session at a time change which topics feed the target.
+void lock_feeds_of(Oid target)
+{
+    lock_object(target, 2, ExclusiveLock);
+}
+
+struct TopicName {
+    explicit TopicName(const Source &source)
+        : endpoint(pg::ascii_lower(client::normalize_endpoint(source.settings.endpoint))),
+          project(pg::ascii_lower(source.topic.project)),
+          topic(pg::ascii_lower(source.topic.topic)), server(source.server)
+    {
+    }
+
+    std::string endpoint, project, topic;
+    Oid server; // whose endpoint may have changed since another sync stored it
+};
+
+void refuse_second_sync(const Sync &sync, const TopicName &name)
+{
+    const auto others = pg::query_bookkeeping(
+        "SELECT id FROM datahub.syncs s WHERE id <> $2 AND (project, topic) = ($4, $5)"
+        " AND target IN (SELECT $1 UNION SELECT relid FROM pg_partition_ancestors($1)"
+        "                UNION SELECT relid FROM pg_partition_tree($1))"
+        " AND (endpoint = $3 OR EXISTS (SELECT FROM pg_foreign_table"
+        "                               WHERE ftrelid = s.source AND ftserver = $6))",
+        {sync.target, sync.id, name.endpoint, name.project, name.topic, name.server});
+    for (const auto &row : others)
+        if (const auto other = load_sync(row.get<SyncId>(0)))
+            throw pg::Error(ERRCODE_DUPLICATE_OBJECT,
+                            "topic " + topic_label({name.project, name.topic}) +
+                                " is already synced into " + pg::qualified_name(other->target))
+                .detail("A second sync would apply every record twice. The first has the source " +
+                        other->source_name + ".")
+                .hint("Use that one, or drop it: CALL datahub.drop_sync(" + call_arguments(*other) +
+                      ")");
+}
+
+Sync new_sync(Oid source, Oid target)
+{
+    // A role that could never run the sync must not take the pair, nor any lock.
+    require_some_privilege(source, ACL_SELECT, "SELECT");
+    require_some_privilege(target, ACL_INSERT, "INSERT");
+    pg::call([&] { LockRelationOid(source, AccessShareLock); });
+    load_source_definition(source);
+    const Target checked(target);
+
+    Sync sync{};
+    sync.source = source;
+    sync.source_name = pg::qualified_name(source);
+    sync.target = target;
+    sync.owner = GetUserId();
+    sync.timezone = pg::call([] { return GetConfigOption("timezone", false, false); });
+    return sync;
+}
+
+} // namespace
+
+std::optional<Sync> load_sync(SyncId id)
+{
+    const auto rows = pg::query_bookkeeping(
+        "SELECT COALESCE(r.source, 0), COALESCE(r.source::regclass::text,"
+        "           format('%I.%I', s.source_schema, s.source_name)),"
+        "       r.target, COALESCE(r.owner, 0), s.timezone, s.project, s.topic, s.topic_created,"
+        "       s.resets, COALESCE(t.started, false)"
+        " FROM datahub.syncs s JOIN datahub.resolved_syncs r USING (id)"
+        " LEFT JOIN datahub.sync_states t ON t.sync_id = s.id WHERE s.id = $1",
+        {id});
+    if (rows.empty())
+        return std::nullopt;
+    const pg::ResultRow &row = rows.front();
+    return Sync{.id = id,
+                .source = row.get<Oid>(0),
+                .source_name = row.get<std::string>(1),
+                .target = row.get<Oid>(2),
+                .owner = row.get<Oid>(3),
+                .timezone = row.get<std::string>(4),
+                .project = row.get<std::string>(5),
+                .topic = row.get<std::string>(6),
+                .topic_created = row.nullable<int64>(7),
+                .resets = row.get<int32>(8),
+                .started = row.get<bool>(9)};
+}
+
+void check_may_manage(const Sync &sync)
+{
+    if (may_manage(sync))
+        return;
+    throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                    "permission denied for the " + describe_pair(sync.source_name, sync.target))
+        .detail(sync.owner == InvalidOid ? "Its owner no longer exists."
+                                         : "It belongs to role " + pg::quoted(pg::call([&] {
+                                               return GetUserNameFromId(sync.owner, false);
+                                           })) +
+                                               ".")
+        .hint("Its owner or a superuser can hand it over with datahub.set_sync_owner.");
+}
+
+Sync require_sync(Oid source, Oid target)
+{
+    adopt_source(source, target);
+    if (auto sync = find_own_sync(source, target))
+        return *sync;
+    throw no_such_sync(pg::qualified_name(source), target);
+}
+
+Sync preview_sync(Oid source, Oid target)
+{
+    auto sync = find_own_sync(source, target);
+    return sync ? *sync : new_sync(source, target);
+}
+
+void refuse_second_sync(const Sync &sync, const Source &source)
+{
+    refuse_second_sync(sync, TopicName(source));
+}
+
+Sync find_or_create_sync(Oid source, Oid target)
+{
+    adopt_source(source, target);
+    Sync sync = preview_sync(source, target);
+    if (sync.id != 0)
+        return sync;
+    lock_feeds_of(target);
+    if (auto rival = find_own_sync(source, target))
+        return *rival;
+
+    const TopicName name(load_source(source, GetUserId()));
+    refuse_second_sync(sync, name);
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.syncs (source, source_schema, source_name, target, owner, timezone,"
+        "                           endpoint, project, topic, source_owner)"
+        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7, c.relowner"
+        " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1"
+        " ON CONFLICT DO NOTHING",
+        {source, target, sync.owner, sync.timezone, name.endpoint, name.project, name.topic});
+    return require_sync(source, target);
+}
+
+Sync require_sync(FunctionCallInfo fcinfo)
+{
+    return require_sync(relation_argument(fcinfo, 0), relation_argument(fcinfo, 1));
+}
+
+Sync find_or_create_sync(FunctionCallInfo fcinfo)
+{
+    return find_or_create_sync(relation_argument(fcinfo, 0), relation_argument(fcinfo, 1));
+}
+
+std::vector<Sync> require_syncs(FunctionCallInfo fcinfo)
+{
+    if (!PG_ARGISNULL(0))
+        return {require_sync(fcinfo)};
+    const Oid target = relation_argument(fcinfo, 1);
+    std::vector<Sync> syncs = find_syncs(InvalidOid, target);
+    std::erase_if(syncs, [](const Sync &sync) { return !may_manage(sync); });
+    if (syncs.empty())
+        throw no_such_sync("a dropped source", target);
+    return syncs;
+}
+
+Applying::Applying(SyncId id)
+{
+    being_applied.push_back(id);
+}
+
+Applying::~Applying()
+{
+    being_applied.pop_back();
+}
+
+void lock_sync(SyncId id, LOCKMODE mode)
+{
+    if (std::ranges::count(being_applied, id) > 0)
+        throw pg::Error(ERRCODE_OBJECT_IN_USE,
+                        "cannot run or change a sync while it applies a batch in this session")
+            .hint("Call it from outside the target's triggers and the sync's expressions.");
+    lock_object(id, 1, mode);
+}
+
+Sync lock_for_change(const Sync &sync)
+{
+    lock_sync(sync.id, ExclusiveLock);
+    const std::optional<Sync> now = load_sync(sync.id);
+    if (!now)
+        throw no_such_sync(sync.source_name, sync.target);
+    check_may_manage(*now);
+    return *now;
+}
+
+void bind_topic(const Sync &sync, const Source &source, int64 topic_created)
+{
+    const TopicName name(source);
+    lock_feeds_of(sync.target);
+    refuse_second_sync(sync, name);
+    const auto updated = pg::query_bookkeeping(
+        "UPDATE datahub.syncs SET endpoint = $3, project = $4, topic = $5, topic_created = $6,"
+        "                         resets = resets + 1"
+        " WHERE id = $1 AND resets = $2 RETURNING id",
+        {sync.id, sync.resets, name.endpoint, name.project, name.topic, topic_created});
+    if (updated.empty())
+        throw pg::Error(ERRCODE_T_R_SERIALIZATION_FAILURE,
+                        "another session has set the sync's positions")
+            .hint("Try again.");
+}
+
+void remember_source(const Sync &sync)
+{
+    pg::query_bookkeeping(
+        "UPDATE datahub.syncs s SET source = c.oid, source_schema = n.nspname,"
+        "                           source_name = c.relname, source_owner = c.relowner"
+        " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+        " WHERE s.id = $1 AND c.oid = $2"
+        " AND (s.source::oid, s.source_schema, s.source_name, s.source_owner::oid)"
+        " <> (c.oid, n.nspname, c.relname, c.relowner)",
+        {sync.id, sync.source});
+}
+
+std::string call_arguments(const Sync &sync)
+{
+    return (sync.source != InvalidOid ? pg::sql_literal(sync.source_name) : "NULL") + ", " +
+           pg::sql_literal(pg::qualified_name(sync.target));
+}
+
+} // namespace datahub::sync

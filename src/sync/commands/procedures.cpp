@@ -1,0 +1,71 @@
+// The procedures that manage a sync without running it.
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/positions.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
+
+namespace datahub::sync {
+DATAHUB_SQL_FUNCTION(datahub_drop_sync)
+{
+    for (const Sync &sync : require_syncs(fcinfo))
+        pg::query_bookkeeping("SELECT datahub.forget_syncs(ARRAY[$1])", {lock_for_change(sync).id});
+    announce_change();
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_purge_dead_letters)
+{
+    for (const Sync &sync : require_syncs(fcinfo))
+        pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1", {sync.id});
+    announce_change();
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_skip_record)
+{
+    const int32 shard = DatumGetInt32(pg::required_argument(fcinfo, 2, "shard"));
+    const int64 sequence = DatumGetInt64(pg::required_argument(fcinfo, 3, "sequence"));
+    const int32 batch_index = DatumGetInt32(pg::required_argument(fcinfo, 4, "batch_index"));
+    if (shard < 0 || sequence < 0 || batch_index < 0)
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        "shard, sequence and batch_index must not be negative")
+            .hint("The error that stopped the sync gives the whole call.");
+
+    const Sync sync = lock_for_change(find_or_create_sync(fcinfo));
+    const Positions positions = load_positions(sync.id);
+    const auto position = positions.find(shard);
+    if (position != positions.end() &&
+        (position->second.finished ||
+         client::Position{sequence, static_cast<uint32>(batch_index)} < position->second.next))
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "the sync is already past sequence " +
+                                                             std::to_string(sequence) +
+                                                             " of shard " + std::to_string(shard))
+            .hint("datahub.shard_status shows where it stands.");
+    if (position == positions.end() && !positions.empty())
+        pg::Error(ERRCODE_WARNING, "the sync knows of no shard " + std::to_string(shard))
+            .hint("The record will be skipped if that shard appears.")
+            .report(WARNING);
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.skips VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        {sync.id, shard, sequence, batch_index});
+    announce_change();
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_set_sync_owner)
+{
+    const Oid owner = DatumGetObjectId(pg::required_argument(fcinfo, 2, "new_owner"));
+    const Sync sync = lock_for_change(require_sync(fcinfo));
+    const std::string name = pg::call([&] { return GetUserNameFromId(owner, false); });
+    if (!pg::call([&] { return pg::can_become(GetUserId(), owner); }))
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        "must be member of role " + pg::quoted(name))
+            .hint("A sync runs with its owner's rights, so it can only go to a role whose rights "
+                  "you have.");
+    pg::query_bookkeeping("UPDATE datahub.syncs SET owner = $2 WHERE id = $1", {sync.id, owner});
+    announce_change();
+    PG_RETURN_VOID();
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,111 @@
+#include "datahub_fdw/sync/commands/reset.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/plan/new_fields.hpp"
+#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/run/start.hpp"
+
+extern "C" {
+#include "storage/lmgr.h"
+#include "utils/timestamp.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+void require_stopped(const Sync &sync)
+{
+    if (sync.started)
+        throw pg::Error(ERRCODE_OBJECT_IN_USE, "cannot reset a sync that is started")
+            .hint("First CALL datahub.stop_sync(" + call_arguments(sync) + ")");
+}
+
+// As far as the sync's owner can tell.
+bool appends_to_rows(const Sync &sync)
+{
+    const Target target(sync.target);
+    return target.key().empty() &&
+           pg::call([&] { return pg_class_aclcheck(sync.target, GetUserId(), ACL_SELECT); }) ==
+               ACLCHECK_OK &&
+           pg::execute("SELECT FROM " + target.name() + " LIMIT 1") > 0;
+}
+
+// `start_at` is evaluated in the sync's time zone.
+void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
+{
+    require_stopped(sync);
+    StartAt start;
+    Source source{};
+    bool has_rows = false;
+    as_sync(sync, load_properties(sync), [&] {
+        start = start_at();
+        require_some_privilege(sync.source, ACL_SELECT, "SELECT");
+        pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
+        source = load_source(sync.source, sync.owner);
+        has_rows = appends_to_rows(sync);
+    });
+
+    const client::Client client = pg::open_client(source.settings);
+    const client::TopicSurvey survey = pg::await(client.survey(source.topic));
+    StartSearch search(client, source.topic, survey, start);
+    while (!search.ready())
+        pg::wait_for_news();
+
+    sync = lock_for_change(sync);
+    require_stopped(sync);
+    const bool same_topic = sync.topic_created == survey.topic.create_time;
+    if (!same_topic)
+        forget_known_fields(sync.id);
+    bind_topic(sync, source, survey.topic.create_time);
+    delete_positions(sync.id);
+    pg::query_bookkeeping("DELETE FROM datahub.skips WHERE sync_id = $1", {sync.id});
+    for (const ShardPosition &position : search.take_positions(StartSearch::Expired::ArePassed)) {
+        add_position(sync.id, position);
+        // These records will be read again, and a retry would apply them a second time.
+        if (same_topic && !position.finished)
+            pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1 AND "
+                                  "shard = $2 AND sequence >= $3",
+                                  {sync.id, position.shard, position.next.sequence});
+    }
+    note_error(sync.id, std::nullopt);
+
+    if (search.misses_history())
+        pg::Error(ERRCODE_WARNING, "part of the topic's history has expired")
+            .detail("The sync will start at the oldest records that are retained.")
+            .hint("Rows that have not changed since then must be loaded some other way.")
+            .report(WARNING);
+    if (has_rows && start.kind != StartAt::Kind::Latest)
+        pg::Error(ERRCODE_WARNING, pg::qualified_name(sync.target) + " has rows and no primary key")
+            .detail("Records that are read again will be appended again.")
+            .hint("TRUNCATE it, or delete those rows, before the next sync.")
+            .report(WARNING);
+}
+
+} // namespace
+
+void pin_latest(const Sync &sync)
+{
+    if (sync.topic_created || sync.started)
+        return;
+    const StartAt start = parse_start_at(load_properties(sync).start_at);
+    if (start.kind == StartAt::Kind::Latest)
+        reset_sync(sync, [&] { return start; });
+}
+
+DATAHUB_SQL_FUNCTION(datahub_reset_sync)
+{
+    const std::string text = pg::datum_string(pg::required_argument(fcinfo, 2, "start_at"));
+    reset_sync(find_or_create_sync(fcinfo), [&] { return parse_start_at(text); });
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_reset_sync_to_time)
+{
+    const TimestampTz time = DatumGetTimestampTz(pg::required_argument(fcinfo, 2, "start_at"));
+    reset_sync(find_or_create_sync(fcinfo), [&] { return start_at_time(time); });
+    PG_RETURN_VOID();
+}
+
+} // namespace datahub::sync

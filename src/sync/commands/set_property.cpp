@@ -1,0 +1,161 @@
+// set_table_property and set_sync_property.
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/plan/column_matching.hpp"
+
+extern "C" {
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+// Keys of Hologres. One that ends in a dot stands for all that begin so.
+// These tune its storage, so nothing is missed when they have no effect.
+constexpr std::string_view storage_keys[] = {"orientation",
+                                             "distribution_key",
+                                             "clustering_key",
+                                             "segment_key",
+                                             "event_time_column",
+                                             "bitmap_columns",
+                                             "dictionary_encoding_columns",
+                                             "table_group",
+                                             "shard_count",
+                                             "colocate_with",
+                                             "storage_format",
+                                             "storage_mode",
+                                             "binlog.",
+                                             "proxima_vectors"};
+// These ask for something to be done.
+constexpr std::string_view unheeded_keys[] = {"time_to_live_in_seconds", "auto_partitioning."};
+
+// Well within what an index entry can hold.
+constexpr size_t longest_key = 256;
+
+bool is_among(std::string_view key, std::span<const std::string_view> keys)
+{
+    return std::ranges::any_of(keys, [&](std::string_view known) {
+        return known.ends_with('.') ? key.starts_with(known) : key == known;
+    });
+}
+
+void remark_on_other_key(const std::string &key)
+{
+    if (is_among(key, unheeded_keys))
+        pg::Error(ERRCODE_SUCCESSFUL_COMPLETION,
+                  "property " + pg::quoted(key) + " is stored, but not acted on")
+            .hint("Expire rows and manage partitions with a tool such as pg_partman.")
+            .report(NOTICE);
+    else if (!is_among(key, storage_keys))
+        pg::Error(ERRCODE_WARNING,
+                  "unknown property " + pg::quoted(key) + " is stored, but has no effect")
+            .hint("The keys that steer a sync begin with \"datahub_\".")
+            .report(WARNING);
+}
+
+std::string key_argument(FunctionCallInfo fcinfo, int index)
+{
+    std::string key = pg::keyword(pg::datum_string(pg::required_argument(fcinfo, index, "key")));
+    if (key.empty() || key.size() > longest_key)
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        "a property's key must have 1 to " + std::to_string(longest_key) + " bytes")
+            .hint("The key comes before the value.");
+    return key;
+}
+
+void lock_own_table(Oid table)
+{
+    const std::string name = pg::qualified_name(table);
+    if (!pg::call([&] { return pg::owns_relation(table, GetUserId()); }))
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE, "must be owner of table " + name)
+            .hint("To steer a sync of your own, use datahub.set_sync_property.");
+    const char kind = pg::call([&] {
+        LockRelationOid(table, AccessShareLock);
+        return get_rel_relkind(table);
+    });
+    if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+        throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, name + " is not a table")
+            .hint("Properties belong to the target of a sync.");
+}
+
+// Checks `filter` or `mapping`, and gives the spelling to store.
+std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
+                                  const std::string &value)
+{
+    std::string stored;
+    Properties given;
+    parse_property(key, value, given);
+    as_sync(sync, load_properties(sync), [&] {
+        if (key.name == "filter") {
+            stored = normalize_expression(given.filter, sync.source);
+            parse_condition(stored, sync.source);
+            return;
+        }
+        const Target target(sync.target);
+        for (MappedColumn &mapped : given.mapping) {
+            mapped.expression = normalize_expression(mapped.expression, sync.source);
+            mapped.column = target.column_name(parse_mapping(mapped, sync.source, target).target);
+            if (std::ranges::count(given.mapping.data(), &mapped, mapped.column,
+                                   &MappedColumn::column) > 0)
+                throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
+                                "the mapping names column " + pg::quoted(mapped.column) + " twice")
+                    .hint("Keep one of its expressions.");
+        }
+        stored = mapping_json(given.mapping);
+    });
+    return stored;
+}
+
+std::string normalize(const PropertyKey &key, const std::string &value)
+{
+    Properties unused;
+    return parse_property(key, value, unused);
+}
+
+} // namespace
+
+DATAHUB_SQL_FUNCTION(datahub_set_table_property)
+{
+    const Oid table = DatumGetObjectId(pg::required_argument(fcinfo, 0, "table_name"));
+    const std::string name = key_argument(fcinfo, 1);
+    std::optional<std::string> value = pg::optional_text_argument(fcinfo, 2);
+    lock_own_table(table);
+
+    if (name.starts_with(property_prefix)) {
+        const PropertyKey &key = find_property_key(name.substr(property_prefix.size()));
+        if (key.sync_only)
+            throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                            "property " + pg::quoted(name) + " cannot be set on a table")
+                .detail("It refers to the columns of one source.")
+                .hint("Use datahub.set_sync_property.");
+        if (value)
+            value = normalize(key, *value);
+    } else if (value) {
+        remark_on_other_key(name);
+    }
+    store_table_property(table, name, value);
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
+{
+    std::string name = key_argument(fcinfo, 2);
+    if (name.starts_with(property_prefix))
+        name.erase(0, property_prefix.size());
+    const PropertyKey &key = find_property_key(name);
+    std::optional<std::string> value = pg::optional_text_argument(fcinfo, 3);
+
+    const Sync sync = find_or_create_sync(fcinfo);
+    if (value)
+        value = key.sync_only ? normalize_expressions(sync, key, *value) : normalize(key, *value);
+    if (value && name == "start_at" && sync.topic_created)
+        pg::Error(ERRCODE_WARNING, "the sync has already begun, so start_at has no effect")
+            .hint("CALL datahub.reset_sync(" + call_arguments(sync) + ", " +
+                  pg::sql_literal(*value) + ")")
+            .report(WARNING);
+    store_sync_property(sync.id, name, value);
+    PG_RETURN_VOID();
+}
+
+} // namespace datahub::sync

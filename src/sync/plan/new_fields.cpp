@@ -1,0 +1,148 @@
+#include "datahub_fdw/sync/plan/new_fields.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/plan/column_matching.hpp"
+
+namespace datahub::sync {
+namespace {
+
+std::string comparable(const std::string &field)
+{
+    return pg::ascii_lower(pg::printable(field));
+}
+
+// Unset before the sync's first run.
+std::optional<std::vector<std::string>> load_known_fields(SyncId id)
+{
+    const auto rows = pg::query_bookkeeping(
+        "SELECT field FROM datahub.syncs LEFT JOIN unnest(known_fields) AS field ON true"
+        " WHERE id = $1 AND known_fields IS NOT NULL",
+        {id});
+    if (rows.empty())
+        return std::nullopt;
+    std::vector<std::string> fields;
+    for (const pg::ResultRow &row : rows)
+        if (auto field = row.nullable<std::string>(0))
+            fields.push_back(std::move(*field));
+    return fields;
+}
+
+std::optional<std::string> source_column_for(const Sync &sync, const client::Field &field)
+{
+    for (const SourceColumn &column : load_source_definition(sync.source).columns)
+        if (column.origin == Origin::Field && pg::equal_ignoring_case(column.field, field.name))
+            return column.name;
+    return std::nullopt;
+}
+
+// Nullable whatever the field says: the records before it have no value.
+std::string add_to_source_command(const Sync &sync, client::Field field)
+{
+    field.not_null = false;
+    return "ALTER FOREIGN TABLE " + sync.source_name + " ADD COLUMN " + column_definition(field);
+}
+
+void add_to_target(const Sync &sync, const Properties &properties, const client::Field &field,
+                   const std::string &source_column)
+{
+    const std::string name(properties.layout->strip_prefix(source_column));
+    if (properties.layout->is_extra(field.name))
+        return;
+    const bool is_there = find_column(Target(sync.target), source_column) != InvalidAttrNumber ||
+                          find_column(Target(sync.target), name) != InvalidAttrNumber;
+    if (!is_there)
+        pg::execute("ALTER TABLE " + pg::qualified_name(sync.target) + " ADD COLUMN " +
+                    pg::sql_identifier(name) + " " + pg::type_name(natural_type(field.type)));
+
+    // Or the column would stay empty, and nobody would be told.
+    if (!properties.columns.empty()) {
+        std::vector<std::string> columns = load_properties(sync).columns;
+        columns.push_back(name);
+        std::ranges::transform(columns, columns.begin(), pg::sql_identifier);
+        store_sync_property(sync.id, "columns", pg::join(columns));
+    }
+}
+
+void add_field(const Sync &sync, const Properties &properties, const client::Field &field)
+{
+    try {
+        const std::optional<std::string> column = source_column_for(sync, field);
+        if (!column)
+            pg::execute(add_to_source_command(sync, field));
+        add_to_target(sync, properties, field, column.value_or(column_name_for(field)));
+    } catch (pg::Error &error) {
+        if (error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE)
+            error.hint("With new_fields = 'add', the sync's owner must own the source and the "
+                       "target. Or add the column to both by hand.");
+        error.prefix("could not add the topic's new field " +
+                     pg::quoted(pg::printable(field.name)));
+        throw;
+    }
+}
+
+// A source column that the sync does not read may be there for another sync's sake.
+bool is_dealt_with(const Sync &sync, const Properties &properties, const client::Field &field)
+{
+    const std::optional<std::string> name = source_column_for(sync, field);
+    if (!name || !properties.columns.empty())
+        return name.has_value();
+    const Setup setup(sync, properties);
+    return setup.reads(*std::ranges::find(setup.source.columns, *name, &SourceColumn::name)) ||
+           find_column(setup.target, *name) != InvalidAttrNumber;
+}
+
+} // namespace
+
+void handle_new_fields(const Sync &sync, const Properties &properties, const client::Schema &schema)
+{
+    const std::optional<std::vector<std::string>> before = load_known_fields(sync.id);
+    std::vector<std::string> known = before.value_or(std::vector<std::string>{});
+    std::vector<std::string> ignored;
+    for (const client::Field &field : schema.fields) {
+        const std::string name = comparable(field.name);
+        if (std::ranges::count(known, name) > 0)
+            continue;
+        if (before && properties.new_fields == NewFields::Add) {
+            add_field(sync, properties, field);
+        } else if (!before) {
+            if (properties.new_fields == NewFields::Add &&
+                !properties.layout->is_extra(field.name) && !source_column_for(sync, field))
+                pg::Error(ERRCODE_WARNING, "field " + pg::quoted(name) + " is not in " +
+                                               sync.source_name + ", and will not be added")
+                    .detail("Only fields that come after the sync's first run are new.")
+                    .hint(add_to_source_command(sync, field) + "; and add it to the target too.")
+                    .report(WARNING);
+        } else if (!is_dealt_with(sync, properties, field)) {
+            if (properties.new_fields == NewFields::Stop)
+                throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                                "the topic has a new field " + pg::quoted(name) + ", which " +
+                                    sync.source_name + " lacks")
+                    .detail("The property new_fields is \"stop\".")
+                    .hint(add_to_source_command(sync, field) + "; and add it to the target too.");
+            ignored.push_back(pg::quoted(name));
+            continue;
+        }
+        known.push_back(name);
+    }
+
+    if (known != before)
+        pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = $2 WHERE id = $1",
+                              {sync.id, known});
+    set_warning(sync.id, ignored.empty()
+                             ? std::nullopt
+                             : std::optional("new fields of the topic are not copied: " +
+                                             pg::join(ignored)));
+}
+
+void forget_known_fields(SyncId id)
+{
+    pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = NULL WHERE id = $1", {id});
+}
+
+bool is_new_field(SyncId id, const std::string &field)
+{
+    const auto known = load_known_fields(id);
+    return known && std::ranges::count(*known, comparable(field)) == 0;
+}
+
+} // namespace datahub::sync

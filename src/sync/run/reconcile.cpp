@@ -1,0 +1,196 @@
+#include "datahub_fdw/sync/run/reconcile.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/run/start.hpp"
+
+namespace datahub::sync {
+namespace {
+
+std::string topic_name(const Sync &sync)
+{
+    return "topic " + topic_label({sync.project, sync.topic});
+}
+
+pg::Error needs_reset(const Sync &sync, std::string message, std::string detail)
+{
+    return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, std::move(message))
+        .detail(std::move(detail))
+        .hint(reset_hint(sync));
+}
+
+// Whether the shard holds another record where the last one that was applied should be.
+bool is_replaced(const ShardPosition &position, const client::ShardExtent &extent)
+{
+    if (!position.last_time || !extent.oldest_time || !extent.latest_time)
+        return false;
+    if (extent.end_sequence == position.next.sequence)
+        return *extent.latest_time > *position.last_time;
+    return extent.oldest_sequence < position.next.sequence &&
+           *position.last_time < *extent.oldest_time;
+}
+
+void report_loss(const Setup &setup, int shard, const std::string &how_many, std::string detail)
+{
+    pg::Error loss(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                   how_many + " in shard " + std::to_string(shard) + " of " +
+                       topic_name(setup.sync) + " expired before being read");
+    loss.detail(std::move(detail));
+    if (!setup.properties.skip_gaps)
+        throw loss.hint(reset_hint(setup.sync) + ". Or, to go on without them, " +
+                        set_sync_property_command(setup.sync, "on_gap", "skip"));
+    loss.hint("The sync goes on without them, since on_gap is \"skip\".").report(WARNING);
+}
+
+// A closed shard leaves the list once its last record has expired.
+int64 pass_expired_shard(const Setup &setup, const ShardPosition &position, int lifecycle_days)
+{
+    const int64 known =
+        std::max<int64>(0, position.end_sequence.value_or(0) - position.next.sequence);
+    report_loss(setup, position.shard,
+                known > 0 ? "at least " + std::to_string(known) + " records"
+                          : "an unknown number of records",
+                "The shard was closed and has expired whole, and the sync had not seen its end.");
+    ShardPosition passed = position;
+    passed.next = {position.next.sequence + known, 0};
+    passed.end_sequence = passed.next.sequence;
+    passed.unread_time.reset();
+    passed.finished = true;
+    move_position(setup.sync.id, position, passed, {.lost = known}, lifecycle_days);
+    return known;
+}
+
+void report_gap(const Setup &setup, const ShardPosition &position, int64 resume_at)
+{
+    const int64 lost = resume_at - position.next.sequence;
+    report_loss(setup, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
+                "The sync is to read sequence " + std::to_string(position.next.sequence) +
+                    " next, and the oldest that is retained is " + std::to_string(resume_at) +
+                    ". Records that share a sequence count as one.");
+}
+
+ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
+{
+    position.end_sequence =
+        std::max({position.end_sequence.value_or(0), extent.end_sequence, position.next.sequence});
+    position.finished = extent.shard.state == client::ShardState::Closed &&
+                        position.next.sequence >= extent.end_sequence;
+    if (position.next.sequence >= *position.end_sequence)
+        position.unread_time.reset();
+    else if (position.next.sequence + 1 == extent.end_sequence)
+        position.unread_time = extent.latest_time;
+    else
+        position.unread_time =
+            std::max({position.unread_time, position.last_time, extent.oldest_time});
+    return position;
+}
+
+} // namespace
+
+std::string reset_hint(const Sync &sync)
+{
+    return std::string("To start over, empty or reload the target, then ") +
+           (sync.started ? "stop the sync and " : "") + "CALL datahub.reset_sync(" +
+           call_arguments(sync) + ")";
+}
+
+void check_same_topic(const Sync &sync, const Source &source)
+{
+    if (sync.topic_created && !(pg::equal_ignoring_case(sync.project, source.topic.project) &&
+                                pg::equal_ignoring_case(sync.topic, source.topic.topic)))
+        throw needs_reset(
+            sync, sync.source_name + " now names another topic, " + topic_label(source.topic),
+            "The sync's positions belong to " + topic_name(sync) + ".");
+}
+
+void check_same_topic(const Sync &sync, const Positions &earlier, const client::TopicSurvey &survey)
+{
+    auto created_anew = [&] {
+        return needs_reset(sync, topic_name(sync) + " was created anew",
+                           "The sync's positions belong to an earlier topic of that name.");
+    };
+    if (sync.topic_created && *sync.topic_created != survey.topic.create_time)
+        throw created_anew();
+    for (const client::ShardExtent &extent : survey.shards) {
+        const auto found = earlier.find(extent.shard.id);
+        if (found == earlier.end())
+            continue;
+        const ShardPosition &position = found->second;
+        if (position.next > client::Position{extent.end_sequence, 0})
+            throw needs_reset(sync,
+                              "the sync's position is past the end of shard " +
+                                  std::to_string(position.shard) + " of " + topic_name(sync),
+                              "It is to read sequence " + std::to_string(position.next.sequence) +
+                                  " next, but the shard ends before " +
+                                  std::to_string(extent.end_sequence) +
+                                  ". Perhaps the topic was created anew.");
+        if (is_replaced(position, extent) ||
+            (position.finished && extent.shard.state == client::ShardState::Active))
+            throw created_anew();
+    }
+}
+
+void check_no_gap(const Setup &setup, const Positions &earlier, const client::TopicSurvey &survey)
+{
+    for (const client::ShardExtent &extent : survey.shards) {
+        const auto found = earlier.find(extent.shard.id);
+        if (found == earlier.end() || found->second.finished || found->second.floats)
+            continue;
+        if (found->second.next.sequence < extent.oldest_sequence)
+            report_gap(setup, found->second, extent.oldest_sequence);
+    }
+}
+
+int64 reconcile(const Setup &setup, Share share, const Positions &earlier,
+                const client::TopicSurvey &survey, bool stamp_all)
+{
+    const SyncId id = setup.sync.id;
+    const int lifecycle = survey.topic.lifecycle_days;
+    Positions positions = load_positions(id);
+    // A shard that was born after the first run starts at its first record.
+    auto position_of = [&](int shard) -> ShardPosition & {
+        const auto [found, is_new] = positions.try_emplace(shard);
+        if (is_new) {
+            found->second.shard = shard;
+            add_position(id, found->second);
+        }
+        return found->second;
+    };
+
+    std::vector<int> unlisted = expired_parents(survey);
+    for (const auto &[shard, position] : earlier)
+        if (std::ranges::count(unlisted, shard) == 0)
+            unlisted.push_back(shard);
+
+    int64 lost = 0;
+    for (const client::ShardExtent &extent : survey.shards) {
+        std::erase(unlisted, extent.shard.id);
+        if (!share.has(extent.shard.id))
+            continue;
+        ShardPosition &position = position_of(extent.shard.id);
+        if (position.finished)
+            continue;
+        if (position.next.sequence < extent.oldest_sequence)
+            lost += pass_gap(setup, position, extent.oldest_sequence, lifecycle);
+        const ShardPosition observed = observe(position, extent);
+        if (stamp_all || observed != position)
+            move_position(id, position, observed, {}, lifecycle);
+    }
+    for (const int shard : unlisted)
+        if (share.has(shard) && !position_of(shard).finished)
+            lost += pass_expired_shard(setup, position_of(shard), lifecycle);
+    return lost;
+}
+
+int64 pass_gap(const Setup &setup, ShardPosition &position, int64 resume_at, int lifecycle_days)
+{
+    const int64 lost = position.floats ? 0 : resume_at - position.next.sequence;
+    if (!position.floats)
+        report_gap(setup, position, resume_at);
+    const ShardPosition before = position;
+    position.next = {resume_at, 0};
+    position.last_time.reset();
+    position.end_sequence = std::max(position.end_sequence.value_or(0), resume_at);
+    move_position(setup.sync.id, before, position, {.lost = lost}, lifecycle_days);
+    return lost;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,183 @@
+#include "datahub_fdw/sync/write/direct/statement.hpp"
+
+extern "C" {
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "partitioning/partbounds.h"
+#include "partitioning/partdesc.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/partcache.h"
+}
+
+namespace datahub::sync::direct {
+namespace {
+
+Bitmapset *column_set(const std::vector<AttrNumber> &columns)
+{
+    Bitmapset *set = nullptr;
+    for (AttrNumber number : columns)
+        set = bms_add_member(set, number - FirstLowInvalidHeapAttributeNumber);
+    return set;
+}
+
+bool is_kept_by_update(const Target &target, const WriteShape &shape, AttrNumber number)
+{
+    Form_pg_attribute column = target.column(number);
+    auto is_identical_key = [number](const Target::KeyColumn &key) {
+        return key.number == number && key.one_image;
+    };
+    return !column->attisdropped && column->attgenerated == '\0' &&
+           !std::ranges::binary_search(shape.overwritten, number) &&
+           std::ranges::none_of(target.key(), is_identical_key);
+}
+
+// The place in a PartitionDesc of the partition whose bounds hold these values, or -1.
+// A primary key includes the partition key, so they are plain columns and never NULL.
+int bounded_partition(PartitionKey key, PartitionBoundInfo bounds, Datum *values)
+{
+    bool equal = false;
+    if (key->strategy == PARTITION_STRATEGY_HASH) {
+        bool nulls[PARTITION_MAX_KEYS] = {};
+        uint64 hash = compute_partition_hash_value(key->partnatts, key->partsupfunc,
+                                                   key->partcollation, values, nulls);
+        return bounds->indexes[hash % bounds->nindexes];
+    }
+    if (key->strategy == PARTITION_STRATEGY_LIST) {
+        int bound =
+            partition_list_bsearch(key->partsupfunc, key->partcollation, bounds, values[0], &equal);
+        return bound >= 0 && equal ? bounds->indexes[bound] : -1;
+    }
+    int below = partition_range_datum_bsearch(key->partsupfunc, key->partcollation, bounds,
+                                              key->partnatts, values, &equal);
+    return bounds->indexes[below + 1];
+}
+
+// ExecFindPartition() can only answer this with an error.
+bool has_partition_for(const Row &row, Relation root, Relation table, PartitionDirectory directory)
+{
+    PartitionDesc partitions = PartitionDirectoryLookup(directory, table);
+    if (partitions->nparts == 0)
+        return false;
+
+    PartitionKey key = RelationGetPartitionKey(table);
+    Datum values[PARTITION_MAX_KEYS] = {};
+    for (int i = 0; i < key->partnatts; ++i) {
+        int number = key->partattrs[i];
+        if (table != root)
+            number = attnameAttNum(root, NameStr(*attnumAttName(table, number)), false);
+        values[i] = row.values[number - 1];
+    }
+    int place = bounded_partition(key, partitions->boundinfo, values);
+    if (place < 0)
+        place = partitions->boundinfo->default_index;
+    if (place < 0 || partitions->is_leaf[place])
+        return place >= 0;
+
+    Relation child = table_open(partitions->oids[place], RowExclusiveLock);
+    bool found = has_partition_for(row, root, child, directory);
+    table_close(child, NoLock);
+    return found;
+}
+
+} // namespace
+
+void store_row(const Row &row, TupleTableSlot *slot)
+{
+    std::copy_n(row.values, slot->tts_tupleDescriptor->natts, slot->tts_values);
+    std::copy_n(row.nulls, slot->tts_tupleDescriptor->natts, slot->tts_isnull);
+    ExecStoreVirtualTuple(slot);
+}
+
+void Statement::begin()
+{
+    MemoryContext caller = MemoryContextSwitchTo(CurTransactionContext);
+    estate_ = CreateExecutorState();
+    MemoryContextSwitchTo(estate_->es_query_cxt);
+
+    // The columns decide what an error may show of a row, and which indexes get a hint that their
+    // key is unchanged.
+    RangeTblEntry *entry = makeNode(RangeTblEntry);
+    entry->rtekind = RTE_RELATION;
+    entry->relid = target_.relid();
+    entry->relkind = target_.relation()->rd_rel->relkind;
+    entry->rellockmode = RowExclusiveLock;
+    pg::init_range_table(estate_, entry, column_set(shape_.filled), column_set(shape_.overwritten));
+    root_ = makeNode(ResultRelInfo);
+    ExecInitResultRelation(estate_, root_, 1);
+    layout_ = CreateTupleDescCopy(target_.descriptor());
+
+    overwrites_whole_row_ = true;
+    for (int number = 1; number <= layout_->natts; ++number)
+        overwrites_whole_row_ &= !is_kept_by_update(target_, shape_, number);
+    prepare_defaults();
+    if (entry->relkind == RELKIND_PARTITIONED_TABLE)
+        prepare_routing();
+    else
+        ExecOpenIndices(root_, false);
+    MemoryContextSwitchTo(caller);
+}
+
+void Statement::prepare_defaults()
+{
+    for (int number = 1; number <= layout_->natts; ++number) {
+        Form_pg_attribute column = target_.column(number);
+        if (column->attisdropped || column->attgenerated != '\0' ||
+            std::ranges::binary_search(shape_.filled, number))
+            continue;
+        // One with no default stays NULL: Setup has made sure that its domain allows that.
+        if (Node *value = build_column_default(target_.relation(), number))
+            defaults_.push_back(
+                {number - 1, ExecPrepareExpr(reinterpret_cast<Expr *>(value), estate_)});
+    }
+}
+
+void Statement::prepare_routing()
+{
+    plan_ = makeNode(ModifyTableState);
+    plan_->ps.state = estate_;
+    plan_->operation = CMD_INSERT;
+    plan_->mt_nrels = 1;
+    plan_->resultRelInfo = root_;
+    plan_->rootResultRelInfo = root_;
+    routing_ = ExecSetupPartitionTupleRouting(estate_, target_.relation());
+    routed_row_ = ExecInitExtraTupleSlot(estate_, layout_, &TTSOpsVirtual);
+}
+
+void Statement::end()
+{
+    ExecResetTupleTable(estate_->es_tupleTable, false);
+    if (routing_ != nullptr)
+        ExecCleanupTupleRouting(plan_, routing_);
+    ExecCloseResultRelations(estate_);
+    ExecCloseRangeTableRelations(estate_);
+    FreeExecutorState(estate_);
+}
+
+void Statement::fill_defaults(const Row &row, MemoryContext memory)
+{
+    if (defaults_.empty())
+        return;
+    ExprContext *context = GetPerTupleExprContext(estate_);
+    MemoryContext caller = MemoryContextSwitchTo(memory);
+    for (const Default &each : defaults_)
+        row.values[each.index] = ExecEvalExpr(each.expression, context, &row.nulls[each.index]);
+    MemoryContextSwitchTo(caller);
+}
+
+ResultRelInfo *Statement::route(const Row &row)
+{
+    ResetPerTupleExprContext(estate_);
+    store_row(row, ExecClearTuple(routed_row_));
+    return ExecFindPartition(plan_, root_, routing_, routed_row_, estate_);
+}
+
+ResultRelInfo *Statement::route_key(const Row &row)
+{
+    Relation root = target_.relation();
+    MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate_));
+    bool found = has_partition_for(row, root, root, estate_->es_partition_directory);
+    MemoryContextSwitchTo(caller);
+    return found ? route(row) : nullptr;
+}
+
+} // namespace datahub::sync::direct

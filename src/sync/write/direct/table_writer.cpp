@@ -1,0 +1,205 @@
+#include "datahub_fdw/sync/write/direct/table_writer.hpp"
+
+#include "datahub_fdw/sync/write/direct/eligibility.hpp"
+
+extern "C" {
+#include "executor/nodeModifyTable.h"
+#include "storage/lmgr.h"
+#include "utils/snapmgr.h"
+}
+
+namespace datahub::sync::direct {
+namespace {
+
+// False if another transaction changed the row first, so that it must be looked for again.
+bool succeeded(TM_Result result)
+{
+    if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
+        elog(ERROR, "unexpected result %d of changing a row", result);
+    return result == TM_Ok;
+}
+
+// Rows that were sorted by key lie all over the batch's memory. A row's arrays are fetched in time
+// to tell where its values are.
+[[gnu::always_inline]] inline void prefetch_after(std::span<const Row> rows, TupleDesc layout)
+{
+    constexpr int values_per_line = 64 / sizeof(Datum);
+    if (rows.size() <= 2)
+        return;
+    for (int i = 0; i < layout->natts; i += values_per_line)
+        __builtin_prefetch(&rows[2].values[i]);
+    __builtin_prefetch(rows[2].nulls);
+    for (int i = 0; i < layout->natts; ++i)
+        if (!TupleDescAttr(layout, i)->attbyval && !rows[1].nulls[i])
+            __builtin_prefetch(DatumGetPointer(rows[1].values[i]));
+}
+
+} // namespace
+
+void TableWriter::begin()
+{
+    EState *estate = statement_.estate();
+    Relation relation = table_->ri_RelationDesc;
+    if (table_ != statement_.root())
+        confirm_partition(statement_.target().relation(), relation);
+
+    MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+    layout_ = statement_.layout();
+    if (TupleConversionMap *map = pg::map_from_root(table_, estate)) {
+        root_columns_ = map->attrMap;
+        layout_ = CreateTupleDescCopy(RelationGetDescr(relation));
+    }
+    if (!statement_.target().key().empty()) {
+        probe_.prepare(statement_, table_);
+        merged_ = ExecInitExtraTupleSlot(estate, layout_, &TTSOpsHeapTuple);
+        for (int i = 0; i < layout_->natts; ++i) {
+            int number = root_columns_ != nullptr ? root_columns_->attnums[i] : i + 1;
+            if (std::ranges::binary_search(statement_.shape().overwritten, number))
+                overwritten_.push_back(i);
+        }
+        for (Relation index : std::span(table_->ri_IndexRelationDescs, table_->ri_NumIndices))
+            has_other_unique_index_ |= index != probe_.index() && index->rd_index->indisunique;
+    }
+    MemoryContextSwitchTo(caller);
+}
+
+void TableWriter::write(Action action, std::span<const Row> rows)
+{
+    if (action == Action::Overwrite && overwritten_.empty())
+        action = Action::InsertIfAbsent;
+    if (action == Action::Overwrite || action == Action::Delete)
+        CheckCmdReplicaIdentity(table_->ri_RelationDesc,
+                                action == Action::Delete ? CMD_DELETE : CMD_UPDATE);
+
+    EState *estate = statement_.estate();
+    buffer_.aim_at(table_, layout_);
+    MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+    for (size_t i = 0; i < rows.size(); ++i) {
+        CHECK_FOR_INTERRUPTS();
+        if (action != Action::Append)
+            prefetch_after(rows.subspan(i), statement_.layout());
+        write_one(action, rows[i]);
+        ResetPerTupleExprContext(estate);
+    }
+    buffer_.flush();
+    probe_.release();
+    MemoryContextSwitchTo(caller);
+}
+
+void TableWriter::write_one(Action action, const Row &row)
+{
+    switch (action) {
+    case Action::Append:
+        return buffer_.keep(propose(row));
+    case Action::InsertIfAbsent:
+        return insert_if_absent(row);
+    case Action::Overwrite:
+        return overwrite(row);
+    case Action::Delete:
+        return remove(row);
+    }
+}
+
+void TableWriter::insert_if_absent(const Row &row)
+{
+    TupleTableSlot *proposed = propose(row);
+    while (TupleTableSlot *found = probe_.find(row)) {
+        if (is_settled(found))
+            return;
+        probe_.release();
+    }
+    buffer_.keep(proposed);
+}
+
+void TableWriter::overwrite(const Row &row)
+{
+    TupleTableSlot *proposed = propose(row);
+    while (TupleTableSlot *old = probe_.find(row)) {
+        // An earlier insert must meet the unique value that this update is about to give up.
+        if (has_other_unique_index_)
+            buffer_.flush();
+        TupleTableSlot *changed =
+            statement_.overwrites_whole_row() ? proposed : merge(old, proposed);
+        if (succeeded(pg::update_row(table_, &old->tts_tid, changed, statement_.estate(),
+                                     probe_.snapshot())))
+            return;
+        probe_.release();
+    }
+    buffer_.keep(proposed);
+}
+
+void TableWriter::remove(const Row &row)
+{
+    while (TupleTableSlot *old = probe_.find(row)) {
+        TM_FailureData failure;
+        if (succeeded(table_tuple_delete(table_->ri_RelationDesc, &old->tts_tid,
+                                         statement_.estate()->es_output_cid, probe_.snapshot(),
+                                         InvalidSnapshot, true, &failure, false)))
+            return;
+        probe_.release();
+    }
+}
+
+// The row as INSERT would store it. It must pass the constraints even if its key is taken.
+TupleTableSlot *TableWriter::propose(const Row &row)
+{
+    TupleTableSlot *slot = buffer_.next_slot();
+    if (root_columns_ == nullptr) {
+        store_row(row, slot);
+    } else {
+        for (int i = 0; i < layout_->natts; ++i) {
+            int number = root_columns_->attnums[i];
+            slot->tts_values[i] = number > 0 ? row.values[number - 1] : 0;
+            slot->tts_isnull[i] = number == 0 || row.nulls[number - 1];
+        }
+        ExecStoreVirtualTuple(slot);
+    }
+    complete_and_check(slot);
+    return slot;
+}
+
+TupleTableSlot *TableWriter::merge(TupleTableSlot *old, TupleTableSlot *proposed)
+{
+    slot_getallattrs(old);
+    slot_getallattrs(proposed);
+    store_row({old->tts_values, old->tts_isnull}, ExecClearTuple(merged_));
+    for (int i : overwritten_) {
+        merged_->tts_values[i] = proposed->tts_values[i];
+        merged_->tts_isnull[i] = proposed->tts_isnull[i];
+    }
+    for (int i = 0; i < layout_->natts; ++i)
+        merged_->tts_isnull[i] |= TupleDescAttr(layout_, i)->attisdropped;
+    complete_and_check(merged_);
+    return merged_;
+}
+
+void TableWriter::complete_and_check(TupleTableSlot *row)
+{
+    EState *estate = statement_.estate();
+    Relation relation = table_->ri_RelationDesc;
+    row->tts_tableOid = RelationGetRelid(relation);
+    if (const TupleConstr *constraints = RelationGetDescr(relation)->constr) {
+        if (constraints->has_generated_stored)
+            ExecComputeStoredGenerated(table_, estate, row, CMD_INSERT);
+        ExecConstraints(table_, row, estate);
+    }
+    // A routed row is within its partition's bounds already.
+    if (relation->rd_rel->relispartition && table_ == statement_.root())
+        ExecPartitionCheck(table_, row, estate, true);
+}
+
+// Whether the row still stands, with nobody about to change it. If somebody is, this waits for them
+// as ON CONFLICT DO NOTHING does, since they may delete it.
+bool TableWriter::is_settled(TupleTableSlot *found)
+{
+    SnapshotData dirty{};
+    InitDirtySnapshot(dirty);
+    if (!table_tuple_satisfies_snapshot(table_->ri_RelationDesc, found, &dirty))
+        return false;
+    if (!TransactionIdIsValid(dirty.xmax))
+        return true;
+    XactLockTableWait(dirty.xmax, table_->ri_RelationDesc, &found->tts_tid, XLTW_InsertIndex);
+    return false;
+}
+
+} // namespace datahub::sync::direct
