@@ -132,8 +132,8 @@ Finding Check::clock() const
 // Any other refusal comes after the signature was accepted.
 Finding Check::credentials() const
 {
-    if (connection_.refusal && connection_.refusal->kind() == ErrorKind::Unauthorized)
-        throw client::Error(*connection_.refusal);
+    if (connection_.service_error && connection_.service_error->kind() == ErrorKind::Unauthorized)
+        throw client::Error(*connection_.service_error);
     return {"the service did not refuse the key"};
 }
 

@@ -1,7 +1,8 @@
-// Checks on what users type, which ends up in URLs and headers.
+#include "datahub_fdw/client/settings.hpp"
+
 #include <algorithm>
 
-#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include "datahub_fdw/client/limits.hpp"
@@ -28,7 +30,7 @@ std::string_view trim(std::string_view text)
 {
     const size_t first = text.find_first_not_of(white_space);
     if (first == std::string_view::npos)
-        return {};
+        return text.substr(0, 0);
     return text.substr(first, text.find_last_not_of(white_space) - first + 1);
 }
 
@@ -55,6 +57,11 @@ bool equal_ignoring_case(std::string_view a, std::string_view b)
 bool contains_ignoring_case(std::string_view text, std::string_view part)
 {
     return to_lower(text).find(to_lower(part)) != std::string::npos;
+}
+
+std::string join(const std::vector<std::string> &items, std::string_view separator)
+{
+    return fmt::to_string(fmt::join(items, separator));
 }
 
 std::string_view utf8_prefix(std::string_view text, size_t max_length)

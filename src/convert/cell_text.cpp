@@ -1,6 +1,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/convert/cell_text.hpp"
 #include "datahub_fdw/convert/digits.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -46,9 +47,9 @@ std::string_view respell_real(std::string_view text)
 
 std::string_view respell_boolean(std::string_view text)
 {
-    if (text == "1" || pg::equal_ignoring_case(text, "true"))
+    if (text == "1" || client::equal_ignoring_case(text, "true"))
         return "true";
-    return text == "0" || pg::equal_ignoring_case(text, "false") ? "false" : text;
+    return text == "0" || client::equal_ignoring_case(text, "false") ? "false" : text;
 }
 
 } // namespace

@@ -1,4 +1,5 @@
 #include "datahub_fdw/convert/column_reader.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::convert {
@@ -14,7 +15,7 @@ std::string describe_fields(const client::Topic &topic)
     std::vector<std::string> names;
     for (const client::Field &field : topic.schema->fields)
         names.push_back(pg::printable(field.name));
-    return "The topic's fields are: " + pg::join(names) + ".";
+    return "The topic's fields are: " + client::join(names) + ".";
 }
 
 } // namespace

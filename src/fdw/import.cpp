@@ -5,6 +5,7 @@
 #include <deque>
 #include <set>
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
@@ -43,7 +44,7 @@ struct Import {
 bool is_wanted(const ImportForeignSchemaStmt &statement, const Import &import)
 {
     const auto names_it = [&](const RangeVar *listed) {
-        return pg::equal_ignoring_case(listed->relname, import.table);
+        return client::equal_ignoring_case(listed->relname, import.table);
     };
     const bool listed = std::ranges::any_of(pg::items<RangeVar>(statement.table_list), names_it);
     return listed == (statement.list_type == FDW_IMPORT_SCHEMA_LIMIT_TO);
@@ -74,7 +75,7 @@ std::string commands_for(const ImportForeignSchemaStmt &statement, const Import 
         if (column.origin == Origin::Data ? topic.blob : metadata)
             columns.push_back(std::string(column.name) + " pg_catalog." + column.type);
 
-    return "CREATE FOREIGN TABLE " + table + " (" + pg::join(columns) + ") SERVER " +
+    return "CREATE FOREIGN TABLE " + table + " (" + client::join(columns) + ") SERVER " +
            pg::sql_identifier(statement.server_name) + " OPTIONS (project " +
            pg::sql_literal(import.ref.project) + ", topic " +
            pg::sql_literal(pg::from_utf8(import.ref.topic)) + ");" + comments;

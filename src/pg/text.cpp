@@ -1,4 +1,5 @@
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 
 extern "C" {
@@ -118,44 +119,9 @@ std::string type_name(Oid type, int32 typmod)
     }));
 }
 
-std::string_view trim(std::string_view text)
-{
-    constexpr std::string_view spaces = " \t\r\n\f\v";
-    const size_t first = text.find_first_not_of(spaces);
-    if (first == std::string_view::npos)
-        return text.substr(0, 0);
-    return text.substr(first, text.find_last_not_of(spaces) - first + 1);
-}
-
-std::string ascii_lower(std::string_view text)
-{
-    std::string lower(text);
-    for (char &c : lower)
-        c = static_cast<char>(pg_ascii_tolower(static_cast<unsigned char>(c)));
-    return lower;
-}
-
-bool equal_ignoring_case(std::string_view a, std::string_view b)
-{
-    return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) {
-        return x == y || pg_ascii_tolower(x) == pg_ascii_tolower(y);
-    });
-}
-
 std::string keyword(std::string_view text)
 {
-    return ascii_lower(trim(text));
-}
-
-std::string join(const std::vector<std::string> &items, std::string_view separator)
-{
-    std::string text;
-    for (const std::string &item : items) {
-        if (&item != items.data())
-            text += separator;
-        text += item;
-    }
-    return text;
+    return client::to_lower(client::trim(text));
 }
 
 Datum text_datum(std::string_view text)

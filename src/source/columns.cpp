@@ -1,6 +1,7 @@
 // Which column stands for which field: names and types.
 #include <array>
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/source.hpp"
 
@@ -52,7 +53,7 @@ std::span<const ReservedColumn> reserved_columns()
 Origin origin_of(std::string_view column_name)
 {
     for (const ReservedColumn &column : reserved_columns())
-        if (pg::equal_ignoring_case(column.name, column_name))
+        if (client::equal_ignoring_case(column.name, column_name))
             return column.origin;
     return Origin::Field;
 }
@@ -72,7 +73,7 @@ FieldType field_type_for(Oid type)
 std::string sql_name_for(std::string_view remote_name, std::string_view suffix)
 {
     // Cut as the parser cuts identifiers, so that the whole name still works in a query.
-    std::string name = pg::ascii_lower(pg::from_utf8(remote_name));
+    std::string name = client::to_lower(pg::from_utf8(remote_name));
     name.resize(pg_mbcliplen(name.c_str(), static_cast<int>(name.size()),
                              NAMEDATALEN - 1 - static_cast<int>(suffix.size())));
     return name.append(suffix);
@@ -96,7 +97,7 @@ std::string column_definition(const client::Field &field, const std::string &nam
     const std::string field_name = pg::from_utf8(field.name);
     std::string sql = pg::sql_identifier(name) + " " +
                       pg::call([&] { return format_type_be_qualified(natural_type(field.type)); });
-    if (!pg::equal_ignoring_case(name, field_name) || origin_of(name) != Origin::Field)
+    if (!client::equal_ignoring_case(name, field_name) || origin_of(name) != Origin::Field)
         sql += " OPTIONS (field " + pg::sql_literal(field_name) + ")";
     return field.not_null ? sql + " NOT NULL" : sql;
 }

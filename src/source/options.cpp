@@ -4,6 +4,7 @@
 
 #include "datahub_fdw/client/client.hpp"
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -105,7 +106,7 @@ std::string place_name(OptionPlace place)
 // The validator can be called directly, with a name that has no value.
 std::string value_of(const DefElem &option)
 {
-    return option.arg != nullptr ? std::string(pg::trim(strVal(option.arg))) : std::string();
+    return option.arg != nullptr ? std::string(client::trim(strVal(option.arg))) : std::string();
 }
 
 [[noreturn]] void refuse_name(const std::string &name, OptionPlace place)
@@ -116,13 +117,13 @@ std::string value_of(const DefElem &option)
             valid.emplace_back(option.name);
 
     pg::Error error(ERRCODE_FDW_INVALID_OPTION_NAME, "invalid option " + pg::quoted(name));
-    error.hint(valid.empty()
-                   ? "There are no options for " + place_name(place) + "."
-                   : "Valid options for " + place_name(place) + " are: " + pg::join(valid) + ".");
+    error.hint(valid.empty() ? "There are no options for " + place_name(place) + "."
+                             : "Valid options for " + place_name(place) +
+                                   " are: " + client::join(valid) + ".");
     if (const Option *option = find_option(name)) {
         std::vector<std::string> places;
         std::ranges::transform(option->places, std::back_inserter(places), place_name);
-        error.detail("It is an option of " + pg::join(places, " or ") + ".");
+        error.detail("It is an option of " + client::join(places, " or ") + ".");
     }
     throw error;
 }
@@ -160,7 +161,7 @@ std::chrono::milliseconds to_duration(const Option &option, const std::string &v
     constexpr double longest = 24 * 24 * 3600e3; // timeouts count milliseconds in 31 bits
 
     double seconds = 0;
-    const bool parsed = parse_real(pg::ascii_lower(value).c_str(), &seconds, GUC_UNIT_S, nullptr);
+    const bool parsed = parse_real(client::to_lower(value).c_str(), &seconds, GUC_UNIT_S, nullptr);
     const double milliseconds = std::round(seconds * 1000);
     if (!parsed || milliseconds < 1 || milliseconds > longest)
         refuse_value(option, value,
@@ -216,7 +217,7 @@ void validate_value(const Option &option, const std::string &value)
         break;
     case Kind::Keyword:
         if (!keyword_index(option.name, value))
-            refuse_value(option, value, "Valid values are: " + pg::join(option.keywords) + ".");
+            refuse_value(option, value, "Valid values are: " + client::join(option.keywords) + ".");
         break;
     case Kind::Boolean:
         to_boolean(option, value);

@@ -1,4 +1,5 @@
 #include "datahub_fdw/source/source.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
@@ -195,7 +196,8 @@ const SourceColumn *find_column(const Source &source, std::string_view name)
 {
     const SourceColumn *found = nullptr;
     for (const SourceColumn &column : source.columns)
-        if (column.name == name || (found == nullptr && pg::equal_ignoring_case(column.name, name)))
+        if (column.name == name ||
+            (found == nullptr && client::equal_ignoring_case(column.name, name)))
             found = &column;
     return found;
 }

@@ -158,7 +158,7 @@ TEST(Transport, ADistantDateGivesAHintAndTheServersTime)
     const ConnectionReport report = await(client.probe(orders));
     EXPECT_EQ(report.reached, Step::Done);
     EXPECT_EQ(report.address, "127.0.0.1");
-    EXPECT_EQ(report.refusal->kind(), ErrorKind::Unauthorized);
+    EXPECT_EQ(report.service_error->kind(), ErrorKind::Unauthorized);
     EXPECT_NEAR(report.clock_skew_ms.value(), 3'600'000, 60'000);
 }
 

@@ -1,64 +1,19 @@
 // Access to one DataHub endpoint with one set of credentials.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "datahub_fdw/client/diagnostics.hpp"
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/future.hpp"
+#include "datahub_fdw/client/settings.hpp"
 #include "datahub_fdw/client/topic.hpp"
 
 namespace datahub::client {
-
-struct Settings {
-    std::string endpoint; // as the user typed it
-    std::chrono::milliseconds connect_timeout{10'000};
-    std::chrono::milliseconds request_timeout{60'000}; // for one attempt
-    int max_retries = 8;
-    std::string ca_file;
-    // White space around these three is ignored.
-    std::string access_id;
-    std::string access_key;
-    std::string security_token;
-    std::string credentials_file; // wins over the three; read again when it changes
-
-    bool operator==(const Settings &) const = default;
-};
-
-// Gives "scheme://host[:port]". Throws BadSetting. For validating options, as are the next two.
-std::string normalize_endpoint(std::string_view endpoint);
-// Throws BadSetting unless the name is 1 to 128 letters, digits and underscores. `what` is
-// "project", "topic" or "field".
-void check_name(std::string_view what, std::string_view name);
-// Gives the value without the white space around it. Throws BadSetting, which names the option and
-// never the value, if the rest cannot go into a header.
-std::string clean_header_value(std::string_view option, std::string_view value);
-
-struct Stats {
-    uint64_t requests = 0; // retries included
-    uint64_t bytes = 0;    // bodies sent and received, as on the wire
-    uint64_t retries = 0;
-};
-
-// How far one request, which is not retried, got.
-struct ConnectionReport {
-    enum class Step { NameLookup, Connect, Tls, Reply, Done };
-
-    Step reached = Step::NameLookup; // the step that failed, or Done
-    std::optional<Error> error;      // why it failed
-    std::string endpoint;            // normalised
-    std::string address;             // of the server or the proxy, if it was connected to
-    bool tls = false;                // the endpoint is https
-    // The service's clock minus ours, to within a second or so. Unset if the reply had no Date.
-    std::optional<int64_t> clock_skew_ms;
-    // The service's refusal, such as Unauthorized or NoPermission. `reached` is Done all the same.
-    std::optional<Error> refusal;
-};
 
 struct TopicSpec {
     bool blob = false;

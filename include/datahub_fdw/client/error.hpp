@@ -24,7 +24,7 @@ enum class ErrorKind {
     NoSuchTopic,
     NoSuchShard,
     AlreadyExists,
-    Rejected,       // any other refusal by the service, or a record that it would refuse
+    Rejected,       // any other error from the service, or a record that it would refuse
     Unsupported,    // a field type, row encoding or schema version that cannot be decoded
     BadSetting,     // the endpoint, a name, a key, credentials_file or ca_file
     Gap,            // records expired before they were read
@@ -33,7 +33,7 @@ enum class ErrorKind {
 };
 
 // The texts follow PostgreSQL's style and hold no secret, token or signature. What they quote from
-// the service or the user is short and has no control character. It is presumably UTF-8, unchecked.
+// the service or the user is short and has no control character, but may be invalid UTF-8.
 class Error : public std::exception {
 public:
     Error(ErrorKind kind, std::string message, std::string detail = {}, std::string hint = {});
@@ -48,7 +48,7 @@ public:
     const std::string &code() const { return code_; }
     const std::string &request_id() const { return request_id_; }
 
-    // Whether the fault may mend by itself. The client has already retried max_retries times.
+    // Whether the fault may go away by itself. The client has already retried max_retries times.
     bool passing() const;
 
     // For Gap: the first sequence that can still be read after those that are lost.

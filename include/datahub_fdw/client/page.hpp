@@ -4,7 +4,9 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "datahub_fdw/client/topic.hpp"
@@ -64,6 +66,12 @@ struct Attribute {
     std::string_view value;
 };
 
+// A batch that arrived intact but does not parse. Reading it again would give the same bytes.
+struct UnreadableBatch {
+    std::string reason;     // a sentence, fit for an error's detail
+    std::string_view bytes; // the whole batch, with its header
+};
+
 struct Record {
     int64_t sequence = 0;
     int64_t system_time = 0;
@@ -73,6 +81,8 @@ struct Record {
     bool ends_sequence = false;
     std::span<const Cell> cells;
     std::span<const Attribute> attributes;
+    // If this is set, the record stands for a whole batch, and its Null cells mean nothing.
+    const UnreadableBatch *unreadable = nullptr;
 
     // `field` indexes the Page's schema. A BLOB's payload is field 0, as raw bytes.
     const Cell &cell(size_t field) const { return field < cells.size() ? cells[field] : null_cell; }
@@ -91,6 +101,8 @@ public:
     // Begins with the fields of the Topic that the reader was given, at the same indexes. Pages
     // carry the same pointer until the topic gains a field.
     std::shared_ptr<const Schema> schema;
+    // The format version of the last batch, if the page was read in the batch format.
+    std::optional<int> batch_version;
 
     std::span<const Record> records() const { return records_; }
     // The memory that the page holds.

@@ -6,14 +6,17 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace datahub::client {
 
 std::string_view trim(std::string_view text);
+// These fold ASCII letters only, so they give the same result in every encoding.
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 bool contains_ignoring_case(std::string_view text, std::string_view part);
+std::string join(const std::vector<std::string> &items, std::string_view separator = ", ");
 
 // The whole text as a number that fits T.
 template <class T>

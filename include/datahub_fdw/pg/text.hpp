@@ -22,13 +22,8 @@ std::string sql_literal(const std::string &text);
 std::string qualified_name(Oid relation);
 std::string type_name(Oid type, int32 typmod = -1);
 
-std::string_view trim(std::string_view text);
-// Lower case for ASCII letters alone, so the same in every locale and encoding.
-std::string ascii_lower(std::string_view text);
-bool equal_ignoring_case(std::string_view a, std::string_view b);
 // A keyword as people type it, made comparable.
 std::string keyword(std::string_view text);
-std::string join(const std::vector<std::string> &items, std::string_view separator = ", ");
 
 // The string must be valid in the database's encoding.
 Datum text_datum(std::string_view text);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "datahub_fdw/client/codec/json.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
 

@@ -233,7 +233,7 @@ Task<ConnectionReport> Session::probe(Request request)
     } catch (Error &error) {
         annotate(error, 0, attempt.reply, attempt.context);
         const bool refused = !error.code().empty();
-        (refused ? report.refusal : report.error) = error;
+        (refused ? report.service_error : report.error) = error;
         report.reached = refused ? ConnectionReport::Step::Done
                                  : std::min(attempt.reply.reached, ConnectionReport::Step::Reply);
     }

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -14,7 +15,7 @@ Legible legible_parts(const Setup &setup, const client::Topic &topic)
     auto is_shown = [&](Origin origin, std::string_view field = {}) {
         return all || std::ranges::any_of(setup.source.columns, [&](const auto &column) {
                    return column.origin == origin &&
-                          (field.empty() || pg::equal_ignoring_case(column.field, field)) &&
+                          (field.empty() || client::equal_ignoring_case(column.field, field)) &&
                           pg::call([&] {
                               return pg_class_aclcheck(relid, role, ACL_SELECT) == ACLCHECK_OK ||
                                      pg_attribute_aclcheck(relid, column.attnum, role,

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
@@ -43,7 +44,7 @@ std::string choose(Value value, Result &result, const std::vector<std::string> &
             word = alias.keyword;
     const auto found = std::ranges::find(keywords, word);
     if (found == keywords.end())
-        throw bad_value(value, "Valid values are: " + pg::join(keywords) + ".");
+        throw bad_value(value, "Valid values are: " + client::join(keywords) + ".");
     result = static_cast<Result>(found - keywords.begin());
     return word;
 }
@@ -52,7 +53,7 @@ std::string parse_count(Value value, int &result, int most)
 {
     // Base 10, unlike parse_int, which takes 010 for 8.
     char *end = nullptr;
-    const std::string text(pg::trim(value));
+    const std::string text(client::trim(value));
     const long long number = std::strtoll(text.c_str(), &end, 10);
     if (*end != '\0' || number < 1 || number > most)
         throw bad_value(value, "Give a whole number from 1 to " + std::to_string(most) + ".");
@@ -97,8 +98,8 @@ std::string parse_columns(Value value, Properties &properties)
         } else if (quote == '\0' && (c == '"' || c == '`')) {
             quote = c;
         } else if (quote == '\0' && c == ',') {
-            if (!pg::trim(name).empty())
-                properties.columns.emplace_back(pg::trim(name));
+            if (!client::trim(name).empty())
+                properties.columns.emplace_back(client::trim(name));
             name.clear();
         } else {
             name += c;
@@ -106,13 +107,13 @@ std::string parse_columns(Value value, Properties &properties)
     }
     if (quote != '\0' || properties.columns.empty())
         throw bad_value(value, "Give column names with commas between them, or NULL for all.");
-    return std::string(pg::trim(value));
+    return std::string(client::trim(value));
 }
 
 std::string parse_start(Value value, Properties &properties)
 {
     const bool is_time = parse_start_at(value).kind == StartAt::Kind::Time;
-    return properties.start_at = is_time ? std::string(pg::trim(value)) : pg::keyword(value);
+    return properties.start_at = is_time ? std::string(client::trim(value)) : pg::keyword(value);
 }
 
 std::string parse_unit(Value value, Properties &properties)
@@ -125,7 +126,7 @@ std::string parse_unit(Value value, Properties &properties)
 
 std::string parse_timezone(Value value, Properties &properties)
 {
-    const std::string zone(pg::trim(value));
+    const std::string zone(client::trim(value));
     const bool is_number = zone.find_first_not_of("+-0123456789.") == std::string::npos;
     if (zone.empty() || (!is_number && zone.find_first_of("/<") == std::string::npos &&
                          zone.find_first_of("+-:") != std::string::npos))
@@ -219,7 +220,7 @@ const PropertyKey &find_property_key(std::string_view name)
     }
     throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                     "unknown property " + pg::quoted(std::string(property_prefix).append(name)))
-        .hint("Valid keys are: " + pg::join(names) + ".");
+        .hint("Valid keys are: " + client::join(names) + ".");
 }
 
 std::string parse_property(const PropertyKey &key, const std::string &value, Properties &properties)

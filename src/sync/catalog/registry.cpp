@@ -1,5 +1,6 @@
 #include "datahub_fdw/source/source.hpp"
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -86,9 +87,9 @@ void lock_feeds_of(Oid target)
 
 struct TopicName {
     explicit TopicName(const Source &source)
-        : endpoint(pg::ascii_lower(client::normalize_endpoint(source.settings.endpoint))),
-          project(pg::ascii_lower(source.topic.project)),
-          topic(pg::ascii_lower(source.topic.topic)), server(source.server)
+        : endpoint(client::to_lower(client::normalize_endpoint(source.settings.endpoint))),
+          project(client::to_lower(source.topic.project)),
+          topic(client::to_lower(source.topic.topic)), server(source.server)
     {
     }
 

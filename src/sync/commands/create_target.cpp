@@ -1,4 +1,5 @@
 // CALL datahub.create_target.
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -33,7 +34,7 @@ std::vector<std::string> key_argument(FunctionCallInfo fcinfo, int index)
         });
     std::vector<std::string> names(count);
     std::transform(elements, elements + count, names.begin(),
-                   [](Datum name) { return std::string(pg::trim(pg::datum_string(name))); });
+                   [](Datum name) { return std::string(client::trim(pg::datum_string(name))); });
     return names;
 }
 
@@ -44,7 +45,7 @@ std::vector<NewColumn> choose_columns(const Source &source, const Layout &layout
     for (const SourceColumn &column : source.columns) {
         const bool is_data = column.origin == Origin::Field || column.origin == Origin::Data;
         const bool in_key = std::ranges::any_of(key, [&](const std::string &name) {
-            return pg::equal_ignoring_case(name, column.name);
+            return client::equal_ignoring_case(name, column.name);
         });
         if (is_extra(layout, column) || !(is_data || in_key))
             continue;
@@ -62,14 +63,14 @@ std::string key_column(const std::vector<NewColumn> &columns, const std::string 
 {
     std::vector<std::string> names;
     for (const NewColumn &column : columns) {
-        if (pg::equal_ignoring_case(column.name, wanted) ||
-            pg::equal_ignoring_case(column.source->name, wanted))
+        if (client::equal_ignoring_case(column.name, wanted) ||
+            client::equal_ignoring_case(column.source->name, wanted))
             return pg::sql_identifier(column.name);
         names.push_back(column.name);
     }
     throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                     "primary key column " + pg::quoted(wanted) + " is not in the source")
-        .hint("Give an array of some of: " + pg::join(names) + ".");
+        .hint("Give an array of some of: " + client::join(names) + ".");
 }
 
 std::string table_body(const std::vector<NewColumn> &columns, std::vector<std::string> key)
@@ -83,8 +84,8 @@ std::string table_body(const std::vector<NewColumn> &columns, std::vector<std::s
     for (std::string &name : key)
         name = key_column(columns, name);
     if (!key.empty())
-        parts.push_back("PRIMARY KEY (" + pg::join(key) + ")");
-    return "(" + pg::join(parts) + ")";
+        parts.push_back("PRIMARY KEY (" + client::join(key) + ")");
+    return "(" + client::join(parts) + ")";
 }
 
 } // namespace
@@ -111,7 +112,7 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     const std::vector<std::string> fields = field_names(source);
     const Layout *likely = recognize_layout(fields);
     const auto is_its_operation = [&](const std::string &field) {
-        return pg::equal_ignoring_case(field, layout.operation_field());
+        return client::equal_ignoring_case(field, layout.operation_field());
     };
     if (layout.has_changes() && likely != nullptr && std::ranges::none_of(fields, is_its_operation))
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,

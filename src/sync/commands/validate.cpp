@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/commands/validate.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/apply/row_builder.hpp"
@@ -27,7 +28,7 @@ std::string check_key(const Setup &setup)
     std::vector<std::string> names;
     for (const Target::KeyColumn &key : setup.target.key())
         names.push_back(setup.target.column_name(key.number));
-    return setup.keyed() ? "primary key (" + pg::join(names) + ")" : "records are appended";
+    return setup.keyed() ? "primary key (" + client::join(names) + ")" : "records are appended";
 }
 
 std::string check_privileges(const Setup &setup)

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/decode/format.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::sync {
@@ -25,7 +26,7 @@ char letter(const client::Cell &cell)
 {
     if (cell.kind != client::CellKind::Text)
         return cell.is_null() ? '\0' : '?';
-    const std::string_view text = cell.size == 1 ? cell.text() : pg::trim(cell.text());
+    const std::string_view text = cell.size == 1 ? cell.text() : client::trim(cell.text());
     if (text.size() != 1)
         return text.empty() ? '\0' : '?';
     // Not pg_ascii_toupper, which would be a call into the server for each flag of each record.
@@ -50,21 +51,21 @@ bool Layout::is_extra(std::string_view name) const
 {
     const std::string_view rest = strip_prefix(name);
     return rest.size() + prefix.size() == name.size() &&
-           std::ranges::any_of(extras,
-                               [&](auto extra) { return pg::equal_ignoring_case(extra, rest); });
+           std::ranges::any_of(
+               extras, [&](auto extra) { return client::equal_ignoring_case(extra, rest); });
 }
 
 bool Layout::steers(std::string_view name) const
 {
     return has_changes() && std::ranges::any_of(std::array{0, 1, 2}, [&](int index) {
-               return pg::equal_ignoring_case(name, extra_field(index));
+               return client::equal_ignoring_case(name, extra_field(index));
            });
 }
 
 std::string_view Layout::strip_prefix(std::string_view name) const
 {
     const bool has_prefix = name.size() > prefix.size() &&
-                            pg::equal_ignoring_case(name.substr(0, prefix.size()), prefix);
+                            client::equal_ignoring_case(name.substr(0, prefix.size()), prefix);
     return has_prefix ? name.substr(prefix.size()) : name;
 }
 
@@ -78,7 +79,7 @@ const Layout *recognize_layout(const std::vector<std::string> &field_names)
     for (const Layout &layout : layouts().subspan(1)) {
         const std::string operation = layout.operation_field();
         for (const std::string &name : field_names)
-            if (pg::equal_ignoring_case(name, operation))
+            if (client::equal_ignoring_case(name, operation))
                 return &layout;
     }
     return nullptr;
@@ -99,7 +100,7 @@ OperationReader::OperationReader(const Layout &layout, const client::Schema &sch
         throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                         "the topic has no field " + pg::quoted(layout.extra_field(i)) +
                             ", which sync_mode " + pg::quoted(layout.mode) + " needs")
-            .detail("Its fields are: " + pg::join(names) + ".")
+            .detail("Its fields are: " + client::join(names) + ".")
             .hint(likely == &layout
                       ? "A change stream needs the operation and both flags."
                       : "Set datahub_sync_mode to '" +

@@ -1,6 +1,7 @@
 // Where an error has the wording of the Hologres connector, it is kept: users search for it.
 #include <map>
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
@@ -18,12 +19,12 @@ public:
     explicit ColumnIndex(const Target &target) : target_(target)
     {
         for (const AttrNumber column : target.columns())
-            by_lower_name_.emplace(pg::ascii_lower(target.column_name(column)), column);
+            by_lower_name_.emplace(client::to_lower(target.column_name(column)), column);
     }
 
     AttrNumber find(std::string_view name) const
     {
-        const auto [first, last] = by_lower_name_.equal_range(pg::ascii_lower(name));
+        const auto [first, last] = by_lower_name_.equal_range(client::to_lower(name));
         for (auto it = first; it != last; ++it)
             if (target_.column_name(it->second) == name)
                 return it->second;
@@ -95,7 +96,7 @@ private:
 
         const auto [fill, added] = fills_.try_emplace(column, Fill{column, &source, nullptr});
         const SourceColumn *rival = added ? nullptr : fill->second.column;
-        if (rival != nullptr && pg::equal_ignoring_case(rival->name, source.name))
+        if (rival != nullptr && client::equal_ignoring_case(rival->name, source.name))
             throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN, "source columns " + pg::quoted(rival->name) +
                                                           " and " + pg::quoted(source.name) +
                                                           " would fill the same column")
@@ -163,12 +164,12 @@ private:
         }
         const Layout *likely = recognize_layout(field_names(setup_.source));
         return pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                         "Import field not found in dest schema: " + pg::join(names))
+                         "Import field not found in dest schema: " + client::join(names))
             .detail("Source " + setup_.sync.source_name + " has columns that " + target_.name() +
                     " lacks.")
             .hint(likely != nullptr && likely != &layout_
                       ? "The topic is a change stream: " + setup_.set_mode_command(likely->mode)
-                      : "ALTER TABLE " + target_.name() + " " + pg::join(additions) +
+                      : "ALTER TABLE " + target_.name() + " " + client::join(additions) +
                             "; or name the columns to fill in the property datahub_columns.");
     }
 
@@ -205,7 +206,7 @@ AttrNumber require_column(const Target &target, const std::string &name)
         names.push_back(target.column_name(column));
     throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                     "Import field not found in dest schema: " + pg::quoted(name))
-        .detail("The columns of " + target.name() + " are: " + pg::join(names) + ".")
+        .detail("The columns of " + target.name() + " are: " + client::join(names) + ".")
         .hint("Correct the name in the property \"columns\" or \"mapping\". Names are separated "
               "by plain commas.");
 }

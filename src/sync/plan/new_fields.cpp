@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/plan/new_fields.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
@@ -8,7 +9,7 @@ namespace {
 
 std::string comparable(const std::string &field)
 {
-    return pg::ascii_lower(pg::printable(field));
+    return client::to_lower(pg::printable(field));
 }
 
 // Unset before the sync's first run.
@@ -30,7 +31,7 @@ std::optional<std::vector<std::string>> load_known_fields(SyncId id)
 std::optional<std::string> source_column_for(const Sync &sync, const client::Field &field)
 {
     for (const SourceColumn &column : load_source_definition(sync.source).columns)
-        if (column.origin == Origin::Field && pg::equal_ignoring_case(column.field, field.name))
+        if (column.origin == Origin::Field && client::equal_ignoring_case(column.field, field.name))
             return column.name;
     return std::nullopt;
 }
@@ -59,7 +60,7 @@ void add_to_target(const Sync &sync, const Properties &properties, const client:
         std::vector<std::string> columns = load_properties(sync).columns;
         columns.push_back(name);
         std::ranges::transform(columns, columns.begin(), pg::sql_identifier);
-        store_sync_property(sync.id, "columns", pg::join(columns));
+        store_sync_property(sync.id, "columns", client::join(columns));
     }
 }
 
@@ -131,7 +132,7 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
     set_warning(sync.id, ignored.empty()
                              ? std::nullopt
                              : std::optional("new fields of the topic are not copied: " +
-                                             pg::join(ignored)));
+                                             client::join(ignored)));
 }
 
 void forget_known_fields(SyncId id)

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/run/reconcile.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
@@ -94,8 +95,8 @@ std::string reset_hint(const Sync &sync)
 
 void check_same_topic(const Sync &sync, const Source &source)
 {
-    if (sync.topic_created && !(pg::equal_ignoring_case(sync.project, source.topic.project) &&
-                                pg::equal_ignoring_case(sync.topic, source.topic.topic)))
+    if (sync.topic_created && !(client::equal_ignoring_case(sync.project, source.topic.project) &&
+                                client::equal_ignoring_case(sync.topic, source.topic.topic)))
         throw needs_reset(
             sync, sync.source_name + " now names another topic, " + topic_label(source.topic),
             "The sync's positions belong to " + topic_name(sync) + ".");

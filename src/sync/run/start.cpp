@@ -1,5 +1,6 @@
 #include <set>
 
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
@@ -19,7 +20,7 @@ constexpr int64 clock_tolerance = 60'000;
 // To PostgreSQL, UTC+8 is west of Greenwich and CST is in America. Records would be skipped.
 void refuse_misleading_zone(const std::string &text)
 {
-    std::string squeezed = pg::ascii_lower(text);
+    std::string squeezed = client::to_lower(text);
     std::erase(squeezed, ' ');
     for (const char *zone : {"utc+", "utc-", "gmt+", "gmt-", "cst"})
         if (squeezed.find(zone) != std::string::npos)
@@ -54,7 +55,7 @@ StartAt parse_start_at(const std::string &text)
         return {word == "oldest" ? StartAt::Kind::Oldest : StartAt::Kind::Latest};
     try {
         refuse_misleading_zone(text);
-        return start_at_time(parse_time(std::string(pg::trim(text))));
+        return start_at_time(parse_time(std::string(client::trim(text))));
     } catch (pg::Error &error) {
         error.hint("Give 'oldest', 'latest', or a time such as '2024-01-31 23:59:59+08'.");
         throw;

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/write/statements.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 extern "C" {
@@ -27,7 +28,7 @@ std::string column_list(const Target &target, const std::vector<AttrNumber> &num
     names.reserve(numbers.size());
     for (const AttrNumber number : numbers)
         names.push_back(prefix + column(target, number));
-    return pg::join(names);
+    return client::join(names);
 }
 
 std::string operator_name(Oid oid)
@@ -84,7 +85,7 @@ std::string updatable_row(const Target &target, const WriteShape &shape)
     std::vector<std::string> conditions = key_conditions(target);
     for (std::string &condition : identities_unchanged(target, shape, "r"))
         conditions.push_back(std::move(condition));
-    return pg::join(conditions, " AND ");
+    return client::join(conditions, " AND ");
 }
 
 // With nothing else to set, an update that someone watches sets a key column to itself.
@@ -109,10 +110,10 @@ std::string conflict_action(const Target &target, const WriteShape &shape, Actio
     if (action == Action::InsertIfAbsent || assignments.empty())
         return "DO NOTHING";
 
-    std::string text = "DO UPDATE SET " + pg::join(assignments);
+    std::string text = "DO UPDATE SET " + client::join(assignments);
     if (!shape.immutable.empty())
         text += " WHERE datahub.require_same_identity(" +
-                pg::join(identities_unchanged(target, shape, "excluded"), " AND ") + ")";
+                client::join(identities_unchanged(target, shape, "excluded"), " AND ") + ")";
     return text;
 }
 
@@ -135,7 +136,7 @@ std::string insert_statement(const Target &target, const WriteShape &shape, Acti
 std::string delete_statement(const Target &target)
 {
     return "DELETE FROM " + target.name() + " AS t USING " + rows + " WHERE " +
-           pg::join(key_conditions(target), " AND ");
+           client::join(key_conditions(target), " AND ");
 }
 
 std::string update_statement(const Target &target, const WriteShape &shape)
@@ -148,7 +149,7 @@ std::string update_statement(const Target &target, const WriteShape &shape)
                                    : "DEFAULT"));
     if (assignments.empty())
         return "";
-    return "UPDATE " + target.name() + " AS t SET " + pg::join(assignments) + " FROM " + rows +
+    return "UPDATE " + target.name() + " AS t SET " + client::join(assignments) + " FROM " + rows +
            " WHERE " + updatable_row(target, shape);
 }
 

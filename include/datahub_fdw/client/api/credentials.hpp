@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/settings.hpp"
 
 namespace datahub::client {
 

@@ -10,7 +10,7 @@
 
 #include "datahub_fdw/client/api/credentials.hpp"
 #include "datahub_fdw/client/api/service_error.hpp"
-#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/diagnostics.hpp"
 #include "datahub_fdw/client/io/http.hpp"
 #include "datahub_fdw/client/io/waiting.hpp"
 #include "datahub_fdw/client/limits.hpp"

@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "datahub_fdw/client/array.hpp"
-#include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/diagnostics.hpp"
 #include "datahub_fdw/client/io/task.hpp"
+#include "datahub_fdw/client/settings.hpp"
 
 namespace datahub::client {
 
