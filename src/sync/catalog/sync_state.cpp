@@ -1,4 +1,4 @@
-// Whether a sync is started, and its last error and warning: the table datahub.sync_states.
+// Whether a sync is started, and its last error: the table datahub.sync_states.
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
 
@@ -24,15 +24,6 @@ void set_started(SyncId id, bool started)
     pg::query_bookkeeping("UPDATE datahub.sync_states SET started = $2 WHERE sync_id = $1",
                           {id, started});
     announce_change();
-}
-
-void set_warning(SyncId id, const std::optional<std::string> &warning)
-{
-    if (warning)
-        add_state_row(id);
-    pg::query_bookkeeping("UPDATE datahub.sync_states SET warning = $2"
-                          " WHERE sync_id = $1 AND warning IS DISTINCT FROM $2",
-                          {id, warning});
 }
 
 void note_error(SyncId id, const std::optional<pg::Error> &error)

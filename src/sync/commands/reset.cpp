@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
 #include "datahub_fdw/sync/plan/setup.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
@@ -70,6 +71,7 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
                                   {sync.id, position.shard, position.next.sequence});
     }
     note_error(sync.id, std::nullopt);
+    clear_warnings(sync.id);
 
     if (search.misses_history())
         pg::Error(ERRCODE_WARNING, "part of the topic's history has expired")

@@ -1,8 +1,11 @@
-#include "datahub_fdw/sync/plan/new_fields.hpp"
+#include <fmt/format.h>
+
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/plan/new_fields.hpp"
 
 namespace datahub::sync {
 namespace {
@@ -92,13 +95,29 @@ bool is_dealt_with(const Sync &sync, const Properties &properties, const client:
            find_column(setup.target, *name) != InvalidAttrNumber;
 }
 
+// The warning outlasts its cause, since the rows that were written meanwhile still lack the values.
+void warn_of_ignored_field(const Sync &sync, const client::Field &field)
+{
+    const std::string name = comparable(field.name);
+    const std::string remedy =
+        source_column_for(sync, field)
+            ? "add its column to the target"
+            : fmt::format("{}; and add it to the target too", add_to_source_command(sync, field));
+    warn(sync.id, fmt::format("new field {}", name),
+         pg::Error(ERRCODE_WARNING,
+                   fmt::format("the sync has run without copying the topic's new field {}",
+                               pg::quoted(name)))
+             .hint(fmt::format("To copy it from now on, {}. The values that were passed over must "
+                               "be loaded separately.",
+                               remedy)));
+}
+
 } // namespace
 
 void handle_new_fields(const Sync &sync, const Properties &properties, const client::Schema &schema)
 {
     const std::optional<std::vector<std::string>> before = load_known_fields(sync.id);
     std::vector<std::string> known = before.value_or(std::vector<std::string>{});
-    std::vector<std::string> ignored;
     for (const client::Field &field : schema.fields) {
         const std::string name = comparable(field.name);
         if (std::ranges::count(known, name) > 0)
@@ -120,7 +139,7 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
                                     sync.source_name + " lacks")
                     .detail("The property new_fields is \"stop\".")
                     .hint(add_to_source_command(sync, field) + "; and add it to the target too.");
-            ignored.push_back(pg::quoted(name));
+            warn_of_ignored_field(sync, field);
             continue;
         }
         known.push_back(name);
@@ -129,10 +148,6 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
     if (known != before)
         pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = $2 WHERE id = $1",
                               {sync.id, known});
-    set_warning(sync.id, ignored.empty()
-                             ? std::nullopt
-                             : std::optional("new fields of the topic are not copied: " +
-                                             client::join(ignored)));
 }
 
 void forget_known_fields(SyncId id)

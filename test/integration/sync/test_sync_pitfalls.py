@@ -103,6 +103,7 @@ def test_a_field_that_one_sync_adds_does_not_block_another(db, emulator):
     assert sibling.synced() == [(1, "a")]
     assert "extra" in sibling.status("warning")
     db.sql("ALTER TABLE u ADD extra text")
+    sibling.call("clear_warnings")
     sibling.call()
     assert sibling.status("warning") is None
 

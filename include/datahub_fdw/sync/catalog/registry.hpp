@@ -72,7 +72,6 @@ void remember_source(const Sync &sync);
 
 // The caller has the sync locked for change.
 void set_started(SyncId id, bool started);
-void set_warning(SyncId id, const std::optional<std::string> &warning);
 
 // "source, target" as arguments of a procedure, for hints.
 std::string call_arguments(const Sync &sync);
