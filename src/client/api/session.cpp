@@ -15,6 +15,16 @@ struct Session::Attempt {
 
 namespace {
 
+using namespace std::chrono_literals;
+
+// These two limit how long throttled attempts go uncounted; see should_outwait_throttling().
+constexpr auto throttling_patience = 60s;
+constexpr auto got_through_memory = 30s;
+// DataHub's quotas are for one second, so a longer pause would gain nothing.
+constexpr auto longest_throttling_pause = 1s;
+// Well above any pause between attempts, so that throttled_lately() does not flicker.
+constexpr auto throttled_memory = 5s;
+
 template <class SomeClock>
 int64_t now_ms()
 {
@@ -74,13 +84,13 @@ Bytes open_reply(HttpReply &reply, const RefusalContext &context, size_t max_siz
     return body;
 }
 
-void annotate(Error &error, int retries, const HttpReply &reply, const RefusalContext &context)
+void annotate(Error &error, int attempts, const HttpReply &reply, const RefusalContext &context)
 {
     // The service's own refusals name it in their message.
     if (error.code().empty() && error.kind() != ErrorKind::BadSetting)
         error.add_detail("The request was for " + label(context.subject) + ".");
-    if (retries > 0 && error.passing())
-        error.add_detail("Gave up after " + std::to_string(retries + 1) + " attempts.");
+    if (attempts > 1 && error.passing())
+        error.add_detail("Gave up after " + std::to_string(attempts) + " attempts.");
     error.set_request_id(redact(reply.request_id, context.secrets));
 }
 
@@ -143,6 +153,11 @@ std::optional<int64_t> Session::server_time_ms() const
     return offset == unknown ? std::nullopt : std::optional(now_ms<Clock>() + offset);
 }
 
+bool Session::throttled_lately() const
+{
+    return throttled_at_.load() > Clock::now() - throttled_memory;
+}
+
 RefusalContext Session::refusal_context(const Subject &subject)
 {
     const Credentials &keys = credentials_.current();
@@ -191,29 +206,53 @@ bool Session::should_retry(const Error &error, const Attempt &attempt, int retri
     return retries < settings_.max_retries && error.passing() && !is_shard_in_doubt(error);
 }
 
+// When a quota lets only some requests through, one of many is sure to be refused max_retries times
+// in a row, and its failure would discard what the others have read. So while throttled requests
+// are seen to succeed in the end, throttling does not count against max_retries. A service that
+// refuses everything gives no such sign, and fails as quickly as for any other error.
+bool Session::should_outwait_throttling(Clock::time_point first_sent) const
+{
+    const Clock::time_point now = Clock::now();
+    return got_through_at_ > now - got_through_memory && first_sent > now - throttling_patience;
+}
+
 Task<std::string> Session::call(const Request &request, const Parser &parse)
 {
+    const Clock::time_point first_sent = Clock::now();
     bool may_have_acted = false;
-    for (int retries = 0;; ++retries) {
+    bool was_throttled = false;
+    int retries = 0; // those that count against max_retries
+    for (int attempts = 1;; ++attempts) {
+        milliseconds pause{};
         {
             Attempt attempt;
             try {
                 co_await send(request, attempt);
                 parse(open_reply(attempt.reply, attempt.context, request.max_reply));
+                if (was_throttled)
+                    got_through_at_ = Clock::now();
                 co_return redact(attempt.reply.request_id, attempt.context.secrets);
             } catch (Error &error) {
-                if (!should_retry(error, attempt, retries)) {
+                const bool throttled = error.kind() == ErrorKind::Throttled;
+                was_throttled |= throttled;
+                if (throttled)
+                    throttled_at_ = Clock::now();
+                if (throttled && request.idempotent && should_outwait_throttling(first_sent)) {
+                    pause = backoff(attempts - 1, longest_throttling_pause);
+                } else if (should_retry(error, attempt, retries)) {
+                    pause = backoff(retries++);
+                } else {
                     if (may_have_acted && !request.idempotent)
                         error.add_detail("An earlier attempt may have succeeded.");
-                    annotate(error, retries, attempt.reply, attempt.context);
+                    annotate(error, attempts, attempt.reply, attempt.context);
                     throw;
                 }
-                may_have_acted |= attempt.reply.reached >= ConnectionReport::Step::Reply &&
-                                  error.kind() != ErrorKind::Throttled;
+                may_have_acted |=
+                    attempt.reply.reached >= ConnectionReport::Step::Reply && !throttled;
             }
         }
         count_retry();
-        co_await sleep_for(backoff(retries));
+        co_await sleep_for(pause);
     }
 }
 
@@ -231,7 +270,7 @@ Task<ConnectionReport> Session::probe(Request request)
         parse_json_object(view(body));
         report.reached = ConnectionReport::Step::Done;
     } catch (Error &error) {
-        annotate(error, 0, attempt.reply, attempt.context);
+        annotate(error, 1, attempt.reply, attempt.context);
         const bool refused = !error.code().empty();
         (refused ? report.service_error : report.error) = error;
         report.reached = refused ? ConnectionReport::Step::Done

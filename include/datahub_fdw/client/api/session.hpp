@@ -58,12 +58,14 @@ public:
     const Settings &settings() const { return settings_; }
     Stats stats() const { return {requests_, bytes_, retries_}; }
     std::optional<int64_t> server_time_ms() const;
+    bool throttled_lately() const;
 
 private:
     struct Attempt;
 
     Task<> send(const Request &request, Attempt &attempt);
     bool should_retry(const Error &error, const Attempt &attempt, int retries);
+    bool should_outwait_throttling(Clock::time_point first_sent) const;
 
     static constexpr int64_t unknown = std::numeric_limits<int64_t>::min();
 
@@ -75,6 +77,9 @@ private:
     std::atomic<uint64_t> bytes_{0};
     std::atomic<uint64_t> retries_{0};
     std::atomic<int64_t> server_minus_steady_ms_{unknown};
+    std::atomic<Clock::time_point> throttled_at_{Clock::time_point::min()};
+    // When a request that had been throttled last succeeded.
+    Clock::time_point got_through_at_ = Clock::time_point::min();
 };
 
 } // namespace datahub::client
