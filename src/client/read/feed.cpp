@@ -1,5 +1,6 @@
 // One shard's reading loop, on the I/O thread.
 #include <algorithm>
+#include <utility>
 
 #include "datahub_fdw/client/api/faults.hpp"
 #include "datahub_fdw/client/api/seek.hpp"
@@ -45,7 +46,7 @@ private:
     Task<> await_news();
 
     bool has_room();
-    void note_reply(const ReadReply &reply);
+    void note_reply(const ReadReply &reply, std::chrono::system_clock::time_point asked_at);
     void deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> records);
     void release_held(bool ends_sequence);
     void enqueue(PagePtr page);
@@ -134,6 +135,7 @@ Task<> Feed::step()
     sizer_.size(request_, sequencer_);
     channel_.update([&] { channel_.hurried = false; });
     const bool known_closed = context_.is_closed(shard_);
+    const auto asked_at = std::chrono::system_clock::now();
     std::optional<ReadReply> reply;
     try {
         reply = co_await context_.read(request_);
@@ -147,7 +149,7 @@ Task<> Feed::step()
         co_await on_closed_end();
         co_return;
     }
-    note_reply(*reply);
+    note_reply(*reply, asked_at);
     if (reply->entries > 0) {
         co_await on_records(*reply);
     } else {
@@ -175,7 +177,7 @@ Task<> Feed::find_cursor()
     sequencer_.restart();
 }
 
-void Feed::note_reply(const ReadReply &reply)
+void Feed::note_reply(const ReadReply &reply, std::chrono::system_clock::time_point asked_at)
 {
     const Clock::time_point now = Clock::now();
     topic_in_doubt_ |= now - last_reply_ > (idle_ ? unwatched_while_idle : unwatched_while_busy);
@@ -195,7 +197,12 @@ void Feed::note_reply(const ReadReply &reply)
         time = std::max(time, last.system_time);
     }
     sizer_.note_reply(request_, reply, behind);
+    // An old server does not state the end, and shows it only by a page that is not full.
+    const bool shows_end = stated_end_ || std::cmp_less(reply.entries, request_.limit);
     channel_.update([&] {
+        if (shows_end)
+            channel_.end_seen_time =
+                std::chrono::floor<milliseconds>(asked_at).time_since_epoch().count();
         channel_.end_sequence = std::max(channel_.end_sequence, end);
         if (time > 0)
             channel_.latest_time = std::max(channel_.latest_time.value_or(0), time);

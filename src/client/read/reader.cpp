@@ -62,6 +62,12 @@ std::optional<int64_t> ShardFeed::latest_time() const
     return channel_->latest_time;
 }
 
+int64_t ShardFeed::end_seen_time() const
+{
+    const std::lock_guard lock(channel_->mutex);
+    return channel_->end_seen_time;
+}
+
 void ShardFeed::hurry()
 {
     const std::lock_guard lock(channel_->mutex);
@@ -90,6 +96,11 @@ std::unique_ptr<ShardFeed> TopicReader::open(int shard, Position from,
 Protocol TopicReader::protocol() const
 {
     return context_->protocol();
+}
+
+bool is_throttled(const Client &client)
+{
+    return client.session()->throttled_lately();
 }
 
 } // namespace datahub::client

@@ -173,6 +173,7 @@ private:
             to.floats = false;
         }
         to.finished = progress.finished;
+        to.end_seen_time = lane.end_seen_time();
         to.end_sequence =
             std::max(lane.end_sequence(), to.next.sequence + (to.next.batch_index > 0 ? 1 : 0));
         const client::Record *unread =

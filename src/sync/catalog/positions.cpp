@@ -17,7 +17,8 @@ Positions load_positions(SyncId id)
                                       .finished = row.get<bool>(4),
                                       .floats = row.get<bool>(7),
                                       .end_sequence = row.nullable<int64>(5),
-                                      .unread_time = row.nullable<int64>(6)};
+                                      .unread_time = row.nullable<int64>(6),
+                                      .end_seen_time = std::nullopt};
     return positions;
 }
 
@@ -43,13 +44,14 @@ void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to
         " finished = $8, end_sequence = $9, unread_time = $10, lifecycle_days = $11,"
         " records = records + $12, rejected = rejected + $13, lost = lost + $14,"
         " last_applied_at = CASE WHEN $12 > 0 THEN clock_timestamp() ELSE last_applied_at END,"
-        " checked_at = clock_timestamp()"
+        " checked_at = CASE WHEN $15 IS NULL THEN clock_timestamp()"
+        "                   ELSE GREATEST(checked_at, to_timestamp(NULLIF($15, 0) / 1000.0)) END"
         " WHERE sync_id = $1 AND shard = $2 AND next_sequence = $3 AND next_batch_index = $4"
         " RETURNING shard",
         {id, from.shard, from.next.sequence, static_cast<int32>(from.next.batch_index),
          to.next.sequence, static_cast<int32>(to.next.batch_index), to.last_time, to.finished,
          to.end_sequence, to.unread_time, lifecycle_days, counts.records, counts.rejected,
-         counts.lost});
+         counts.lost, to.end_seen_time});
     if (moved.empty())
         throw pg::Error(ERRCODE_T_R_SERIALIZATION_FAILURE,
                         "another session has moved the position of shard " +

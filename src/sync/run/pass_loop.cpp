@@ -33,6 +33,7 @@ std::optional<Streaming::Clock::time_point> Streaming::step()
 {
     if (run_.follows())
         watch_shards();
+    note_ends_seen();
     const Batch batch = merger_.next_batch();
     if (std::ranges::any_of(batch.pages, [&](const client::PagePtr &page) {
             return page->schema->fields.size() > survey_.topic.schema->fields.size();
@@ -80,7 +81,24 @@ void Streaming::watch_shards()
     if (grown && !in_flux)
         run_.verdict = Run::Verdict::NewPass;
     next_listing_ = Clock::now() + (in_flux ? eager_listing_interval : listing_interval);
-    run_.checked_at = GetCurrentTimestamp();
+}
+
+// Advances checked_at to the last time at which the ends of all open shards were seen to be as they
+// are stored. Neither a list of shards nor a commit shows that: both go on while reads hang.
+void Streaming::note_ends_seen()
+{
+    std::optional<int64> oldest;
+    for (Lane &lane : merger_.lanes()) {
+        if (lane.stored.finished)
+            continue;
+        const int64 seen = lane.end_seen_time();
+        if (lane.end_sequence() <= lane.stored.end_sequence)
+            lane.stored.end_seen_time = seen;
+        oldest = std::min(oldest.value_or(INT64_MAX), lane.stored.end_seen_time.value_or(0));
+    }
+    if (oldest)
+        run_.checked_at = std::max(*run_.checked_at,
+                                   TimestampTzPlusMilliseconds(time_t_to_timestamptz(0), *oldest));
 }
 
 // With an empty batch it only reviews the set-up, and writes nothing.
@@ -101,10 +119,7 @@ void Streaming::commit(const Batch &batch)
     next_review_ = Clock::now() + review_interval;
     if (!batch.finished.empty())
         next_listing_ = Clock::now();
-    if (!batch.empty() && run_.goes_on()) {
-        run_.healthy = true;
-        run_.checked_at = GetCurrentTimestamp();
-    }
+    run_.healthy |= !batch.empty() && run_.goes_on();
 }
 
 // Ends the pass if another runner has been at our shards.

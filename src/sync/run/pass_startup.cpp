@@ -13,7 +13,7 @@ namespace datahub::sync {
 
 Opening::Opening(Run &run, const Setup &setup)
     : run_(run), basis_(setup), client_(pg::open_client(setup.source.settings)),
-      before_survey_(load_positions(run.id))
+      before_survey_(load_positions(run.id)), survey_began_at_(GetCurrentTimestamp())
 {
     check_same_topic(setup.sync, setup.source);
     remember_source(setup.sync);
@@ -54,7 +54,7 @@ std::unique_ptr<Streaming> Opening::complete()
                                                 make_merger(setup, checked));
     });
     run_.totals.lost += lost;
-    run_.checked_at = GetCurrentTimestamp();
+    run_.checked_at = survey_began_at_;
     if (stop)
         throw pg::Error(*stop);
     return streaming;

@@ -43,6 +43,7 @@ public:
     }
 
     int64 backlog() { return streaming_ ? streaming_->backlog() : 0; }
+    bool throttled() const { return streaming_ && streaming_->throttled(); }
 
     Run run;
 
@@ -64,12 +65,8 @@ private:
 
     void open(const Sync &sync)
     {
-        with_setup(sync, [&](const Setup &setup) {
-            if (run.follows() && setup.properties.workers != run.share.count)
-                run.verdict = Run::Verdict::Quit;
-            else
-                opening_ = std::make_unique<Opening>(run, setup);
-        });
+        with_setup(sync,
+                   [&](const Setup &setup) { opening_ = std::make_unique<Opening>(run, setup); });
     }
 
     void end_pass()
@@ -114,6 +111,11 @@ int64 Runner::backlog() const
 bool Runner::healthy() const
 {
     return state_->run.healthy;
+}
+
+bool Runner::throttled() const
+{
+    return state_->throttled();
 }
 
 std::optional<TimestampTz> Runner::checked_at() const

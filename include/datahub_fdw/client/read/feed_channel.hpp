@@ -55,6 +55,7 @@ struct FeedChannel {
     std::exception_ptr error;
     std::optional<int64_t> end_sequence;
     std::optional<int64_t> latest_time;
+    int64_t end_seen_time = 0;
 };
 
 // Fills the channel until the feed ends or fails.

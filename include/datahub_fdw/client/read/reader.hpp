@@ -65,6 +65,9 @@ public:
     // One past the newest sequence, and the newest system time, that the feed has heard of.
     std::optional<int64_t> end_sequence() const;
     std::optional<int64_t> latest_time() const;
+    // When the last read was sent whose reply showed where the shard ends, or 0 if none has. It is
+    // in milliseconds since 1970, by this machine's clock.
+    int64_t end_seen_time() const;
 
     // Makes a feed that is CaughtUp ask again now, with or without `follow`. It is Fetching until
     // a request sent after this call is answered.
@@ -102,5 +105,8 @@ public:
 private:
     std::shared_ptr<ReadContext> context_;
 };
+
+// Whether DataHub has throttled one of the client's requests in the last few seconds.
+bool is_throttled(const Client &client);
 
 } // namespace datahub::client

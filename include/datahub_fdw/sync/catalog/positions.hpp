@@ -19,6 +19,8 @@ struct ShardPosition {
     // For the status views.
     std::optional<int64> end_sequence;
     std::optional<int64> unread_time;
+    // When end_sequence was seen, in milliseconds since 1970. Unset, it was seen just now.
+    std::optional<int64> end_seen_time;
 
     bool operator==(const ShardPosition &) const = default;
     bool same_place(const ShardPosition &other) const

@@ -71,6 +71,8 @@ public:
     const client::Error &failure() const { return *failure_; }
     // One past the newest sequence that it has heard of.
     int64 end_sequence() const;
+    // When a read last showed that end, or 0. Call it before end_sequence(), which only grows.
+    int64 end_seen_time() const { return feed_ ? feed_->end_seen_time() : 0; }
 
     // What the last commit left in the table. pop() runs ahead of it.
     ShardPosition stored;

@@ -17,9 +17,11 @@ public:
     std::optional<Clock::time_point> step();
 
     int64 backlog();
+    bool throttled() const { return client::is_throttled(client_); }
 
 private:
     void watch_shards();
+    void note_ends_seen();
     void commit(const Batch &batch);
     bool positions_are_unmoved();
     void handle_failure(const Lane &lane);

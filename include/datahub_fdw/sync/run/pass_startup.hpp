@@ -28,6 +28,7 @@ private:
     Basis basis_;
     client::Client client_;
     Positions before_survey_;
+    TimestampTz survey_began_at_;
     client::Future<client::TopicSurvey> surveying_;
     std::optional<client::TopicSurvey> survey_;
     // On the sync's first run.

@@ -53,14 +53,14 @@ class Runner {
 public:
     enum class Goal {
         CatchUp, // to where the topic ends now
-        Follow,  // for as long as the sync is started, and its `workers` is Share::count
+        Follow,  // for as long as the sync is started
     };
 
     struct Step {
         enum class Outcome {
             Worked,  // call step() again soon
             Waiting, // call it again on news from the client, and after `timeout` at the latest
-            Done,    // the goal is reached; or the sync was stopped, dropped or shared out anew
+            Done,    // the goal is reached; or the sync was stopped or dropped
         };
         Outcome outcome;
         std::chrono::milliseconds timeout{};
@@ -84,7 +84,9 @@ public:
     int64 backlog() const;
     // Whether it has committed a batch, or found nothing to read, since it last started afresh.
     bool healthy() const;
-    // When it last knew the ends of its shards to be as they are stored.
+    // Whether DataHub is throttling its requests.
+    bool throttled() const;
+    // When it last saw the ends of all its open shards to be as they are stored.
     std::optional<TimestampTz> checked_at() const;
 
 private:
