@@ -1,6 +1,7 @@
 // What PostgreSQL looks for when it loads the library.
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/transaction.hpp"
 #include "datahub_fdw/sync/write/writer.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 
@@ -12,6 +13,7 @@ PGDLLEXPORT void _PG_init(void);
 
 void _PG_init(void)
 {
+    datahub::pg::initialize_error_handling();
     DefineCustomBoolVariable("datahub_fdw.direct_write",
                              "Lets a sync write to plain tables without going through SQL.",
                              nullptr, &datahub::sync::direct_write_enabled, true, PGC_USERSET, 0,

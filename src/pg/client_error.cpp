@@ -6,7 +6,7 @@
 namespace datahub::pg {
 namespace {
 
-// None is of class 22 or 23: a sync takes those for the fault of a record.
+// None is of class 22 or 23, because a sync blames those errors on the record.
 int sqlstate_of(client::ErrorKind kind)
 {
     using enum client::ErrorKind;

@@ -5,6 +5,7 @@
 
 #include "datahub_fdw/pg/error.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/transaction.hpp"
 
 extern "C" {
 #include "utils/memutils.h"
@@ -25,29 +26,55 @@ void *allocate_or_null(size_t size)
     return palloc_extended(size, MCXT_ALLOC_NO_OOM | MCXT_ALLOC_ZERO);
 }
 
-char *copy_or_null(const std::string &text)
-{
-    auto *copy = text.empty() ? nullptr : static_cast<char *>(allocate_or_null(text.size() + 1));
-    if (copy != nullptr)
-        std::memcpy(copy, text.c_str(), text.size() + 1);
-    return copy;
-}
-
-// ThrowErrorData takes the names of files and functions for constants, and does not copy them.
-const char *lasting(const char *name)
+// ThrowErrorData does not copy the names of files and functions, so they must live for ever.
+const char *intern(const char *name)
 {
     static auto *const names = new std::set<std::string, std::less<>>;
     return name != nullptr ? names->emplace(name).first->c_str() : nullptr;
 }
 
+// Returns false if body raises an error, which is then pending. C++ exceptions pass through.
+bool try_running(void (*body)(void *), void *argument)
+{
+    // Our callers' context lines are added when entry() raises the error again. Hiding their
+    // callbacks here keeps the lines from appearing twice, and leaves room for Error::context().
+    struct Stacks {
+        sigjmp_buf *handler = PG_exception_stack;
+        ErrorContextCallback *callbacks = error_context_stack;
+        ~Stacks()
+        {
+            PG_exception_stack = handler;
+            error_context_stack = callbacks;
+        }
+    } const outer;
+
+    sigjmp_buf landing;
+    if (sigsetjmp(landing, 0) != 0)
+        return false;
+    PG_exception_stack = &landing;
+    error_context_stack = nullptr;
+    body(argument);
+    return true;
+}
+
+// Takes the pending error from PostgreSQL, and switches back to the given memory context.
 [[noreturn]] void throw_pending_error(MemoryContext context)
 {
+    Assert(detail::error_copy_context != nullptr);
+    require_rollback();
+
+    // CopyErrorData raises an error of its own when memory is short. That longjmp must end here:
+    // further up it would skip our rollbacks.
+    MemoryContextReset(detail::error_copy_context);
+    MemoryContextSwitchTo(detail::error_copy_context);
+    ErrorData *data = nullptr;
+    const bool copied =
+        try_running([](void *copy) { *static_cast<ErrorData **>(copy) = CopyErrorData(); }, &data);
     MemoryContextSwitchTo(context != ErrorContext ? context : TopMemoryContext);
-    ErrorData *data = CopyErrorData();
     FlushErrorState();
-    Error error(*data);
-    FreeErrorData(data);
-    throw error;
+    if (!copied)
+        throw std::bad_alloc();
+    throw Error(*data);
 }
 
 } // namespace
@@ -63,8 +90,8 @@ Error::Error(const ErrorData &data)
       schema_(or_empty(data.schema_name)), table_(or_empty(data.table_name)),
       column_(or_empty(data.column_name)), datatype_(or_empty(data.datatype_name)),
       constraint_(or_empty(data.constraint_name)), cursor_position_(data.cursorpos),
-      internal_position_(data.internalpos), file_(lasting(data.filename)),
-      function_(lasting(data.funcname)), line_(data.lineno)
+      internal_position_(data.internalpos), file_(intern(data.filename)),
+      function_(intern(data.funcname)), line_(data.lineno)
 {
 }
 
@@ -82,13 +109,13 @@ Error &Error::hint(std::string text)
 
 Error &Error::context(const std::string &line)
 {
-    context_ += context_.empty() ? line : "\n" + line;
+    context_ = context_.empty() ? line : fmt::format("{}\n{}", context_, line);
     return *this;
 }
 
 Error &Error::prefix(const std::string &text)
 {
-    message_ = text + ": " + message_;
+    message_ = fmt::format("{}: {}", text, message_);
     return *this;
 }
 
@@ -97,16 +124,17 @@ std::string Error::full_text() const
     std::string text = message_;
     auto add = [&](const char *label, const std::string &part) {
         if (!part.empty())
-            text += label + part;
+            text += fmt::format("\n{}:  {}", label, part);
     };
-    add("\nDETAIL:  ", detail_);
-    add("\nHINT:  ", hint_);
-    add("\nCONTEXT:  ", context_);
+    add("DETAIL", detail_);
+    add("HINT", hint_);
+    add("CONTEXT", context_);
     return text;
 }
 
 void Error::report(int level) const
 {
+    Assert(level < ERROR);
     ErrorData *data = to_data(level);
     if (data == nullptr)
         throw std::bad_alloc();
@@ -121,25 +149,36 @@ ErrorData *Error::to_data(int level) const noexcept
     auto *data = static_cast<ErrorData *>(allocate_or_null(sizeof(ErrorData)));
     if (data == nullptr)
         return nullptr;
+    bool complete = true;
+    auto copy = [&](const std::string &text) -> char * {
+        if (text.empty())
+            return nullptr;
+        auto *result = static_cast<char *>(allocate_or_null(text.size() + 1));
+        if (result != nullptr)
+            std::memcpy(result, text.c_str(), text.size() + 1);
+        else
+            complete = false;
+        return result;
+    };
     data->elevel = level;
     data->sqlerrcode = sqlstate_;
-    data->message = copy_or_null(message_);
-    data->detail = copy_or_null(detail_);
-    data->detail_log = copy_or_null(detail_log_);
-    data->hint = copy_or_null(hint_);
-    data->context = copy_or_null(context_);
-    data->internalquery = copy_or_null(internal_query_);
-    data->schema_name = copy_or_null(schema_);
-    data->table_name = copy_or_null(table_);
-    data->column_name = copy_or_null(column_);
-    data->datatype_name = copy_or_null(datatype_);
-    data->constraint_name = copy_or_null(constraint_);
+    data->message = copy(message_);
+    data->detail = copy(detail_);
+    data->detail_log = copy(detail_log_);
+    data->hint = copy(hint_);
+    data->context = copy(context_);
+    data->internalquery = copy(internal_query_);
+    data->schema_name = copy(schema_);
+    data->table_name = copy(table_);
+    data->column_name = copy(column_);
+    data->datatype_name = copy(datatype_);
+    data->constraint_name = copy(constraint_);
     data->cursorpos = cursor_position_;
     data->internalpos = internal_position_;
     data->filename = file_;
     data->funcname = function_;
     data->lineno = line_;
-    return data;
+    return complete ? data : nullptr;
 }
 
 Error current_error()
@@ -154,7 +193,7 @@ Error current_error()
         return {ERRCODE_OUT_OF_MEMORY, "out of memory"};
     } catch (const std::exception &error) {
         return {ERRCODE_INTERNAL_ERROR,
-                "internal error in datahub_fdw: " + printable(error.what())};
+                fmt::format("internal error in datahub_fdw: {}", printable(error.what()))};
     } catch (...) {
         return {ERRCODE_INTERNAL_ERROR, "unknown exception in datahub_fdw"};
     }
@@ -162,28 +201,9 @@ Error current_error()
 
 void detail::run_guarded(void (*body)(void *), void *argument)
 {
-    // Our callers' context lines are added when entry() raises the error again. Hiding their
-    // callbacks here keeps the lines from appearing twice, and leaves room for Error::context().
-    struct Stacks {
-        sigjmp_buf *handler = PG_exception_stack;
-        ErrorContextCallback *callbacks = error_context_stack;
-        void restore() const
-        {
-            PG_exception_stack = handler;
-            error_context_stack = callbacks;
-        }
-        ~Stacks() { restore(); }
-    } const outer;
     MemoryContext context = CurrentMemoryContext;
-
-    sigjmp_buf landing;
-    if (sigsetjmp(landing, 0) != 0) {
-        outer.restore();
+    if (!try_running(body, argument))
         throw_pending_error(context);
-    }
-    PG_exception_stack = &landing;
-    error_context_stack = nullptr;
-    body(argument);
 }
 
 ErrorData *detail::current_error_data() noexcept

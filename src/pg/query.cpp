@@ -6,6 +6,7 @@
 #include "datahub_fdw/pg/text.hpp"
 
 extern "C" {
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
@@ -109,6 +110,7 @@ Parameter::Parameter(const std::vector<std::string> &value) : type(TEXTARRAYOID)
 std::vector<ResultRow> query_bookkeeping(const char *sql,
                                          std::initializer_list<Parameter> parameters)
 {
+    Assert(IsTransactionState());
     std::vector<Oid> types;
     std::vector<Datum> values;
     std::string nulls;
@@ -134,6 +136,7 @@ std::vector<ResultRow> query_bookkeeping(const char *sql,
 
 uint64 execute(const std::string &sql)
 {
+    Assert(IsTransactionState());
     return call([&] {
         SPI_connect();
         check_result(SPI_execute(sql.c_str(), false, 0), sql.c_str());

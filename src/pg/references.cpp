@@ -1,4 +1,4 @@
-// Input functions of table_ref and role_ref: what does not resolve becomes 0.
+// The input functions of table_ref and role_ref. A name that does not exist becomes 0.
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error.hpp"
 
@@ -11,8 +11,8 @@ extern "C" {
 namespace datahub::pg {
 namespace {
 
-// The parts of a dotted name. A reference that dangled when it was dumped is a bare number or a
-// dash, and must not be taken for whatever has that OID or name here.
+// Splits a dotted name. A reference to a dropped object is dumped as a bare number or a dash.
+// That gives no parts, so that it cannot match whatever has the same OID or name here.
 List *name_parts(const char *text)
 {
     List *parts = NIL;
@@ -24,6 +24,7 @@ List *name_parts(const char *text)
 
 char *part(List *parts, int index)
 {
+    Assert(index < list_length(parts));
     return static_cast<char *>(list_nth(parts, index));
 }
 

@@ -1,33 +1,8 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/compat.hpp"
-
-extern "C" {
-#include "access/xact.h"
-#include "utils/resowner.h"
-}
+#include "datahub_fdw/pg/transaction.hpp"
 
 namespace datahub::pg {
-
-void in_subtransaction(const std::function<void()> &body)
-{
-    MemoryContext context = CurrentMemoryContext;
-    ResourceOwner owner = CurrentResourceOwner;
-    auto end_with = [&](void (*end)()) {
-        call([&] { end(); });
-        MemoryContextSwitchTo(context);
-        CurrentResourceOwner = owner;
-    };
-
-    // This switches to the subtransaction's own memory, which a rollback frees.
-    call([] { BeginInternalSubTransaction(nullptr); });
-    try {
-        body();
-        end_with(ReleaseCurrentSubTransaction);
-    } catch (...) {
-        end_with(RollbackAndReleaseCurrentSubTransaction);
-        throw;
-    }
-}
 
 std::optional<Error> attempt(const std::function<void()> &body)
 {
@@ -36,7 +11,8 @@ std::optional<Error> attempt(const std::function<void()> &body)
         return std::nullopt;
     } catch (...) {
         Error error = current_error();
-        if (error.sqlstate() == ERRCODE_QUERY_CANCELED)
+        // Neither of these says anything about what was attempted.
+        if (error.sqlstate() == ERRCODE_QUERY_CANCELED || error.sqlstate() == ERRCODE_OUT_OF_MEMORY)
             throw;
         return error;
     }
@@ -50,7 +26,12 @@ void with_settings(std::initializer_list<Setting> settings, const std::function<
             set_config_option(setting.name, setting.value, PGC_USERSET, PGC_S_SESSION,
                               GUC_ACTION_SAVE, true, 0, false);
     });
-    body();
+    try {
+        body();
+    } catch (...) {
+        require_rollback();
+        throw;
+    }
     call([&] { AtEOXact_GUC(false, level); });
 }
 

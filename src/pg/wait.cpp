@@ -24,8 +24,8 @@ uint32 wait_event_id(WaitEvent event)
     return ids[index];
 }
 
-// Unless it is told of libcurl's sockets, PostgreSQL may fill the process's allowance with files.
-// It refuses others once a third of it is reserved, so we take at most half of that.
+// PostgreSQL may use up all file descriptors unless some are reserved for libcurl's sockets.
+// Extensions may reserve a third of max_safe_fds in all, so we take at most half of that.
 void reserve_descriptors()
 {
     constexpr int wanted = 48;

@@ -1,6 +1,7 @@
 #include "datahub_fdw/worker/process.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/pg/transaction.hpp"
 #include "datahub_fdw/worker/flags.hpp"
 
 extern "C" {
@@ -10,7 +11,6 @@ extern "C" {
 #include "postmaster/interrupt.h"
 #include "tcop/tcopprot.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 }
 
 namespace datahub::worker {
@@ -121,27 +121,13 @@ std::optional<WorkerKey> begin_child()
 
 void in_transaction(const char *activity, const std::function<void()> &body)
 {
-    const pg::UseMemory restore(CurrentMemoryContext);
-    auto end_with = [](void (*end)()) {
-        pg::call([&] { end(); });
-        pgstat_report_activity(STATE_IDLE, nullptr);
+    struct Running {
+        explicit Running(const char *activity) { pgstat_report_activity(STATE_RUNNING, activity); }
+        ~Running() { pgstat_report_activity(STATE_IDLE, nullptr); }
     };
-    try {
-        pg::call([&] {
-            SetCurrentStatementStartTimestamp();
-            pgstat_report_activity(STATE_RUNNING, activity);
-            StartTransactionCommand();
-            PushActiveSnapshot(GetTransactionSnapshot());
-        });
-        body();
-        end_with([] {
-            PopActiveSnapshot();
-            CommitTransactionCommand();
-        });
-    } catch (...) {
-        end_with(AbortOutOfAnyTransaction);
-        throw;
-    }
+    SetCurrentStatementStartTimestamp();
+    const Running running(activity);
+    pg::in_new_transaction(body);
 }
 
 void run_turns(pg::WaitEvent event, const std::function<std::optional<Clock::time_point>()> &turn)

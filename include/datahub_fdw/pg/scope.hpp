@@ -10,7 +10,7 @@ namespace datahub::pg {
 // If body throws, what it did is rolled back, and the exception can safely be caught.
 void in_subtransaction(const std::function<void()> &body);
 
-// The same, but an error is the result. A cancel or a statement timeout is still thrown.
+// The same, but an error is the result. A cancel, a timeout or a lack of memory is thrown.
 std::optional<Error> attempt(const std::function<void()> &body);
 
 struct Setting {
@@ -18,8 +18,8 @@ struct Setting {
     const char *value;
 };
 
-// Both of these undo whatever settings body changes. If body throws, that and the return to the
-// first role are left to the abort that must follow.
+// Both of these undo whatever settings body changes. If body throws, only a rollback restores the
+// settings and the role, so the current subtransaction can no longer commit (see transaction.hpp).
 void with_settings(std::initializer_list<Setting> settings, const std::function<void()> &body);
 // Unless the role is the current one, body runs as a security-restricted operation, like a
 // materialized view's refresh, so that it can leave nothing behind to run with our rights.

@@ -2,6 +2,7 @@
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/transaction.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
 
@@ -49,28 +50,49 @@ public:
                 pg::call([] { PopActiveSnapshot(); });
             });
         } catch (...) {
-            if (!holds_callers_work_)
-                end_transaction();
+            // The transaction is empty, but a retry needs a new snapshot.
+            if (may_commit_after_failure())
+                commit();
             throw;
         }
-        end_transaction();
-        holds_callers_work_ = false;
+        if (commits_)
+            commit();
     }
 
     bool commits() const override { return commits_; }
+
     // A call that fails at once must not commit what its caller did before it, such as a TRUNCATE.
-    bool may_commit_after_failure() const { return commits_ && !holds_callers_work_; }
+    bool may_commit_after_failure() const
+    {
+        return commits_ && !holds_callers_work_ && !pg::rollback_is_required();
+    }
+
+    bool may_retry_after(const pg::Error &error) const
+    {
+        // If the caller's own work was rolled back, a retry that succeeded would hide that.
+        if (lost_callers_work_ || pg::rollback_is_required())
+            return false;
+        // In the caller's transaction a serialization failure would meet the same snapshot again.
+        return error.sqlstate() == ERRCODE_T_R_DEADLOCK_DETECTED ||
+               (error.sqlstate() == ERRCODE_T_R_SERIALIZATION_FAILURE &&
+                (commits_ || !IsolationUsesXactSnapshot()));
+    }
 
 private:
-    // After a failure too, when it holds nothing: a retry needs a new snapshot.
-    void end_transaction() const
+    void commit()
     {
-        if (commits_)
-            pg::call([] { SPI_commit(); });
+        try {
+            pg::commit_in_procedure();
+        } catch (...) {
+            lost_callers_work_ = holds_callers_work_;
+            throw;
+        }
+        holds_callers_work_ = false;
     }
 
     const bool commits_;
     bool holds_callers_work_ = TransactionIdIsValid(GetTopTransactionIdIfAny());
+    bool lost_callers_work_ = false;
 };
 
 std::string counted(int64 count, const std::string &noun)
@@ -93,27 +115,19 @@ void notify(const std::string &message)
     pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, message).report(NOTICE);
 }
 
-bool is_worth_retrying(const pg::Error &error, const Transactions &transactions)
-{
-    // In the caller's transaction a serialization failure would meet the same snapshot again.
-    return error.sqlstate() == ERRCODE_T_R_DEADLOCK_DETECTED ||
-           (error.sqlstate() == ERRCODE_T_R_SERIALIZATION_FAILURE &&
-            (transactions.commits() || !IsolationUsesXactSnapshot()));
-}
-
-void run_with_retries(Transactions &transactions, const std::function<void()> &body)
+void run_with_retries(CallTransactions &transactions, const std::function<void()> &body)
 {
     for (int retries = 0;; retries++) {
         try {
             return transactions.run(body);
         } catch (const pg::Error &error) {
-            if (!is_worth_retrying(error, transactions) || retries == most_retries)
+            if (!transactions.may_retry_after(error) || retries == most_retries)
                 throw;
         }
     }
 }
 
-Totals catch_up(SyncId id, const std::string &name, Transactions &transactions)
+Totals catch_up(SyncId id, const std::string &name, CallTransactions &transactions)
 {
     Runner runner(id, Runner::Goal::CatchUp, Share{}, transactions);
     Clock::time_point next_progress = Clock::now() + progress_interval;
@@ -128,7 +142,7 @@ Totals catch_up(SyncId id, const std::string &name, Transactions &transactions)
             if (step.outcome == Runner::Step::Outcome::Waiting)
                 pg::wait_for_news(pg::WaitEvent::Reply, step.timeout);
         } catch (const pg::Error &error) {
-            if (!is_worth_retrying(error, transactions) || ++retries > most_retries)
+            if (!transactions.may_retry_after(error) || ++retries > most_retries)
                 throw;
         }
         if (runner.totals().transactions > committed)

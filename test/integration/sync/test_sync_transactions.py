@@ -254,3 +254,16 @@ def test_a_trigger_cannot_run_its_own_sync(db, log):
     db.sql("DROP TRIGGER on_row ON t")
     log.call()
     assert log.ids() == ALL
+
+
+def test_a_retry_does_not_hide_that_the_callers_work_was_lost(db, emulator):
+    stream = Stream(db, emulator)
+    stream.publish(*numbered(0, 3))
+    db.sql("""CREATE TABLE journal (entry text);
+        CREATE FUNCTION conflict() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN RAISE serialization_failure; END';
+        CREATE CONSTRAINT TRIGGER conflict AFTER INSERT ON journal INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION conflict()""")
+    failure = db.error(f"DO $$ BEGIN INSERT INTO journal VALUES (1); {stream.statement()}; END $$")
+    assert failure.sqlstate == "40001"
+    assert stream.ids() == []
