@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include <fmt/core.h>
+
 namespace datahub::emulator {
 
 // An answer of the service other than success. `code` is DataHub's ErrorCode.
@@ -17,14 +19,16 @@ struct ApiError : std::runtime_error {
     int status; // 0 for the usual status of the code
 };
 
-[[noreturn]] inline void invalid_parameter(const std::string &message)
+template <typename... Values>
+[[noreturn]] void invalid_parameter(fmt::format_string<Values...> message, Values &&...values)
 {
-    throw ApiError("InvalidParameter", message);
+    throw ApiError("InvalidParameter", fmt::format(message, std::forward<Values>(values)...));
 }
 
-[[noreturn]] inline void malformed_record(const std::string &message)
+template <typename... Values>
+[[noreturn]] void malformed_record(fmt::format_string<Values...> message, Values &&...values)
 {
-    throw ApiError("MalformedRecord", message);
+    throw ApiError("MalformedRecord", fmt::format(message, std::forward<Values>(values)...));
 }
 
 inline ApiError limit_exceeded()

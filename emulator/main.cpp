@@ -1,5 +1,6 @@
+#include "api/service.hpp"
 #include "control/control.hpp"
-#include "server/service.hpp"
+#include "server/http.hpp"
 #include "text.hpp"
 
 #include <getopt.h>

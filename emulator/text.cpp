@@ -2,6 +2,8 @@
 
 #include "error.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <rapidjson/encodings.h>
 #include <rapidjson/memorystream.h>
@@ -62,10 +64,7 @@ std::vector<std::string_view> split(std::string_view text, char separator)
 
 std::string join(const std::vector<std::string_view> &words)
 {
-    std::string result;
-    for (const std::string_view word : words)
-        result.append(result.empty() ? "" : ", ").append(word);
-    return result;
+    return fmt::to_string(fmt::join(words, ", "));
 }
 
 std::string quote(std::string_view text)
@@ -95,7 +94,7 @@ std::string from_base64(std::string_view text)
     // OpenSSL counts the padding as data.
     const int padding = int{text.ends_with("=")} + int{text.ends_with("==")};
     if (size < padding)
-        malformed_record(quote(text) + " is not base64.");
+        malformed_record("{} is not base64.", quote(text));
     bytes.resize(size - padding);
     return bytes;
 }

@@ -8,8 +8,8 @@ FUZZ_FLAGS := -std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize-reco
 
 # The parts of the client that need no network.
 FUZZED_SOURCES := $(wildcard src/client/codec/*.cpp) test/unit/client_wire.cpp \
-	$(patsubst %,src/client/%.cpp,array error page settings text topic api/credentials \
-		api/metadata api/service_error read/sequencer write/outbox)
+	$(patsubst %,src/client/%.cpp,array error faults page settings text topic api/credentials \
+		api/service_error read/sequencer write/outbox)
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer
 

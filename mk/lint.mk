@@ -7,7 +7,7 @@ PYTHON_FILES = $(call project_files,-name '*.py')
 TYPED_FILES = $(filter-out test/integration/% test/packaging/%,$(PYTHON_FILES))
 SHELL_FILES = $(shell grep -lE '^.!/bin/(ba)?sh' $(call project_files,-perm -u+x))
 
-LINTERS = lint-format lint-flake8 lint-mypy lint-shell tidy
+LINTERS = lint-format lint-layout lint-flake8 lint-mypy lint-shell tidy
 .PHONY: lint format $(LINTERS)
 
 lint: $(LINTERS)
@@ -17,6 +17,9 @@ format:
 
 lint-format:
 	@clang-format --dry-run --Werror $(CPP_FILES)
+
+lint-layout:
+	@scripts/check_layout.py
 
 lint-flake8:
 	@flake8 $(PYTHON_FILES)

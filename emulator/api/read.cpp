@@ -1,5 +1,5 @@
 // The API of cursors and reads.
-#include "server/call.hpp"
+#include "api/call.hpp"
 #include "wire/frame.hpp"
 
 namespace datahub::emulator::api {

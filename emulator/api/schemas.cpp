@@ -1,5 +1,5 @@
 // The API of fields and schema versions.
-#include "server/call.hpp"
+#include "api/call.hpp"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // The API of shards.
-#include "server/call.hpp"
+#include "api/call.hpp"
 
 #include <algorithm>
 

@@ -1,5 +1,6 @@
 // The API of projects and topics.
-#include "server/call.hpp"
+#include "api/call.hpp"
+
 #include "text.hpp"
 
 namespace datahub::emulator::api {
@@ -57,7 +58,7 @@ void create_project(Call &call)
     const Project project{call.given_name, read_comment(call.json), store->clock.now() / 1000};
     if (!store->projects.try_emplace(call.scope.name.project, project).second)
         throw ApiError("ProjectAlreadyExist",
-                       "Project " + quote(project.name) + " already exists.");
+                       fmt::format("Project {} already exists.", quote(project.name)));
     call.response.status = 201;
 }
 

@@ -1,5 +1,5 @@
 // The API of writes.
-#include "server/call.hpp"
+#include "api/call.hpp"
 #include "text.hpp"
 #include "wire/batch.hpp"
 #include "wire/frame.hpp"

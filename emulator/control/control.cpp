@@ -1,7 +1,8 @@
 #include "control/control.hpp"
 
-#include "server/call.hpp"
-#include "server/service.hpp"
+#include "api/call.hpp"
+#include "api/service.hpp"
+#include "server/http.hpp"
 #include "text.hpp"
 
 #include <ctime>
@@ -138,7 +139,9 @@ std::string warm(State &state, const Json &keys)
 
 std::string add_fault(State &state, const Json &keys)
 {
-    return JsonWriter().member("id", state.faults.lock()->add(keys)).finish();
+    const Json *action = keys.find("action");
+    const std::string name = action ? action_named(*action) : "";
+    return JsonWriter().member("id", state.faults.lock()->add(keys, name)).finish();
 }
 
 std::string list_faults(State &state, const Json &)
@@ -231,8 +234,8 @@ std::string run_route(State &state, const Request &request, std::string_view nam
                 keys.allow_only(split(route.keys, ' '));
             return route.handler(state, keys);
         }
-    throw ApiError("NoSuchRoute",
-                   "There is no control route " + quote(request.method) + " " + quote(name) + ".");
+    throw ApiError("NoSuchRoute", fmt::format("There is no control route {} {}.",
+                                              quote(request.method), quote(name)));
 }
 
 } // namespace

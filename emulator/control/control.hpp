@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/http.hpp"
-#include "server/state.hpp"
+#include "server/message.hpp"
+#include "state/state.hpp"
 
 namespace datahub::emulator {
 

@@ -65,12 +65,11 @@ std::optional<int64_t> find_time(const Json &keys, std::string_view key)
 void check_time(const Store &store, const Topic &topic, int64_t newest, int64_t time)
 {
     if (time < newest)
-        invalid_parameter("System time " + std::to_string(time) +
-                          " is before that of the shard's newest record.");
+        invalid_parameter("System time {} is before that of the shard's newest record.", time);
     if (store.settings->retention && time < topic.retained_from(store.clock.now()))
         invalid_parameter(
-            "System time " + std::to_string(time) +
-            " is beyond retention. Set the clock, or turn the setting retention off.");
+            "System time {} is beyond retention. Set the clock, or turn the setting retention off.",
+            time);
 }
 
 std::vector<Shard *> choose_shards(Topic &topic, const Incoming &incoming, const Settings &settings)
@@ -124,8 +123,7 @@ void read_copy_rows(const Json &keys, std::string_view rows, Incoming &incoming)
                 destination.hash_key = hash_partition_key(row.cell(*key_field).value_or(""));
         }
     } catch (const ApiError &error) {
-        malformed_record("Row " + std::to_string(incoming.records.size() + 1) + ": " +
-                         error.what());
+        malformed_record("Row {}: {}", incoming.records.size() + 1, error.what());
     }
     incoming.seal();
 }

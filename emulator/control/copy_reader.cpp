@@ -126,7 +126,7 @@ bool CopyReader::next(Row &row)
         const bool line_ends = rest_.empty() || rest_.front() == '\n';
         rest_.remove_prefix(rest_.empty() ? 0 : 1);
         if (line_ends != (row.cells.size() == schema_.fields.size()))
-            malformed_record("Expected " + std::to_string(schema_.fields.size()) + " columns.");
+            malformed_record("Expected {} columns.", schema_.fields.size());
     }
     return true;
 }

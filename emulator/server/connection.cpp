@@ -1,5 +1,6 @@
 #include "server/connection.hpp"
 
+#include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
@@ -25,7 +26,8 @@ TlsContext load_tls_context(const std::string &certificate_file, const std::stri
         return context;
     char reason[256];
     ERR_error_string_n(ERR_get_error(), reason, sizeof reason);
-    throw std::runtime_error("cannot use " + certificate_file + " and " + key_file + ": " + reason);
+    throw std::runtime_error(
+        fmt::format("cannot use {} and {}: {}", certificate_file, key_file, reason));
 }
 
 Connection::Connection(int socket, SSL_CTX *tls_context) : socket_(socket)

@@ -12,6 +12,8 @@
 #include <cstdio>
 #include <thread>
 
+#include <fmt/core.h>
+
 namespace datahub::emulator {
 namespace {
 
@@ -71,7 +73,7 @@ struct Exchange {
 };
 thread_local Exchange *current_exchange;
 
-// Moves a request's head out of cpp-httplib's sight, leaving what frames the body. Otherwise it
+// Takes the headers away from cpp-httplib, except those that frame the body. Otherwise it
 // would act on Content-Encoding, Accept-Encoding and Content-Type, which DataHub uses its own way.
 void take_head(httplib::Request &from, Request &to)
 {
@@ -175,8 +177,9 @@ int Server::bind(const std::string &host, int port)
     const int bound = port == 0 ? bind_to_any_port(host) : bind_to_port(host, port) ? port : -1;
     // The library listens with a backlog of 5.
     if (bound < 0 || ::listen(svr_sock_, SOMAXCONN) != 0)
-        throw std::runtime_error("cannot listen on " + host + ":" + std::to_string(port) +
-                                 ": the port is in use or the address is not this machine's");
+        throw std::runtime_error(fmt::format(
+            "cannot listen on {}:{}: the port is in use or the address is not this machine's", host,
+            port));
     return bound;
 }
 

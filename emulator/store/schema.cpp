@@ -25,8 +25,8 @@ std::string_view type_name(FieldType type)
 
 [[noreturn]] void refuse(const Field &field, std::string_view text)
 {
-    malformed_record("Cannot cast " + quote(text) + " to " + std::string(type_name(field.type)) +
-                     " for field " + field.name + ".");
+    malformed_record("Cannot cast {} to {} for field {}.", quote(text), type_name(field.type),
+                     field.name);
 }
 
 template <typename Number>
@@ -71,12 +71,12 @@ Schema Schema::parse(std::string_view text)
 void Schema::add(Field field)
 {
     if (!is_name(field.name, 1, limits::name_bytes))
-        invalid_parameter("Field name " + quote(field.name) + " is invalid.");
+        invalid_parameter("Field name {} is invalid.", quote(field.name));
     if (fields.size() == limits::fields)
         invalid_parameter("The schema has too many fields.");
     for (const Field &other : fields)
         if (same_name(other.name, field.name))
-            invalid_parameter("Field " + field.name + " already exists.");
+            invalid_parameter("Field {} already exists.", field.name);
     fields.push_back(std::move(field));
 }
 
@@ -109,7 +109,7 @@ size_t newest_version(const Schemas &schemas)
 const Schema &live_schema(const Schemas &schemas, int64_t version)
 {
     if (version < 0 || version >= std::ssize(schemas) || schemas[version].deleted)
-        invalid_parameter("Schema version " + std::to_string(version) + " does not exist.");
+        invalid_parameter("Schema version {} does not exist.", version);
     return schemas[version];
 }
 
@@ -155,7 +155,7 @@ void check_value(const Field &field, std::optional<std::string_view> text)
 {
     if (!text) {
         if (field.not_null)
-            malformed_record("Field " + field.name + " does not allow null.");
+            malformed_record("Field {} does not allow null.", field.name);
         return;
     }
     switch (field.type) {
@@ -175,7 +175,7 @@ void check_value(const Field &field, std::optional<std::string_view> text)
     case FieldType::string:
     case FieldType::json:
         if (text->size() > limits::string_bytes)
-            malformed_record("The value of field " + field.name + " is longer than 2 MB.");
+            malformed_record("The value of field {} is longer than 2 MB.", field.name);
         break;
     case FieldType::blob:
         break;

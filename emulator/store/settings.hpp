@@ -1,7 +1,7 @@
 #pragma once
 
+#include "json.hpp"
 #include "limits.hpp"
-#include "wire/json.hpp"
 
 #include <string>
 

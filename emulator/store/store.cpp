@@ -10,7 +10,7 @@ namespace {
 
 [[noreturn]] void no_such_topic(const TopicName &name)
 {
-    throw ApiError("NoSuchTopic", "Topic " + quote(name.topic) + " does not exist.");
+    throw ApiError("NoSuchTopic", fmt::format("Topic {} does not exist.", quote(name.topic)));
 }
 
 } // namespace
@@ -24,7 +24,7 @@ Project &Store::project(const std::string &name)
 {
     const auto found = projects.find(name);
     if (found == projects.end())
-        throw ApiError("NoSuchProject", "Project " + quote(name) + " does not exist.");
+        throw ApiError("NoSuchProject", fmt::format("Project {} does not exist.", quote(name)));
     return found->second;
 }
 
@@ -60,7 +60,8 @@ void Store::add_topic(const TopicName &name, Topic topic)
     }
     topic.modify_time = topic.create_time;
     if (!project(name.project).topics.try_emplace(name.topic, std::move(topic)).second)
-        throw ApiError("TopicAlreadyExist", "Topic " + quote(name.topic) + " already exists.");
+        throw ApiError("TopicAlreadyExist",
+                       fmt::format("Topic {} already exists.", quote(name.topic)));
 }
 
 void Store::remove_topic(const TopicName &name)

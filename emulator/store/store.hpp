@@ -35,7 +35,7 @@ public:
     Project &project(const std::string &name);
     // Records past retention are gone by the time it returns.
     Topic &topic(const TopicName &name);
-    // The same, but only if it has not been created anew since `identity` was noted.
+    // Also throws if the topic has been recreated since `identity` was noted.
     Topic &topic(const TopicName &name, uint64_t identity);
     void add_topic(const TopicName &name, Topic topic);
     void remove_topic(const TopicName &name);

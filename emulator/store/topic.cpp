@@ -26,8 +26,8 @@ std::optional<HashKey> parse_hex(std::string_view text)
 
 [[noreturn]] void refuse_operation(const Shard &shard, const std::string &code)
 {
-    throw ApiError(code, "The specified shard is not active: shard " + std::to_string(shard.id) +
-                             " is " + shard.state + ".");
+    throw ApiError(code, fmt::format("The specified shard is not active: shard {} is {}.", shard.id,
+                                     shard.state));
 }
 
 } // namespace
@@ -36,16 +36,13 @@ HashKey parse_hash_key(std::string_view text)
 {
     const auto key = parse_hex(text);
     if (!key)
-        invalid_parameter("The hash key " + quote(text) + " is not 32 hex digits.");
+        invalid_parameter("The hash key {} is not 32 hex digits.", quote(text));
     return *key;
 }
 
 std::string hash_key_text(HashKey key)
 {
-    std::string text(key_digits, '0');
-    for (size_t i = key_digits; i-- > 0; key >>= 4)
-        text[i] = "0123456789ABCDEF"[static_cast<size_t>(key & 15)];
-    return text;
+    return fmt::format("{:032X}", key);
 }
 
 HashKey hash_partition_key(std::string_view key)
@@ -95,7 +92,7 @@ void Topic::apply_retention(int64_t now)
 Shard &Topic::shard(int64_t id)
 {
     if (id < 0 || id >= std::ssize(shards) || !shards[id].listed)
-        throw ApiError("NoSuchShard", "Shard " + std::to_string(id) + " does not exist.");
+        throw ApiError("NoSuchShard", fmt::format("Shard {} does not exist.", id));
     return shards[id];
 }
 
@@ -201,14 +198,14 @@ void Topic::extend(size_t total)
         if (each.open())
             open.push_back(&each);
     if (total <= open.size())
-        invalid_parameter("The topic already has " + std::to_string(open.size()) + " shards.");
+        invalid_parameter("The topic already has {} shards.", open.size());
     check_room(total - open.size(), total - open.size());
     std::ranges::stable_sort(open, {}, &Shard::begin_key);
     while (open.size() < total)
         open.push_back(&add_shard(0, last_key, {}));
     if (extends)
         return;
-    // The keys are shared out afresh, so some move with no lineage to show it.
+    // The key ranges are divided again, so some keys move to a shard that is not a child.
     for (size_t i = 0; i < total; i++) {
         open[i]->begin_key = last_key / total * i;
         open[i]->end_key = i + 1 == total ? last_key : last_key / total * (i + 1);

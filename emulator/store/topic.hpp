@@ -33,7 +33,7 @@ class Topic {
 public:
     std::string name;
     std::string comment;
-    uint64_t identity = 0; // never repeats, even for a topic created anew
+    uint64_t identity = 0; // never repeats, even for a recreated topic
     int64_t lifecycle_days = 0;
     int64_t create_time = 0; // in seconds
     int64_t modify_time = 0;

@@ -1,5 +1,7 @@
 #include "wire/incoming.hpp"
 
+#include <cassert>
+
 #include "error.hpp"
 
 namespace datahub::emulator {
@@ -7,7 +9,7 @@ namespace datahub::emulator {
 NewRecord &Incoming::add(const Row &row, size_t version)
 {
     if (records.size() == most_records)
-        invalid_parameter("A write holds at most " + std::to_string(most_records) + " records.");
+        invalid_parameter("A write holds at most {} records.", most_records);
     if (validate)
         row.check(schemas()[version]);
     const size_t start = rows_.size();
@@ -24,6 +26,7 @@ void Incoming::seal()
 
 const Record &Incoming::store(const NewRecord &record, Shard &shard, int64_t time, bool joins) const
 {
+    assert(block_ != nullptr);
     return shard.append(block_, std::string_view(*block_).substr(record.start, record.size),
                         record.version, time, joins);
 }

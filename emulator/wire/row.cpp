@@ -49,8 +49,8 @@ std::string_view Row::keep(std::string text)
 void Row::check(const Schema &schema) const
 {
     if (cells.size() > schema.fields.size())
-        malformed_record("Record field size not match: " + std::to_string(cells.size()) +
-                         " values for " + std::to_string(schema.fields.size()) + " fields.");
+        malformed_record("Record field size not match: {} values for {} fields.", cells.size(),
+                         schema.fields.size());
     for (size_t i = 0; i < schema.fields.size(); i++)
         check_value(schema.fields[i], cell(i));
 }

@@ -14,7 +14,7 @@ namespace {
 
 // malloc recycles smaller blocks well enough.
 constexpr size_t smallest_spare = 32 * limits::kilobyte;
-// Enough for the pages that a sync lets go of at once.
+// This is enough for the pages that a sync releases at once.
 constexpr size_t most_spare_bytes = 80 * limits::megabyte;
 constexpr std::chrono::seconds longest_unused{2};
 
@@ -44,7 +44,7 @@ struct Spares {
 
 constinit Spares spares;
 
-// Eight sizes to each doubling, so that like pages ask for equal blocks and little is wasted.
+// Eight sizes to each doubling, so that similar pages ask for equal blocks and little is wasted.
 size_t round_up(size_t bytes)
 {
     const size_t step = std::bit_floor(bytes) / 8;

@@ -1,7 +1,9 @@
 #include "datahub_fdw/client/client.hpp"
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/api/survey.hpp"
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/io/loop.hpp"
 #include "datahub_fdw/client/text.hpp"
 
@@ -35,7 +37,7 @@ Task<> change(Session &session, Request request)
 {
     request.idempotent = false;
     const Session::Parser parser = [](Bytes body) {
-        // Any web server can say 200.
+        // Any web server can answer 200, so check that the body is DataHub's.
         if (const std::string_view text = trim(view(body)); !text.empty() && text != "null")
             parse_json_object(text);
     };
@@ -114,8 +116,8 @@ Task<> append_field(Session &session, const TopicRef &ref, const Field &field)
     check_name("field", field.name);
     const Topic topic = co_await describe_topic(session, ref);
     if (topic.schema->find(field.name))
-        throw Error(ErrorKind::AlreadyExists, "field " + in_quotes(field.name) + " of DataHub " +
-                                                  label(ref) + " already exists");
+        throw Error(ErrorKind::AlreadyExists, fmt::format("field {} of DataHub {} already exists",
+                                                          in_quotes(field.name), label(ref)));
     JsonObject body;
     if (topic.schema_registry && !topic.versions.empty()) {
         Schema schema = topic.versions.rbegin()->second;

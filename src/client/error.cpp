@@ -2,7 +2,8 @@
 
 #include <utility>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
@@ -40,7 +41,7 @@ Error &Error::set_request_id(std::string_view id)
     if (id.empty())
         return *this;
     request_id_ = excerpt(id, 100);
-    return add_detail("Request id: " + request_id_ + ".");
+    return add_detail(fmt::format("Request id: {}.", request_id_));
 }
 
 Error &Error::set_oldest_sequence(int64_t sequence)
@@ -55,55 +56,6 @@ Error &Error::add_detail(std::string_view sentence)
         detail_ += ' ';
     detail_ += sentence;
     return *this;
-}
-
-TooLarge::TooLarge(size_t needed, size_t allowed)
-    : Error(ErrorKind::LimitExceeded, "DataHub's reply is too large",
-            "It needs at least " + std::to_string(needed) + " bytes, and the limit is " +
-                std::to_string(allowed) + "."),
-      needed_(needed)
-{
-}
-
-StaleSchema::StaleSchema(std::string detail)
-    : Error(ErrorKind::Unsupported, "DataHub record does not match its topic's schema",
-            std::move(detail))
-{
-}
-
-void fail_reply(std::string_view problem, std::string detail)
-{
-    throw Error(ErrorKind::BadReply, "DataHub's reply " + std::string(problem), std::move(detail),
-                "If this persists, check that the endpoint is DataHub's and that no proxy alters "
-                "its replies.");
-}
-
-void fail_limit(std::string_view things, size_t limit)
-{
-    throw Error(ErrorKind::LimitExceeded, "DataHub's reply has too many " + std::string(things),
-                "The limit is " + std::to_string(limit) + ".");
-}
-
-Error no_such_shard(const TopicRef &ref, int shard)
-{
-    return {ErrorKind::NoSuchShard, "DataHub " + label(ref, shard) + " does not exist", "",
-            "datahub.shards() lists a topic's shards."};
-}
-
-Error record_too_large(size_t bytes)
-{
-    return {ErrorKind::Rejected, "record is too large for DataHub",
-            "It takes " + std::to_string(bytes) + " bytes, and one write may take 4 MB."};
-}
-
-std::string label(const TopicRef &ref)
-{
-    return "topic " + in_quotes(ref.project + "." + ref.topic);
-}
-
-std::string label(const TopicRef &ref, int shard)
-{
-    return "shard " + std::to_string(shard) + " of " + label(ref);
 }
 
 } // namespace datahub::client

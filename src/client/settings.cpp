@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
@@ -67,7 +69,7 @@ void check_name(std::string_view what, std::string_view name)
     if (name.empty() || name.size() > limits::name_length ||
         !std::all_of(name.begin(), name.end(), is_word_character))
         throw Error(ErrorKind::BadSetting,
-                    "invalid DataHub " + std::string(what) + " name " + in_quotes(name), {},
+                    fmt::format("invalid DataHub {} name {}", what, in_quotes(name)), {},
                     "A name has 1 to 128 ASCII letters, digits and underscores.");
 }
 
@@ -75,7 +77,7 @@ std::string clean_header_value(std::string_view option, std::string_view value)
 {
     value = trim(value);
     if (!std::all_of(value.begin(), value.end(), [](char c) { return c >= ' ' && c <= '~'; }))
-        throw Error(ErrorKind::BadSetting, "invalid character in " + std::string(option),
+        throw Error(ErrorKind::BadSetting, fmt::format("invalid character in {}", option),
                     "It holds a line break, a control character or one that is not ASCII.",
                     "Copy the value again, without anything around it.");
     return std::string(value);

@@ -15,21 +15,22 @@ std::string describe_fields(const client::Topic &topic)
     std::vector<std::string> names;
     for (const client::Field &field : topic.schema->fields)
         names.push_back(pg::printable(field.name));
-    return "The topic's fields are: " + client::join(names) + ".";
+    return fmt::format("The topic's fields are: {}.", client::join(names));
 }
 
 } // namespace
 
 size_t find_field(const Source &source, const SourceColumn &column, const client::Topic &topic)
 {
+    Assert(column.origin == Origin::Field || column.origin == Origin::Data);
     if (topic.blob && column.origin == Origin::Data)
         return 0;
     if (const auto index = topic.schema->find(pg::to_utf8(column.field)))
         return *index;
     throw pg::Error(ERRCODE_FDW_COLUMN_NAME_NOT_FOUND,
-                    "topic " + topic_label(source.topic) + " has no field " +
-                        pg::quoted(column.field) + " for column " + pg::quoted(column.name) +
-                        " of foreign table " + pg::quoted(source.name))
+                    fmt::format("topic {} has no field {} for column {} of foreign table {}",
+                                topic_label(source.topic), pg::quoted(column.field),
+                                pg::quoted(column.name), pg::quoted(source.name)))
         .detail(describe_fields(topic))
         .hint(topic.blob ? "Drop the column, or rename it to _data."
                          : "Drop or rename the column, name its field with the column option "
@@ -53,7 +54,7 @@ CellFormat cell_format(const Source &source, const SourceColumn &column, const c
     case Origin::Shard:
     case Origin::Sequence:
     case Origin::BatchIndex:
-        format.type = FieldType::Integer; // as BIGINT would read as a time
+        format.type = FieldType::Integer; // a BIGINT could be read as a time
         break;
     case Origin::SystemTime:
         format.type = FieldType::Timestamp;
@@ -86,11 +87,12 @@ ColumnReader ColumnReader::bind(const Source &source, const SourceColumn &column
         return *reader;
     const FieldType type = cell_format(source, column, topic).type;
     const Oid fitting = natural_type(column.origin == Origin::Sequence ? FieldType::BigInt : type);
-    throw pg::Error(ERRCODE_DATATYPE_MISMATCH,
-                    "column " + pg::quoted(column.name) + " of foreign table " +
-                        pg::quoted(source.name) + " has type " + pg::type_name(column.type) +
-                        ", which does not fit " + client::type_name(type) + " values")
-        .hint("Declare it as " + pg::type_name(fitting) + " or text.");
+    throw pg::Error(
+        ERRCODE_DATATYPE_MISMATCH,
+        fmt::format("column {} of foreign table {} has type {}, which does not fit {} values",
+                    pg::quoted(column.name), pg::quoted(source.name), pg::type_name(column.type),
+                    client::type_name(type)))
+        .hint(fmt::format("Declare it as {} or text.", pg::type_name(fitting)));
 }
 
 Datum ColumnReader::read_metadata(const client::Page &page, const client::Record &record) const
@@ -114,10 +116,10 @@ Datum ColumnReader::read_metadata(const client::Page &page, const client::Record
 
 std::string describe_record(const client::TopicRef &topic, int shard, const client::Record &record)
 {
-    std::string text = "topic " + topic_label(topic) + ", shard " + std::to_string(shard) +
-                       ", sequence " + std::to_string(record.sequence);
+    std::string text =
+        fmt::format("topic {}, shard {}, sequence {}", topic_label(topic), shard, record.sequence);
     if (record.batch_index > 0)
-        text += ", batch index " + std::to_string(record.batch_index);
+        text += fmt::format(", batch index {}", record.batch_index);
     return text;
 }
 

@@ -48,7 +48,7 @@ Datum to_name(Conversion &conversion, const Cell &cell)
     return parse(conversion, text);
 }
 
-// For the field's own type, on the way to another.
+// Parses the text as the field's own type, before it is cast to the column's.
 Datum parse_with(PGFunction input, const Conversion &conversion, const Cell &cell)
 {
     return DirectFunctionCall3(input,
@@ -368,6 +368,7 @@ Datum timestamptz_from_ticks(int64 ticks, int64 microseconds_per_tick)
 
 Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes)
 {
+    Assert(conversion.from.type == client::FieldType::Json);
     const bool strip = conversion.from.strip_invalid_text;
     JsonbParseState *state = nullptr;
     pushJsonbValue(&state, WJB_BEGIN_OBJECT, nullptr);

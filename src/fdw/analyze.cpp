@@ -1,4 +1,4 @@
-// ANALYZE. A small topic is read whole, and a large one in evenly spaced stretches.
+// ANALYZE. A small topic is read whole, and a large one in evenly spaced ranges.
 #include <random>
 
 #include "datahub_fdw/fdw/range_reader.hpp"
@@ -34,7 +34,7 @@ double count_sequences(const client::TopicSurvey &survey)
     return count;
 }
 
-// Has the reader fetch about `wanted` sequences, and returns how many it will be.
+// Asks the reader for about `wanted` sequences, and returns the exact number.
 double choose_ranges(const client::TopicSurvey &survey, int wanted, RangeReader &reader)
 {
     const double share = std::min(1.0, wanted / std::max(1.0, count_sequences(survey)));
@@ -150,7 +150,7 @@ int acquire_sample(Relation table, int level, HeapTuple *rows, int wanted, doubl
     });
 }
 
-// The pages that a local copy would take weigh a partition's sample and decide on parallel scans.
+// The planner uses the page count to weigh a partition's sample and to choose parallel scans.
 bool begin_analyze(Relation table, AcquireSampleRowsFunc *acquire, BlockNumber *pages)
 {
     const double sequences = pg::entry([&] {

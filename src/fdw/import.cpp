@@ -54,7 +54,7 @@ std::string comment_on(const std::string &object, const std::string &comment)
 {
     if (comment.empty())
         return {};
-    return "COMMENT ON " + object + " IS " + pg::sql_literal(pg::printable(comment)) + ";";
+    return fmt::format("COMMENT ON {} IS {};", object, pg::sql_literal(pg::printable(comment)));
 }
 
 std::string commands_for(const ImportForeignSchemaStmt &statement, const Import &import,
@@ -62,23 +62,24 @@ std::string commands_for(const ImportForeignSchemaStmt &statement, const Import 
 {
     const std::string table =
         pg::sql_identifier(statement.local_schema) + "." + pg::sql_identifier(import.table);
-    std::string comments = comment_on("FOREIGN TABLE " + table, topic.comment);
+    std::string comments = comment_on(fmt::format("FOREIGN TABLE {}", table), topic.comment);
     std::vector<std::string> columns;
     DistinctNames names;
     for (const client::Field &field : topic.schema->fields) {
         const std::string name = names.take(column_name_for(field), field.name);
         columns.push_back(column_definition(field, name));
-        comments += comment_on("COLUMN " + table + "." + pg::sql_identifier(name), field.comment);
+        comments +=
+            comment_on(fmt::format("COLUMN {}.{}", table, pg::sql_identifier(name)), field.comment);
     }
     const bool metadata = Options{statement.options}.boolean("metadata");
     for (const ReservedColumn &column : reserved_columns())
         if (column.origin == Origin::Data ? topic.blob : metadata)
-            columns.push_back(std::string(column.name) + " pg_catalog." + column.type);
+            columns.push_back(fmt::format("{} pg_catalog.{}", column.name, column.type));
 
-    return "CREATE FOREIGN TABLE " + table + " (" + client::join(columns) + ") SERVER " +
-           pg::sql_identifier(statement.server_name) + " OPTIONS (project " +
-           pg::sql_literal(import.ref.project) + ", topic " +
-           pg::sql_literal(pg::from_utf8(import.ref.topic)) + ");" + comments;
+    return fmt::format("CREATE FOREIGN TABLE {} ({}) SERVER {} OPTIONS (project {}, topic {});{}",
+                       table, client::join(columns), pg::sql_identifier(statement.server_name),
+                       pg::sql_literal(import.ref.project),
+                       pg::sql_literal(pg::from_utf8(import.ref.topic)), comments);
 }
 
 void create_table(const ImportForeignSchemaStmt &statement, Import &import)
@@ -86,8 +87,8 @@ void create_table(const ImportForeignSchemaStmt &statement, Import &import)
     try {
         pg::execute(commands_for(statement, import, pg::await(std::move(import.topic))));
     } catch (const std::exception &) {
-        throw pg::current_error().context("importing topic " +
-                                          pg::quoted(pg::printable(import.ref.topic)));
+        throw pg::current_error().context(
+            fmt::format("importing topic {}", pg::quoted(pg::printable(import.ref.topic))));
     }
 }
 

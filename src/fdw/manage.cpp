@@ -30,9 +30,8 @@ int integer_argument(FunctionCallInfo fcinfo, int index, const char *name, int l
 {
     const int value = DatumGetInt32(pg::required_argument(fcinfo, index, name));
     if (value < least)
-        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, std::string(name) + " must be at least " +
-                                                             std::to_string(least) + ", not " +
-                                                             std::to_string(value));
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        fmt::format("{} must be at least {}, not {}", name, least, value));
     return value;
 }
 
@@ -42,19 +41,19 @@ void refuse_if_read_only(FunctionCallInfo fcinfo)
         [&] { PreventCommandIfReadOnly(psprintf("%s()", get_func_name(fcinfo->flinfo->fn_oid))); });
 }
 
-// The first argument, if the current user passes the test.
+// Returns the server that the first argument names, if `allowed` accepts the current user.
 const ForeignServer &server_argument(FunctionCallInfo fcinfo, bool (*allowed)(Oid, Oid),
-                                     AclResult refusal)
+                                     AclResult denial)
 {
     const std::string name = text_argument(fcinfo, 0, "server");
     const ForeignServer &server =
         *pg::call([&] { return GetForeignServerByName(name.c_str(), false); });
     if (!is_datahub_server(server.serverid))
         throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
-                        pg::quoted(name) + " is not a datahub_fdw server");
+                        fmt::format("{} is not a datahub_fdw server", pg::quoted(name)));
     pg::call([&] {
         if (!allowed(server.serverid, GetUserId()))
-            aclcheck_error(refusal, OBJECT_FOREIGN_SERVER, server.servername);
+            aclcheck_error(denial, OBJECT_FOREIGN_SERVER, server.servername);
     });
     return server;
 }
@@ -100,9 +99,9 @@ client::Field field_for(const Source &source, const SourceColumn &column)
     try {
         client::check_name("field", column.field);
     } catch (const client::Error &error) {
-        throw pg::Error(error).hint(
-            "Give column " + pg::quoted(column.name) +
-            " the option \"field\", with a name of letters, digits and underscores.");
+        throw pg::Error(error).hint(fmt::format(
+            "Give column {} the option \"field\", with a name of letters, digits and underscores.",
+            pg::quoted(column.name)));
     }
     return {column.field, field_type_for(column.type), column.not_null,
             comment_of(source.relid, column.attnum)};
@@ -118,10 +117,10 @@ client::TopicSpec topic_for(const Source &source)
             spec.schema.fields.push_back(field_for(source, column));
     }
     if (spec.blob != spec.schema.fields.empty())
-        throw pg::Error(ERRCODE_INVALID_TABLE_DEFINITION,
-                        "foreign table " + pg::quoted(source.name) +
-                            (spec.blob ? " has both _data and columns for fields"
-                                       : " has no column for a field"))
+        throw pg::Error(
+            ERRCODE_INVALID_TABLE_DEFINITION,
+            fmt::format("foreign table {} has {}", pg::quoted(source.name),
+                        spec.blob ? "both _data and columns for fields" : "no column for a field"))
             .hint("A TUPLE topic needs ordinary columns, and a BLOB topic the column _data.");
     return spec;
 }
@@ -130,13 +129,14 @@ const SourceColumn &field_column(const Source &source, const std::string &name)
 {
     const SourceColumn *column = find_column(source, name);
     if (column == nullptr)
-        throw pg::Error(ERRCODE_UNDEFINED_COLUMN, "column " + pg::quoted(name) +
-                                                      " of foreign table " +
-                                                      pg::quoted(source.name) + " does not exist")
+        throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                        fmt::format("column {} of foreign table {} does not exist",
+                                    pg::quoted(name), pg::quoted(source.name)))
             .hint("Add it first, with ALTER FOREIGN TABLE ... ADD COLUMN.");
     if (column->origin != Origin::Field)
-        throw pg::Error(ERRCODE_RESERVED_NAME,
-                        "column " + pg::quoted(name) + " is reserved, and stands for no field");
+        throw pg::Error(
+            ERRCODE_RESERVED_NAME,
+            fmt::format("column {} is reserved, and stands for no field", pg::quoted(name)));
     return *column;
 }
 

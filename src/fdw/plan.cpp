@@ -22,7 +22,7 @@ extern "C" {
 namespace datahub::fdw {
 namespace {
 
-// Before ANALYZE. Topics are large as a rule, and a guess that is too low invites nested loops.
+// This is used before ANALYZE. Most topics are large, and a low guess leads to nested loops.
 constexpr double default_records = 100'000;
 // A scan waits for a round trip or two before its first row. postgres_fdw charges the same.
 constexpr Cost round_trip_cost = 100;
@@ -89,7 +89,7 @@ void estimate_size(PlannerInfo *root, RelOptInfo *rel, Oid relid)
     rel->fdw_private = pg::entry(
         [&] { return pg::make_in<Source>(CurrentMemoryContext, load_source_definition(relid)); });
 
-    // Nor is a topic trusted to stay as empty as ANALYZE found it.
+    // A topic that ANALYZE found empty may have grown since.
     if (rel->tuples <= 0) {
         rel->tuples = default_records;
         rel->pages = 0;
@@ -98,7 +98,7 @@ void estimate_size(PlannerInfo *root, RelOptInfo *rel, Oid relid)
                               passing_share(root, rel, rel->baserestrictinfo));
 }
 
-// Among how many processes the rows are shared, as costsize.c reckons it.
+// The number of processes that share the rows, computed as in costsize.c.
 double parallel_divisor(int workers)
 {
     const double leader = parallel_leader_participation ? std::max(0.0, 1 - 0.3 * workers) : 0;

@@ -28,9 +28,9 @@ std::string_view without_trailing_zeros(std::string_view decimal)
 }
 
 // The rows that one statement sends to one foreign table.
-class Publication {
+class TopicInserter {
 public:
-    explicit Publication(Source source);
+    explicit TopicInserter(Source source);
 
     void add(TupleTableSlot *row);
     // Returns once the service has accepted every row.
@@ -64,7 +64,7 @@ private:
     client::OutgoingRecord record_;
 };
 
-Publication::Publication(Source source)
+TopicInserter::TopicInserter(Source source)
     : source_(std::move(source)), client_(pg::open_client(source_.settings)),
       topic_(pg::await(client_.describe(source_.topic))),
       publisher_(client_, source_.topic, topic_,
@@ -88,19 +88,19 @@ Publication::Publication(Source source)
         key_columns_.push_back(&key_column(name));
 }
 
-const Publication::Column &Publication::key_column(const std::string &name) const
+const TopicInserter::Column &TopicInserter::key_column(const std::string &name) const
 {
     const auto found = std::ranges::find(columns_, find_column(source_, name), &Column::definition);
     if (found == columns_.end() || found->field == cells_.size())
-        throw pg::Error(ERRCODE_UNDEFINED_COLUMN, "foreign table " + pg::quoted(source_.name) +
-                                                      " has no column " + pg::quoted(name) +
-                                                      " for its shard_key")
+        throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                        fmt::format("foreign table {} has no column {} for its shard_key",
+                                    pg::quoted(source_.name), pg::quoted(name)))
             .hint("The option lists columns that stand for fields, separated by commas.");
     return *found;
 }
 
 // Inside pg::call.
-void Publication::write(Column &column, Datum value)
+void TopicInserter::write(Column &column, Datum value)
 {
     if (column.definition->origin == Origin::Shard)
         record_.shard = column.writer.shard(value);
@@ -115,7 +115,7 @@ void Publication::write(Column &column, Datum value)
                 errhint("Leave one of the two NULL."));
 }
 
-void Publication::convert(TupleTableSlot *row)
+void TopicInserter::convert(TupleTableSlot *row)
 {
     std::ranges::fill(cells_, client::null_cell);
     record_ = {};
@@ -136,26 +136,26 @@ void Publication::convert(TupleTableSlot *row)
         });
     } catch (pg::Error &error) {
         if (current != nullptr)
-            error.prefix("could not publish column " + pg::quoted(current->name) + " to topic " +
-                         topic_label(source_.topic));
+            error.prefix(fmt::format("could not publish column {} to topic {}",
+                                     pg::quoted(current->name), topic_label(source_.topic)));
         throw;
     }
 }
 
-void Publication::check_required_fields() const
+void TopicInserter::check_required_fields() const
 {
     for (size_t i = 0; i < cells_.size(); ++i)
         if (cells_[i].is_null() && (topic_.blob || topic_.schema->fields[i].not_null))
-            throw pg::Error(ERRCODE_NOT_NULL_VIOLATION,
-                            "topic " + topic_label(source_.topic) + " needs a value for " +
-                                pg::quoted(topic_.blob
-                                               ? "_data"
-                                               : pg::printable(topic_.schema->fields[i].name)))
+            throw pg::Error(
+                ERRCODE_NOT_NULL_VIOLATION,
+                fmt::format("topic {} needs a value for {}", topic_label(source_.topic),
+                            pg::quoted(topic_.blob ? "_data"
+                                                   : pg::printable(topic_.schema->fields[i].name))))
                 .hint("The foreign table must have a column for it, and that must not be NULL.");
 }
 
 // A key of one column is its text, so that it agrees with an SDK's partition key.
-void Publication::make_shard_key()
+void TopicInserter::make_shard_key()
 {
     shard_key_.clear();
     for (const Column *const &column : key_columns_) {
@@ -169,7 +169,7 @@ void Publication::make_shard_key()
     record_.shard_key = shard_key_;
 }
 
-void Publication::add(TupleTableSlot *row)
+void TopicInserter::add(TupleTableSlot *row)
 {
     convert(row);
     check_required_fields();
@@ -182,7 +182,7 @@ void Publication::add(TupleTableSlot *row)
 }
 
 // RETURNING must not show what was given for these columns as if it had been stored.
-void Publication::forget_assigned(TupleTableSlot *row) const
+void TopicInserter::forget_assigned(TupleTableSlot *row) const
 {
     if (std::ranges::all_of(assigned_by_service_,
                             [&](int index) { return row->tts_isnull[index]; }))
@@ -200,38 +200,38 @@ void Publication::forget_assigned(TupleTableSlot *row) const
     });
 }
 
-void Publication::finish()
+void TopicInserter::finish()
 {
     publisher_.flush();
     while (!publisher_.done())
         pg::wait_for_news();
 }
 
-Publication *publication_of(ResultRelInfo *target)
+TopicInserter *inserter_of(ResultRelInfo *target)
 {
-    return static_cast<Publication *>(target->ri_FdwState);
+    return static_cast<TopicInserter *>(target->ri_FdwState);
 }
 
-// Not before the first row: EXPLAIN, and a statement with no rows, need no network.
+// The inserter is made at the first row, so EXPLAIN and empty statements need no network.
 TupleTableSlot *insert(EState *state, ResultRelInfo *target, TupleTableSlot *row,
                        TupleTableSlot * /*plan_row*/)
 {
     pg::entry([&] {
-        if (publication_of(target) == nullptr) {
+        if (inserter_of(target) == nullptr) {
             const pg::UseMemory memory(state->es_query_cxt);
             const Oid user = pg::call([&] { return pg::inserting_user(state, target); });
-            target->ri_FdwState = pg::make_in<Publication>(
+            target->ri_FdwState = pg::make_in<TopicInserter>(
                 state->es_query_cxt, load_source(RelationGetRelid(target->ri_RelationDesc), user));
         }
-        publication_of(target)->add(row);
+        inserter_of(target)->add(row);
     });
     return row;
 }
 
 void end_insert(EState * /*state*/, ResultRelInfo *target)
 {
-    if (publication_of(target) != nullptr)
-        pg::entry([&] { publication_of(target)->finish(); });
+    if (inserter_of(target) != nullptr)
+        pg::entry([&] { inserter_of(target)->finish(); });
 }
 
 } // namespace

@@ -35,8 +35,9 @@ void RowReader::read(const client::Page &page, const client::Record &record, Dat
         });
     } catch (pg::Error &error) {
         if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_OPERATOR_INTERVENTION)
-            error.prefix("could not read " + convert::describe_record(*topic_, page.shard, record) +
-                         ", column " + pg::quoted(*current->name));
+            error.prefix(fmt::format("could not read {}, column {}",
+                                     convert::describe_record(*topic_, page.shard, record),
+                                     pg::quoted(*current->name)));
         throw;
     }
 }

@@ -30,9 +30,9 @@ struct SharedScan {
 
 namespace {
 
-// A topic has no more, so a longer list of shards would save no request.
+// This is the most shards that a topic can have, so a longer list would save no request.
 constexpr int64_t most_shards = 512;
-// Reading this many sequences in vain is cheaper than the two requests of another seek.
+// Reading this many unwanted sequences is cheaper than the two requests of another seek.
 constexpr uint64_t bridged_sequences = 1000;
 
 ForeignScan &plan_of(ForeignScanState *node)
@@ -102,8 +102,8 @@ void Scan::start()
         client::Topic topic = pg::await(client_.describe(source_.topic));
         if (topic.create_time != topic_create_time_)
             throw client::Error(client::ErrorKind::TopicRecreated,
-                                "topic " + topic_label(source_.topic) +
-                                    " was created anew during the scan",
+                                fmt::format("topic {} was created anew during the scan",
+                                            topic_label(source_.topic)),
                                 {}, "Run the query again.");
         bind(topic);
     }
@@ -291,7 +291,7 @@ void Scan::restart_shared()
     shared_->claimed = 0;
 }
 
-// Also when the rows run out, since the leader may leave before this worker shuts down.
+// It is also called after the last row, since the leader may finish before this worker does.
 void Scan::report_to_leader()
 {
     if (shared_ == nullptr || !IsParallelWorker())

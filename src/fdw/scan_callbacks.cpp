@@ -1,4 +1,4 @@
-// The executor's and EXPLAIN's way to a Scan.
+// The callbacks through which the executor and EXPLAIN use a Scan.
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/fdw/scan.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -43,7 +43,7 @@ TupleTableSlot *iterate(ForeignScanState *node)
     return node->ss.ss_ScanTupleSlot;
 }
 
-// Also at the end, to stop reading ahead. The Scan itself goes with the query's memory.
+// It is also called at the end, to stop reading ahead. The query's memory context frees the Scan.
 void restart(ForeignScanState *node)
 {
     if (node->fdw_state != nullptr)

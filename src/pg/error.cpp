@@ -4,7 +4,6 @@
 #include "datahub_fdw/client/error.hpp"
 
 #include "datahub_fdw/pg/error.hpp"
-#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/transaction.hpp"
 
 extern "C" {

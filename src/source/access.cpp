@@ -11,7 +11,7 @@ extern "C" {
 namespace datahub {
 namespace {
 
-void open_if(Oid table, bool (*allowed)(Oid, Oid), AclResult refusal)
+void open_if(Oid table, bool (*allowed)(Oid, Oid), AclResult denial)
 {
     pg::call([&] {
         Relation relation = try_relation_open(table, AccessShareLock);
@@ -19,7 +19,7 @@ void open_if(Oid table, bool (*allowed)(Oid, Oid), AclResult refusal)
             ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
                     errmsg("relation with OID %u does not exist", table));
         if (!allowed(table, GetUserId()))
-            aclcheck_error(refusal, get_relkind_objtype(relation->rd_rel->relkind),
+            aclcheck_error(denial, get_relkind_objtype(relation->rd_rel->relkind),
                            RelationGetRelationName(relation));
         relation_close(relation, NoLock);
     });

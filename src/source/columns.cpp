@@ -18,7 +18,7 @@ namespace {
 
 using client::FieldType;
 
-// In either direction the first match counts.
+// A lookup by either type uses the first row that matches.
 constexpr std::array<std::pair<FieldType, Oid>, 13> counterparts = {{
     {FieldType::SmallInt, INT2OID},
     {FieldType::TinyInt, INT2OID},
@@ -98,7 +98,7 @@ std::string column_definition(const client::Field &field, const std::string &nam
     std::string sql = pg::sql_identifier(name) + " " +
                       pg::call([&] { return format_type_be_qualified(natural_type(field.type)); });
     if (!client::equal_ignoring_case(name, field_name) || origin_of(name) != Origin::Field)
-        sql += " OPTIONS (field " + pg::sql_literal(field_name) + ")";
+        sql += fmt::format(" OPTIONS (field {})", pg::sql_literal(field_name));
     return field.not_null ? sql + " NOT NULL" : sql;
 }
 

@@ -1,9 +1,7 @@
 #include <array>
-#include <charconv>
 #include <cmath>
 
-#include "datahub_fdw/client/client.hpp"
-
+#include "datahub_fdw/client/settings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
@@ -92,7 +90,7 @@ const Option &known_option(std::string_view name)
 {
     const Option *option = find_option(name);
     if (option == nullptr)
-        throw std::logic_error("no option " + std::string(name));
+        throw std::logic_error(fmt::format("no option {}", name));
     return *option;
 }
 
@@ -116,23 +114,24 @@ std::string value_of(const DefElem &option)
         if (option.allowed_on(place))
             valid.emplace_back(option.name);
 
-    pg::Error error(ERRCODE_FDW_INVALID_OPTION_NAME, "invalid option " + pg::quoted(name));
-    error.hint(valid.empty() ? "There are no options for " + place_name(place) + "."
-                             : "Valid options for " + place_name(place) +
-                                   " are: " + client::join(valid) + ".");
+    pg::Error error(ERRCODE_FDW_INVALID_OPTION_NAME,
+                    fmt::format("invalid option {}", pg::quoted(name)));
+    error.hint(valid.empty() ? fmt::format("There are no options for {}.", place_name(place))
+                             : fmt::format("Valid options for {} are: {}.", place_name(place),
+                                           client::join(valid)));
     if (const Option *option = find_option(name)) {
         std::vector<std::string> places;
         std::ranges::transform(option->places, std::back_inserter(places), place_name);
-        error.detail("It is an option of " + client::join(places, " or ") + ".");
+        error.detail(fmt::format("It is an option of {}.", client::join(places, " or ")));
     }
     throw error;
 }
 
 [[noreturn]] void refuse_value(const Option &option, const std::string &value, std::string hint)
 {
-    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "invalid value for option " +
-                                                         pg::quoted(option.name) + ": " +
-                                                         pg::quoted(value))
+    throw pg::Error(
+        ERRCODE_INVALID_PARAMETER_VALUE,
+        fmt::format("invalid value for option {}: {}", pg::quoted(option.name), pg::quoted(value)))
         .hint(std::move(hint));
 }
 
@@ -146,14 +145,11 @@ bool to_boolean(const Option &option, const std::string &value)
 
 int to_integer(const Option &option, const std::string &value)
 {
-    int result = 0;
-    const char *const end = value.data() + value.size();
-    const auto parsed = std::from_chars(value.data(), end, result);
-    if (parsed.ec != std::errc() || parsed.ptr != end || result < option.min || result > option.max)
+    const std::optional<int> result = client::parse_number<int>(value);
+    if (!result || *result < option.min || *result > option.max)
         refuse_value(option, value,
-                     "Give a whole number from " + std::to_string(option.min) + " to " +
-                         std::to_string(option.max) + ".");
-    return result;
+                     fmt::format("Give a whole number from {} to {}.", option.min, option.max));
+    return *result;
 }
 
 std::chrono::milliseconds to_duration(const Option &option, const std::string &value)
@@ -187,7 +183,7 @@ void require_superuser(const Option &option)
 {
     if (!pg::call(superuser))
         throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                        "only a superuser may set option " + pg::quoted(option.name))
+                        fmt::format("only a superuser may set option {}", pg::quoted(option.name)))
             .detail("It names a file on the database server.")
             .hint("Ask a superuser, who must also make any other change while the option is set.");
 }
@@ -196,7 +192,7 @@ void validate_value(const Option &option, const std::string &value)
 {
     if (value.empty())
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                        "option " + pg::quoted(option.name) + " must not be empty")
+                        fmt::format("option {} must not be empty", pg::quoted(option.name)))
             .hint("Give it a value, or leave it out.");
 
     switch (option.kind) {
@@ -217,7 +213,8 @@ void validate_value(const Option &option, const std::string &value)
         break;
     case Kind::Keyword:
         if (!keyword_index(option.name, value))
-            refuse_value(option, value, "Valid values are: " + client::join(option.keywords) + ".");
+            refuse_value(option, value,
+                         fmt::format("Valid values are: {}.", client::join(option.keywords)));
         break;
     case Kind::Boolean:
         to_boolean(option, value);

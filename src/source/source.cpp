@@ -55,14 +55,15 @@ client::TopicRef load_topic(Oid relid, const std::string &table_name, const Opti
 {
     client::TopicRef topic{options.text("project"), options.text("topic")};
     const auto hint = [&](const std::string &option) {
-        return "ALTER FOREIGN TABLE " + pg::qualified_name(relid) + " OPTIONS (ADD " + option +
-               " '...')";
+        return fmt::format("ALTER FOREIGN TABLE {} OPTIONS (ADD {} '...')",
+                           pg::qualified_name(relid), option);
     };
     if (topic.project.empty())
-        throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
-                        "option \"project\" is set neither on foreign table " +
-                            pg::quoted(table_name) + " nor on its server")
-            .hint("Run " + hint("project") + ".");
+        throw pg::Error(
+            ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
+            fmt::format("option \"project\" is set neither on foreign table {} nor on its server",
+                        pg::quoted(table_name)))
+            .hint(fmt::format("Run {}.", hint("project")));
     if (topic.topic.empty()) {
         topic.topic = table_name;
         try {
@@ -70,7 +71,7 @@ client::TopicRef load_topic(Oid relid, const std::string &table_name, const Opti
         } catch (const client::Error &error) {
             throw pg::Error(error)
                 .detail("The topic defaults to the foreign table's name.")
-                .hint("Run " + hint("topic") + ".");
+                .hint(fmt::format("Run {}.", hint("topic")));
         }
     }
     return topic;
@@ -86,11 +87,12 @@ List *mapping_options(const ForeignServer &server, Oid user)
     };
     if (!exists(user) && !exists(InvalidOid)) {
         const std::string role = pg::call([&] { return GetUserNameFromId(user, false); });
-        throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "user mapping not found for " + pg::quoted(role) +
-                                                      " on server " + pg::quoted(server.servername))
-            .hint("Run CREATE USER MAPPING FOR " + pg::sql_identifier(role) + " SERVER " +
-                  pg::sql_identifier(server.servername) +
-                  " OPTIONS (access_id '...', access_key '...').");
+        throw pg::Error(ERRCODE_UNDEFINED_OBJECT,
+                        fmt::format("user mapping not found for {} on server {}", pg::quoted(role),
+                                    pg::quoted(server.servername)))
+            .hint(fmt::format("Run CREATE USER MAPPING FOR {} SERVER {} OPTIONS (access_id '...', "
+                              "access_key '...').",
+                              pg::sql_identifier(role), pg::sql_identifier(server.servername)));
     }
     return pg::call([&] { return GetUserMapping(user, server.serverid)->options; });
 }
@@ -100,17 +102,19 @@ void check_credentials(const client::Settings &settings, const ForeignServer &se
     if (settings.credentials_file.empty()) {
         if (settings.access_id.empty() || settings.access_key.empty())
             throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
-                            "the user mapping for server " + pg::quoted(server.servername) +
-                                " has no " +
-                                (settings.access_id.empty() ? "access_id" : "access_key"))
+                            fmt::format("the user mapping for server {} has no {}",
+                                        pg::quoted(server.servername),
+                                        settings.access_id.empty() ? "access_id" : "access_key"))
                 .hint("A mapping needs both access_id and access_key, or credentials_file.");
         return;
     }
     // A validator sees one object's options, so it cannot guard the endpoint for a mapping's sake.
     if (!pg::call([&] { return superuser_arg(server.owner); }))
-        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                        "credentials_file cannot be used with server " +
-                            pg::quoted(server.servername) + ", whose owner is not a superuser")
+        throw pg::Error(
+            ERRCODE_INSUFFICIENT_PRIVILEGE,
+            fmt::format(
+                "credentials_file cannot be used with server {}, whose owner is not a superuser",
+                pg::quoted(server.servername)))
             .detail("The owner could change the endpoint and so receive the file's token.")
             .hint("Check the server's endpoint, hand it to a superuser with ALTER SERVER ... OWNER "
                   "TO, and grant USAGE on it.");
@@ -126,7 +130,7 @@ std::optional<TimestampUnit> parse_timestamp_unit(std::string_view text)
 
 bool is_datahub_server(Oid server)
 {
-    // By handler, as the wrapper can be renamed.
+    // Compare the handler function, because the wrapper can be renamed.
     return pg::call([&] {
         const Oid handler = GetForeignDataWrapper(GetForeignServer(server)->fdwid)->fdwhandler;
         if (handler == InvalidOid)
@@ -163,8 +167,9 @@ client::Settings load_settings(Oid server_id, Oid user)
 Source load_source_definition(Oid relid)
 {
     if (!is_datahub_table(relid))
-        throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
-                        pg::qualified_name(relid) + " is not a datahub_fdw foreign table")
+        throw pg::Error(
+            ERRCODE_WRONG_OBJECT_TYPE,
+            fmt::format("{} is not a datahub_fdw foreign table", pg::qualified_name(relid)))
             .hint("Make one for the topic with IMPORT FOREIGN SCHEMA or CREATE FOREIGN TABLE.");
 
     const ForeignTable &table = *pg::call([&] { return GetForeignTable(relid); });

@@ -22,10 +22,10 @@ std::string with_sound_header(std::string batch)
     return with_u32(batch, 8, batch.size());
 }
 
-ReadReply decode(PageInput input, std::string_view bytes, const Layout &layout)
+ReadReply decode(PageInput input, std::string_view bytes, const CellMap &cell_map)
 {
     const auto as = [&](Protocol format, std::string_view body) {
-        return decode_read_reply(format, to_bytes(body), layout, max_bytes);
+        return decode_read_reply(format, to_bytes(body), cell_map, max_bytes);
     };
     switch (input) {
     case PageInput::Json:
@@ -62,8 +62,8 @@ void use(const ReadReply &reply)
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const std::vector<Layout> layouts = [] {
-        std::vector<Layout> all;
+    static const std::vector<CellMap> layouts = [] {
+        std::vector<CellMap> all;
         for (const Topic &topic : fuzzed_topics())
             all.emplace_back(topic, topic.schema);
         const Topic first = fuzzed_topics().front();

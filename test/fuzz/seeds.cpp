@@ -2,9 +2,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "datahub_fdw/client/api/metadata.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/frame.hpp"
+#include "datahub_fdw/client/codec/metadata.hpp"
 #include "fuzzing.hpp"
 
 namespace datahub::client::test {

@@ -1,4 +1,4 @@
-// Everything else that the client parses: metadata, refusals, compressed bodies and settings.
+// Everything else that the client parses: metadata, service errors, compressed bodies and settings.
 #include "datahub_fdw/client/api/credentials.hpp"
 #include "datahub_fdw/client/api/service_error.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
@@ -24,7 +24,7 @@ void check_versions(const Json &reply)
 {
     Topic topic;
     parse_schema_page(reply, 1, topic.versions);
-    Layout(topic, std::make_shared<Schema>()).positional_values();
+    CellMap(topic, std::make_shared<Schema>()).positional_values();
 }
 
 // The first byte gives the stated size, or 0 for none.
@@ -41,7 +41,8 @@ void expand(Compression codec, std::string_view bytes)
 [[noreturn]] void refuse(std::string_view body)
 {
     const std::string secret = "hunter2-key";
-    const Error error = refusal_from_reply(400, body, {{{"shop", "orders"}, 1}, {secret}, 100'000});
+    const Error error =
+        service_error_from_reply(400, body, {{{"shop", "orders"}, 1}, {secret}, 100'000});
     require((error.detail() + error.code()).find(secret) == std::string::npos);
     throw Error(error);
 }

@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "client_support.hpp"
-#include "datahub_fdw/client/api/faults.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client::test {
@@ -197,12 +197,12 @@ TEST(Decode, VersionsAreMatchedByName)
 
 TEST(Decode, CellsAfterTheLastWantedOneAreLeftOut)
 {
-    const Layout layout(pair_topic, pair_topic.schema, {true, false});
+    const CellMap cell_map(pair_topic, pair_topic.schema, {true, false});
     const ReadReply reply = decode_read_reply(
-        Protocol::Protobuf, to_bytes(protobuf_page({{0, {"1", "a"}}})), layout, 4096);
+        Protocol::Protobuf, to_bytes(protobuf_page({{0, {"1", "a"}}})), cell_map, 4096);
     EXPECT_EQ(reply.page->records()[0].cell(0).text(), "1");
     EXPECT_TRUE(reply.page->records()[0].cell(1).is_null());
-    EXPECT_EQ(Layout(pair_topic, pair_topic.schema, {false}).width, 2U);
+    EXPECT_EQ(CellMap(pair_topic, pair_topic.schema, {false}).width, 2U);
 }
 
 TEST(Decode, NumbersHaveTheirShortestText)
@@ -306,7 +306,7 @@ TEST(Limits, SmallRepliesThatDecodeLarge)
     }());
     Bytes body = to_bytes(protobuf_page(std::vector<WireRecord>(1000)));
     ASSERT_LT(body.size(), 50'000U);
-    EXPECT_THROW(decode_read_reply(Protocol::Protobuf, std::move(body), Layout(wide, wide.schema),
+    EXPECT_THROW(decode_read_reply(Protocol::Protobuf, std::move(body), CellMap(wide, wide.schema),
                                    limits::megabyte),
                  TooLarge);
 }

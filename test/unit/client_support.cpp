@@ -66,7 +66,7 @@ Settings settings_for(const std::string &endpoint, int max_retries)
 
 ReadReply decode(Protocol format, std::string_view body, const Topic &topic)
 {
-    return decode_read_reply(format, to_bytes(body), Layout(topic, topic.schema),
+    return decode_read_reply(format, to_bytes(body), CellMap(topic, topic.schema),
                              limits::page_bytes);
 }
 

@@ -5,6 +5,7 @@
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 
 namespace datahub::client::test {
 namespace {
@@ -135,7 +136,7 @@ TEST_F(Vectors, BinaryWritesEqualThoseOfTheSdk)
     });
     Topic topic = topic_of((*plain)["fields"]);
     topic.versions.erase(1);
-    const Layout layout(topic, topic.schema);
+    const CellMap cell_map(topic, topic.schema);
     const Attribute attribute{"origin", "shop"};
 
     int compared = 0;
@@ -145,12 +146,13 @@ TEST_F(Vectors, BinaryWritesEqualThoseOfTheSdk)
             continue;
         Outbox outbox;
         for (const Json &values : recorded["values"].list())
-            outbox.add({cells_of(values_in(values)), {&attribute, 1}, {}, {}}, layout);
+            outbox.add({cells_of(values_in(values)), {&attribute, 1}, {}, {}}, cell_map);
         std::vector<Row *> rows;
         for (Row &row : outbox.rows())
             rows.push_back(&row);
         const Protocol format = what == "write batch0" ? Protocol::Batch : Protocol::Protobuf;
-        EXPECT_EQ(encode_write(format, Compression::None, layout, 0, rows).bytes, body_of(recorded))
+        EXPECT_EQ(encode_write(format, Compression::None, cell_map, 0, rows).bytes,
+                  body_of(recorded))
             << what;
         ++compared;
     }
@@ -187,9 +189,10 @@ TEST_F(Vectors, ShardsAndCursors)
 
 TEST_F(Vectors, ErrorsAndWriteReplies)
 {
-    EXPECT_EQ(refusal_from_reply(400, bytes("service/error-throttled.json"), {}).kind(),
+    EXPECT_EQ(service_error_from_reply(400, bytes("service/error-throttled.json"), {}).kind(),
               ErrorKind::Throttled);
-    EXPECT_TRUE(is_invalid_cursor(refusal_from_reply(500, bytes("service/error-cursor.json"), {})));
+    EXPECT_TRUE(
+        is_invalid_cursor(service_error_from_reply(500, bytes("service/error-cursor.json"), {})));
     EXPECT_FALSE(parse_write_reply(Protocol::Protobuf, bytes("service/write.protobuf"), 1));
 }
 

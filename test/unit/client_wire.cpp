@@ -3,6 +3,7 @@
 #include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/codec/protobuf.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 
 namespace datahub::client::test {
 
@@ -100,14 +101,14 @@ std::string batch_page(const std::vector<std::string> &batches)
 
 std::string v0_batch(const Topic &topic, const std::vector<Values> &rows, Compression codec)
 {
-    const Layout layout(topic, topic.schema);
+    const CellMap cell_map(topic, topic.schema);
     const Attribute attribute{"origin", "shop"};
     Outbox outbox;
     for (const Values &values : rows)
-        outbox.add({cells_of(values), {&attribute, 1}, {}, {}}, layout);
+        outbox.add({cells_of(values), {&attribute, 1}, {}, {}}, cell_map);
     std::string body;
     for (const Row &row : outbox.rows())
-        append_v0_row(body, row, layout.versions.at(row.version));
+        append_v0_row(body, row, cell_map.versions.at(row.version));
     return make_v0_batch(body, rows.size(), codec);
 }
 

@@ -9,7 +9,7 @@ namespace datahub::client::limits {
 inline constexpr size_t kilobyte = 1024;
 inline constexpr size_t megabyte = 1024 * kilobyte;
 
-// The service's.
+// These limits are the service's.
 inline constexpr int read_records = 1000;
 inline constexpr size_t write_records = 10'000;
 inline constexpr size_t write_bytes = 4 * megabyte;
@@ -17,7 +17,7 @@ inline constexpr size_t string_bytes = 2 * megabyte;
 inline constexpr size_t name_length = 128;
 inline constexpr size_t comment_bytes = 1024;
 
-// Ours, each well above what the service can send.
+// These are the client's own, and each is well above what the service can send.
 inline constexpr size_t reply_bytes = 64 * megabyte; // a 4 MB write can grow sixfold in JSON
 inline constexpr size_t page_bytes = 128 * megabyte; // a 4 MB batch of NULLs decodes to 64 MB
 inline constexpr size_t metadata_bytes = 16 * megabyte;

@@ -6,17 +6,25 @@
 #include <string_view>
 
 #include "datahub_fdw/client/page.hpp"
-#include "datahub_fdw/convert/conversion.hpp"
+#include "datahub_fdw/pg/postgres.hpp"
 
 namespace datahub::convert {
+
+// Describes the cells of one field.
+struct CellFormat {
+    client::FieldType type;
+    int64 microseconds_per_tick = 1; // for an integer that is read as a time
+    bool strip_invalid_text = false;
+    bool raw_bytes = false; // a BLOB's payload: a STRING, except that bytea takes it as it is
+};
 
 // Whether the bytes are ASCII without NUL, and so mean the same in every server encoding.
 bool is_plain_ascii(std::string_view bytes);
 
-// UTF-8 from the wire in the database's encoding. NUL and invalid bytes are an error, or dropped.
+// Converts UTF-8 to the database's encoding. NUL and invalid bytes are an error, unless `strip`.
 std::string_view storable_text(std::string_view bytes, bool strip);
 
-// The same text for the same value, whichever format carried it and however its writer spelt it.
+// Returns the same text for equal values, whichever format and writer produced them.
 std::string_view cell_as_text(const CellFormat &format, const client::Cell &cell);
 
 // The shortest digits that read back as the value, as PostgreSQL prints them.

@@ -19,7 +19,7 @@ public:
     static std::optional<ColumnReader> bind(const Source &source, const SourceColumn &column,
                                             const client::Topic &topic, Oid type, int32 typmod);
 
-    // To the column's own type. Throws if there is no conversion.
+    // Converts to the column's own type, and throws if there is no such conversion.
     static ColumnReader bind(const Source &source, const SourceColumn &column,
                              const client::Topic &topic);
 
@@ -30,7 +30,7 @@ public:
     }
 
     // Call it inside pg::call. Allocates in CurrentMemoryContext, and fails by ereport. Applies the
-    // typmod and a domain's constraints, those also to NULL.
+    // typmod, and checks a domain's constraints, even for NULL.
     Datum read(const client::Page &page, const client::Record &record, bool *isnull) const
     {
         Datum value = 0;
@@ -60,7 +60,7 @@ private:
     Conversion *conversion_;
 };
 
-// The index of the column's cell in the topic's records. For Origin::Field and Origin::Data.
+// The index of the column's cell in the topic's records.
 // Throws an error that lists the fields if there is none.
 size_t find_field(const Source &source, const SourceColumn &column, const client::Topic &topic);
 

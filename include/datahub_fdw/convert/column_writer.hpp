@@ -14,7 +14,7 @@ public:
 
     client::FieldType field_type() const { return format_.type; }
 
-    // As the JSON format spells the field's type.
+    // Returns the value as DataHub's JSON format writes it.
     std::string_view cell(Datum value);
     int shard(Datum value);
     std::span<const client::Attribute> attributes(Datum value);

@@ -4,8 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "datahub_fdw/client/page.hpp"
-#include "datahub_fdw/pg/postgres.hpp"
+#include "datahub_fdw/convert/cell_text.hpp"
 
 namespace datahub::convert {
 
@@ -17,14 +16,6 @@ constexpr int64 floor_divide(int64 dividend, int64 divisor)
 {
     return dividend / divisor - (dividend % divisor < 0 ? 1 : 0);
 }
-
-// What the cells hold.
-struct CellFormat {
-    client::FieldType type;
-    int64 microseconds_per_tick = 1; // for an integer that is read as a time
-    bool strip_invalid_text = false;
-    bool raw_bytes = false; // a BLOB's payload: a STRING, except that bytea takes it as it is
-};
 
 // How the cells of one field become values of one type.
 struct Conversion {
@@ -41,12 +32,11 @@ struct Conversion {
     MemoryContext memory;
 };
 
-// In CurrentMemoryContext. Null if the field cannot be read as the type.
+// Allocates in CurrentMemoryContext. Returns null if the field cannot be read as the type.
 Conversion *make_conversion(const CellFormat &from, Oid type, int32 typmod);
 
 void check_domain(Conversion &conversion, Datum value, bool isnull);
 
-// `conversion` is one from FieldType::Json.
 Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes);
 
 // A timestamptz from ticks since 1970.

@@ -9,7 +9,7 @@
 
 namespace datahub::convert {
 
-// With the first byte lowest.
+// Loads eight bytes in little-endian order.
 inline uint64_t eight_bytes(const char *at)
 {
     uint64_t word = 0;

@@ -18,7 +18,7 @@ struct Interval {
 // Ascending and disjoint, and none is empty.
 using Intervals = std::vector<Interval>;
 
-// Takes any intervals. Those with fewer than `bridged` integers between them become one.
+// Sorts any intervals, and merges those with fewer than `bridged` integers between them.
 Intervals unite(std::vector<Interval> intervals, uint64_t bridged = 0);
 
 Intervals intersect(const Intervals &a, const Intervals &b);

@@ -1,4 +1,4 @@
-// Reads stretches of shards, several at once, and hands out their pages as they arrive.
+// Reads ranges of shards, several at once, and hands out their pages as they arrive.
 #pragma once
 
 #include <chrono>
@@ -13,12 +13,12 @@ struct ShardRange {
     int shard;
     int64_t from;
     int64_t until; // exclusive
-    // What expires before the first record is read is left out, be it the whole range.
+    // Records that expire before the first one is read are skipped, even if that is all of them.
     bool or_oldest = false;
-    int64_t *began_at = nullptr; // is then told the first sequence that was not left out
+    int64_t *began_at = nullptr; // receives the first sequence that was not skipped
 };
 
-// Adds the length of its own life to a total.
+// Adds the time from its construction to its destruction to a total.
 class Stopwatch {
 public:
     using Clock = std::chrono::steady_clock;
@@ -57,7 +57,7 @@ public:
 
 private:
     struct Reading {
-        ShardRange range; // or_oldest until it has given a page
+        ShardRange range; // or_oldest is cleared at the first page
         std::unique_ptr<client::ShardFeed> feed;
         bool expired = false;
 
@@ -69,7 +69,7 @@ private:
 
     client::TopicReader topic_;
     std::deque<ShardRange> waiting_;
-    std::deque<Reading> feeds_; // the longest unserved first
+    std::deque<Reading> feeds_; // the one that has waited longest comes first
     size_t width_ = max_width;
     size_t widest_ = max_width;
 };

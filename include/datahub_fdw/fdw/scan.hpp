@@ -40,10 +40,10 @@ public:
     void share(void *memory, int workers);
     void join(void *memory);
     void restart_shared();
-    // Before the shared memory goes.
+    // Must be called before the shared memory is detached.
     void leave();
 
-    // With those of the workers that have left.
+    // Includes the counters of the parallel workers that have finished.
     ScanCounters counters() const;
     client::Protocol protocol() const
     {
@@ -51,7 +51,7 @@ public:
     }
 
 private:
-    // The sequences that an interval of system times came to in a shard.
+    // The sequences that match an interval of system times in one shard.
     struct TimeSeek {
         Interval times;
         Interval sequences;

@@ -1,6 +1,6 @@
 // Conditions on _shard, _sequence and _system_time, which narrow what a scan asks for.
 //
-// They only ever save reading: the executor still tests every row against the whole WHERE clause.
+// They only reduce what is read: the executor still tests every row against the whole WHERE clause.
 #pragma once
 
 #include "datahub_fdw/fdw/intervals.hpp"

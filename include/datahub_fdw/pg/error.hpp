@@ -62,6 +62,10 @@ private:
     bool passing_outage_ = false;
 };
 
+// Bytes from outside, presumably UTF-8, as text that is valid in the database's encoding.
+// What cannot be shown becomes \xNN. It never fails, so it is for messages.
+std::string printable(std::string_view bytes);
+
 // The exception being handled, whatever its type, as an Error. For use in a catch block.
 Error current_error();
 

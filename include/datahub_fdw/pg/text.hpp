@@ -5,10 +5,6 @@
 
 namespace datahub::pg {
 
-// Bytes from outside, presumably UTF-8, as text that is valid in the database's encoding.
-// What cannot be shown becomes \xNN. It never fails, so it is for messages.
-std::string printable(std::string_view bytes);
-
 // Exact conversions between the database's encoding and UTF-8.
 std::string to_utf8(std::string_view text);
 std::string from_utf8(std::string_view utf8);

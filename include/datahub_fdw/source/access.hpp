@@ -8,7 +8,7 @@ namespace datahub {
 // Locks the foreign table, and throws unless the current user may select some column of it.
 void open_for_reading(Oid table);
 
-// The same, unless the current user owns it.
+// Locks the foreign table, and throws unless the current user owns it.
 void open_as_owner(Oid table);
 
 } // namespace datahub

@@ -78,7 +78,7 @@ Source load_source_definition(Oid relid);
 // The server's options and the credentials in the mapping of `user`.
 client::Settings load_settings(Oid server, Oid user);
 
-// The column of that very name, or else the first that differs only in case. Null if there is none.
+// Prefers an exact match to one that differs in case. Returns null if there is neither.
 const SourceColumn *find_column(const Source &source, std::string_view name);
 
 bool is_datahub_table(Oid relid);
@@ -90,7 +90,7 @@ std::string topic_label(const client::TopicRef &topic);
 // The type that IMPORT FOREIGN SCHEMA gives a field.
 Oid natural_type(client::FieldType type);
 
-// The reverse, for a column of any type: what has no counterpart travels as a STRING.
+// The field type for a column's type. A type that DataHub lacks becomes STRING.
 client::FieldType field_type_for(Oid type);
 
 // In lower case, and cut so that it makes a PostgreSQL name with the suffix.

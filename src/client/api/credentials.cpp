@@ -4,10 +4,12 @@
 #include <system_error>
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "datahub_fdw/client/codec/json.hpp"
+#include "datahub_fdw/client/codec/rapidjson.hpp"
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
@@ -22,32 +24,22 @@ constexpr std::chrono::seconds rotation_grace{5};
 [[noreturn]] void fail_file(const std::string &path, const std::string &problem)
 {
     throw Error(ErrorKind::BadSetting,
-                "could not read credentials_file " + in_quotes(path) + ": " + problem, {},
+                fmt::format("could not read credentials_file {}: {}", in_quotes(path), problem), {},
                 "It must be a JSON object with AccessKeyId, AccessKeySecret and, for temporary "
                 "credentials, SecurityToken, in a file that PostgreSQL can read.");
 }
 
-// Keys are ASCII, so any other character may as well become a question mark.
-std::string narrow_utf16(std::string_view content, bool little_endian)
+// Keys are ASCII, so every other character becomes one byte that clean_header_value() rejects.
+// Transcoding would fail on text in a Windows code page, such as a comment in GBK.
+std::string to_ascii(std::string_view content)
 {
+    // A newline that was appended to UTF-16 is only half of a character.
+    rapidjson::MemoryStream bytes(content.data(), content.find_last_not_of("\r\n") + 1);
+    rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(bytes);
     std::string text;
-    for (size_t i = 0; i + 1 < content.size(); i += 2) {
-        const char low = content[little_endian ? i : i + 1];
-        const char high = content[little_endian ? i + 1 : i];
-        text += high == 0 && (low & 0x80) == 0 ? low : '?';
-    }
+    while (input.Peek() != 0)
+        text += static_cast<char>(std::min(input.Take(), 0x80U));
     return text;
-}
-
-std::string to_utf8(std::string_view content)
-{
-    if (content.starts_with("\xEF\xBB\xBF"))
-        return std::string(content.substr(3));
-    if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF"))
-        return narrow_utf16(content.substr(2), content[0] == '\xFF');
-    if (content.size() >= 2 && (content[0] == 0 || content[1] == 0))
-        return narrow_utf16(content, content[1] == 0);
-    return std::string(content);
 }
 
 std::string read_file(const std::string &path, size_t size)
@@ -70,16 +62,17 @@ Credentials parse_credentials_file(std::string_view content, const std::string &
 {
     Json document;
     try {
-        document = parse_json_object(to_utf8(content));
+        document = parse_json_object(to_ascii(content));
     } catch (const Error &) {
         fail_file(path, "it is not a valid JSON object");
     }
     // The AssumeRole call of STS wraps them.
     const Json &keys = document["Credentials"].is_null() ? document : document["Credentials"];
     const auto value = [&](const std::string &name, bool required) {
-        std::string text = clean_header_value(name + " in credentials_file", keys[name].text);
+        std::string text =
+            clean_header_value(fmt::format("{} in credentials_file", name), keys[name].text);
         if (text.empty() && required)
-            fail_file(path, "it has no " + name);
+            fail_file(path, fmt::format("it has no {}", name));
         return text;
     };
     Credentials credentials;

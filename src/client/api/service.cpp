@@ -1,8 +1,10 @@
 #include "datahub_fdw/client/api/service.hpp"
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/codec/protobuf.hpp"
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
@@ -14,7 +16,7 @@ constexpr Clock::duration brief_patience = std::chrono::seconds(3);
 constexpr Clock::duration shortest_shard_pause = milliseconds(25);
 constexpr Clock::duration longest_shard_pause = milliseconds(500);
 
-// Doubles the total, within those bounds.
+// Sleeps for as long as all earlier pauses together, within the two limits above.
 Task<> add_pause(Clock::duration &total)
 {
     const Clock::duration pause = std::clamp(total, shortest_shard_pause, longest_shard_pause);
@@ -120,12 +122,12 @@ Protocol choose_protocol(Protocol option, const Topic &topic)
 
 Compression choose_compression(Compression option)
 {
-    // Every server knows it, and it costs the least time.
+    // Every server supports LZ4, and it is the fastest.
     return option == Compression::Auto ? Compression::Lz4 : option;
 }
 
 Task<ReadReply> read_page(Session &session, const TopicRef &ref, const ReadRequest &read,
-                          const Layout &layout)
+                          const CellMap &cell_map)
 {
     Request request = shard_request(ref, read.shard, read_body(read));
     request.format = read.format;
@@ -138,7 +140,7 @@ Task<ReadReply> read_page(Session &session, const TopicRef &ref, const ReadReque
 
     ReadReply reply;
     const Session::Parser parser = [&](Bytes body) {
-        reply = decode_read_reply(read.format, std::move(body), layout, read.max_bytes);
+        reply = decode_read_reply(read.format, std::move(body), cell_map, read.max_bytes);
     };
     co_await session.call(request, parser);
     reply.page->shard = read.shard;
@@ -150,19 +152,21 @@ Task<> ShardWait::pause(const TopicRef &ref, int shard, const Shard *listed)
     if (listed == nullptr)
         return pause(no_such_shard(ref, shard));
     if (paused_ >= patience_)
-        throw Error(ErrorKind::ShardUnavailable, "DataHub " + label(ref, shard) + " is unavailable",
-                    "It was still " + listed->state_name + " after request_timeout had passed.",
-                    "A shard is unavailable for a while when it splits or merges. Try again.");
+        throw Error(
+            ErrorKind::ShardUnavailable,
+            fmt::format("DataHub {} is unavailable", label(ref, shard)),
+            fmt::format("It was still {} after request_timeout had passed.", listed->state_name),
+            "A shard is unavailable for a while when it splits or merges. Try again.");
     return add_pause(paused_);
 }
 
-Task<> ShardWait::pause(const Error &refusal)
+Task<> ShardWait::pause(const Error &service_error)
 {
     if (paused_briefly_ < std::min(patience_, brief_patience))
         return add_pause(paused_briefly_);
-    if (refusal.passing())
-        throw Error(refusal);
-    throw Error(ErrorKind::ShardUnavailable, refusal.message(), refusal.detail(),
+    if (service_error.passing())
+        throw Error(service_error);
+    throw Error(ErrorKind::ShardUnavailable, service_error.message(), service_error.detail(),
                 "The shard may be splitting or merging. Try again.");
 }
 

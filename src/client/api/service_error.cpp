@@ -4,8 +4,10 @@
 #include <array>
 #include <cstdlib>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/codec/json.hpp"
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
@@ -20,16 +22,16 @@ constexpr size_t shortest_secret = 6;
 struct Meaning {
     std::string_view code;
     ErrorKind kind;
-    std::string_view message; // % stands for the subject
+    std::string_view message; // {} stands for the subject
     std::string_view hint;
 };
 
 constexpr Meaning throttled{"LimitExceeded", ErrorKind::Throttled,
-                            "DataHub throttled a request for %",
+                            "DataHub throttled a request for {}",
                             "Try again later, add shards, or raise the server's max_retries."};
 constexpr Meaning unwell{"InternalServerError", ErrorKind::ServiceUnwell,
-                         "DataHub failed to serve a request for %", ""};
-constexpr Meaning rejected{"", ErrorKind::Rejected, "DataHub rejected a request for %", ""};
+                         "DataHub failed to serve a request for {}", ""};
+constexpr Meaning rejected{"", ErrorKind::Rejected, "DataHub rejected a request for {}", ""};
 
 constexpr std::array meanings = {
     throttled,
@@ -38,20 +40,20 @@ constexpr std::array meanings = {
             "Check access_id and access_key in the user mapping."},
     Meaning{"ExpiredAccessToken", ErrorKind::Unauthorized, "DataHub security token has expired",
             "Renew security_token in the user mapping, or the credentials_file."},
-    Meaning{"NoPermission", ErrorKind::NoPermission, "DataHub denied permission for %",
+    Meaning{"NoPermission", ErrorKind::NoPermission, "DataHub denied permission for {}",
             "Check the key's RAM policy. Reading needs dhs:GetTopic, dhs:ListShard and "
             "dhs:GetRecords."},
-    Meaning{"NoSuchProject", ErrorKind::NoSuchProject, "DataHub % does not exist",
+    Meaning{"NoSuchProject", ErrorKind::NoSuchProject, "DataHub {} does not exist",
             "Check the project's name, and that the endpoint is of the project's region."},
-    Meaning{"NoSuchTopic", ErrorKind::NoSuchTopic, "DataHub % does not exist",
+    Meaning{"NoSuchTopic", ErrorKind::NoSuchTopic, "DataHub {} does not exist",
             "Check the options project and topic; datahub.topics() lists a project's topics."},
-    Meaning{"NoSuchShard", ErrorKind::NoSuchShard, "DataHub could not find %", ""},
-    Meaning{"ResourceNotFound", ErrorKind::NoSuchShard, "DataHub could not find %", ""},
-    Meaning{"ShardNotReady", ErrorKind::ShardUnavailable, "DataHub % is unavailable", ""},
-    Meaning{"ResourceAlreadyExist", ErrorKind::AlreadyExists, "DataHub % already exists", ""},
-    Meaning{"ProjectAlreadyExist", ErrorKind::AlreadyExists, "DataHub % already exists", ""},
-    Meaning{"TopicAlreadyExist", ErrorKind::AlreadyExists, "DataHub % already exists", ""},
-    Meaning{"TopicOffline", ErrorKind::Rejected, "DataHub % is offline", ""},
+    Meaning{"NoSuchShard", ErrorKind::NoSuchShard, "DataHub could not find {}", ""},
+    Meaning{"ResourceNotFound", ErrorKind::NoSuchShard, "DataHub could not find {}", ""},
+    Meaning{"ShardNotReady", ErrorKind::ShardUnavailable, "DataHub {} is unavailable", ""},
+    Meaning{"ResourceAlreadyExist", ErrorKind::AlreadyExists, "DataHub {} already exists", ""},
+    Meaning{"ProjectAlreadyExist", ErrorKind::AlreadyExists, "DataHub {} already exists", ""},
+    Meaning{"TopicAlreadyExist", ErrorKind::AlreadyExists, "DataHub {} already exists", ""},
+    Meaning{"TopicOffline", ErrorKind::Rejected, "DataHub {} is offline", ""},
     Meaning{"InvalidParameter", rejected.kind, rejected.message, ""},
     Meaning{"InvalidCursor", rejected.kind, rejected.message, ""},
     Meaning{"InvalidShardOperation", rejected.kind, rejected.message, ""},
@@ -72,7 +74,7 @@ const Meaning &meaning_of(std::string_view code, int status)
     return status >= 500 || status == 408 ? unwell : rejected;
 }
 
-// Names the part of the subject that the refusal is about.
+// Names the part of the subject that the service error is about.
 std::string subject_of(ErrorKind kind, Subject subject)
 {
     if (kind == ErrorKind::NoSuchProject)
@@ -82,22 +84,14 @@ std::string subject_of(ErrorKind kind, Subject subject)
     return label(subject);
 }
 
-std::string message_of(const Meaning &meaning, const RefusalContext &context)
-{
-    std::string message(meaning.message);
-    if (const size_t mark = message.find('%'); mark != std::string::npos)
-        message.replace(mark, 1, subject_of(meaning.kind, context.subject));
-    return message;
-}
-
-std::string hint_of(const Meaning &meaning, const RefusalContext &context)
+std::string hint_of(const Meaning &meaning, const ErrorContext &context)
 {
     const int64_t skew = context.clock_skew_ms.value_or(0);
     if (meaning.kind != ErrorKind::Unauthorized || std::abs(skew) < notable_skew_ms)
         return std::string(meaning.hint);
-    return "This machine's clock is " + std::to_string(std::abs(skew) / 1000) + " seconds " +
-           (skew > 0 ? "behind" : "ahead of") +
-           " DataHub's, which refuses requests dated too far from its own time. Set the clock.";
+    return fmt::format("This machine's clock is {} seconds {} DataHub's, which refuses requests "
+                       "dated too far from its own time. Set the clock.",
+                       std::abs(skew) / 1000, skew > 0 ? "behind" : "ahead of");
 }
 
 std::string as_sentence(const std::string &text)
@@ -105,29 +99,31 @@ std::string as_sentence(const std::string &text)
     return text.ends_with('.') ? text : text + '.';
 }
 
-Error make_refusal(int status, std::string_view code, std::string_view said,
-                   const RefusalContext &context)
+Error make_service_error(int status, std::string_view code, std::string_view said,
+                         const ErrorContext &context)
 {
     const Meaning &meaning = meaning_of(code, status);
     const std::string safe_code = excerpt(redact(code, context.secrets), 60);
-    Error error(meaning.kind, message_of(meaning, context),
-                as_sentence(safe_code + ": " + excerpt(redact(said, context.secrets))),
-                hint_of(meaning, context));
+    Error error(
+        meaning.kind,
+        fmt::format(fmt::runtime(meaning.message), subject_of(meaning.kind, context.subject)),
+        as_sentence(safe_code + ": " + excerpt(redact(said, context.secrets))),
+        hint_of(meaning, context));
     error.set_code(safe_code);
     return error;
 }
 
 // From a proxy, or from something that is not DataHub. Its body is not echoed: anyone who may
 // create a server could otherwise read pages that only this machine can reach.
-Error foreign_refusal(int status)
+Error foreign_error(int status)
 {
-    const std::string answer = "HTTP status " + std::to_string(status);
+    const std::string answer = fmt::format("HTTP status {}", status);
     if (status >= 300 && status < 400)
         return {ErrorKind::Rejected, "DataHub endpoint answered with a redirect",
-                "It sent " + answer + ", and redirects are not followed.",
+                fmt::format("It sent {}, and redirects are not followed.", answer),
                 "Set the server's endpoint to DataHub's own address."};
     const Meaning &meaning = meaning_of("", status);
-    return {meaning.kind, "DataHub endpoint answered with " + answer,
+    return {meaning.kind, fmt::format("DataHub endpoint answered with {}", answer),
             "The reply is not one of DataHub's JSON errors.",
             "Check that the endpoint is DataHub's, and any proxy in between."};
 }
@@ -139,7 +135,7 @@ std::string label(const Subject &subject)
     if (subject.ref.project.empty())
         return "the list of projects";
     if (subject.ref.topic.empty())
-        return "project " + in_quotes(subject.ref.project);
+        return fmt::format("project {}", in_quotes(subject.ref.project));
     return subject.shard ? label(subject.ref, *subject.shard) : label(subject.ref);
 }
 
@@ -164,24 +160,24 @@ std::string redact(std::string_view text, const std::vector<std::string> &secret
     return result;
 }
 
-Error refusal_from_reply(int status, std::string_view body, const RefusalContext &context)
+Error service_error_from_reply(int status, std::string_view body, const ErrorContext &context)
 {
     Json reply;
     try {
         reply = parse_json_object(body);
     } catch (const Error &) {
-        return foreign_refusal(status);
+        return foreign_error(status);
     }
     if (status < 400 || reply["ErrorCode"].text.empty())
-        return foreign_refusal(status);
+        return foreign_error(status);
     const std::string said = reply["ErrorMessage"].text + " " + reply["ErrorDetail"].text;
-    return make_refusal(status, reply["ErrorCode"].text, trim(said), context);
+    return make_service_error(status, reply["ErrorCode"].text, trim(said), context);
 }
 
-Error refusal_from_code(std::string_view code, std::string_view message,
-                        const RefusalContext &context)
+Error service_error_from_code(std::string_view code, std::string_view message,
+                              const ErrorContext &context)
 {
-    return make_refusal(0, code, message, context);
+    return make_service_error(0, code, message, context);
 }
 
 bool is_out_of_range(const Error &error)

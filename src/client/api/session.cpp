@@ -1,15 +1,17 @@
 #include "datahub_fdw/client/api/session.hpp"
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/api/signing.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/json.hpp"
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
 struct Session::Attempt {
     Credentials credentials;
-    RefusalContext context;
+    ErrorContext context;
     HttpReply reply;
 };
 
@@ -72,25 +74,25 @@ Headers unsigned_headers(const Request &request, const Credentials &credentials)
     return headers;
 }
 
-// Returns the body of a success, and throws a refusal.
-Bytes open_reply(HttpReply &reply, const RefusalContext &context, size_t max_size)
+// Returns the body of a success, and throws a service error.
+Bytes open_reply(HttpReply &reply, const ErrorContext &context, size_t max_size)
 {
     const Compression codec = parse_encoding(reply.content_encoding);
     Bytes body = std::move(reply.body);
     if (codec != Compression::None && body.size() > 0)
         body = decompress(codec, view(body), reply.raw_size, max_size);
     if (reply.status < 200 || reply.status >= 300)
-        throw refusal_from_reply(reply.status, view(body), context);
+        throw service_error_from_reply(reply.status, view(body), context);
     return body;
 }
 
-void annotate(Error &error, int attempts, const HttpReply &reply, const RefusalContext &context)
+void annotate(Error &error, int attempts, const HttpReply &reply, const ErrorContext &context)
 {
-    // The service's own refusals name it in their message.
+    // The service's own errors name it in their message.
     if (error.code().empty() && error.kind() != ErrorKind::BadSetting)
-        error.add_detail("The request was for " + label(context.subject) + ".");
+        error.add_detail(fmt::format("The request was for {}.", label(context.subject)));
     if (attempts > 1 && error.passing())
-        error.add_detail("Gave up after " + std::to_string(attempts) + " attempts.");
+        error.add_detail(fmt::format("Gave up after {} attempts.", attempts));
     error.set_request_id(redact(reply.request_id, context.secrets));
 }
 
@@ -158,7 +160,7 @@ bool Session::throttled_lately() const
     return throttled_at_.load() > Clock::now() - throttled_memory;
 }
 
-RefusalContext Session::refusal_context(const Subject &subject)
+ErrorContext Session::error_context(const Subject &subject)
 {
     const Credentials &keys = credentials_.current();
     return {subject, {keys.access_key, keys.security_token, keys.access_id}, {}};
@@ -174,7 +176,7 @@ Task<> Session::send(const Request &request, Attempt &attempt)
     Bytes compressed;
     if (request.body_codec != Compression::None)
         compressed = compress(request.body_codec, request.body);
-    attempt.context = refusal_context(request.subject);
+    attempt.context = error_context(request.subject);
     attempt.credentials = credentials_.current();
 
     HttpRequest http;
@@ -184,8 +186,8 @@ Task<> Session::send(const Request &request, Attempt &attempt)
     http.body = compressed.size() > 0 ? view(compressed) : std::string_view(request.body);
     http.max_reply = request.max_reply;
     const std::string signature = sign(http, attempt.credentials.access_key);
-    http.headers.emplace_back("Authorization",
-                              "DATAHUB " + attempt.credentials.access_id + ":" + signature);
+    http.headers.emplace_back(
+        "Authorization", fmt::format("DATAHUB {}:{}", attempt.credentials.access_id, signature));
     attempt.context.secrets.push_back(signature);
 
     ++requests_;

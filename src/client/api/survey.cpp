@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
 namespace {
 
-// Records can arrive or expire between two calls, but hardly time after time.
+// Records can arrive or expire between two calls, but rarely several times in a row.
 constexpr int most_time_seeks = 3;
 
 void set_single_record(ShardExtent &extent, int64_t sequence, int64_t time)
@@ -43,9 +45,9 @@ Task<> settle_by_reading(Session &session, const TopicRef &ref, const Topic &top
     read.shard = extent.shard.id;
     read.cursor = measure.oldest.text;
     read.format = topic.batched ? Protocol::Batch : Protocol::Json;
-    const Layout layout(topic, topic.schema);
+    const CellMap cell_map(topic, topic.schema);
     try {
-        const ReadReply reply = co_await read_page(session, ref, read, layout);
+        const ReadReply reply = co_await read_page(session, ref, read, cell_map);
         settle_by_reply(reply, extent);
     } catch (const Error &error) {
         // A record that cannot be decoded is there all the same, and is the reader's to report.
@@ -87,16 +89,16 @@ Task<std::vector<ShardExtent>> measure_shards(Session &session, const TopicRef &
             extents[i].shard = std::move(shards[i]);
             tasks.push_back(measure_extent(session, ref, topic, extents[i]));
         }
-        std::optional<Error> refusal;
+        std::optional<Error> service_error;
         try {
             co_await run_all(std::move(tasks));
             co_return extents;
         } catch (const Error &error) {
             if (!is_shard_in_doubt(error) && !is_invalid_cursor(error))
                 throw;
-            refusal = error;
+            service_error = error;
         }
-        co_await wait.pause(*refusal);
+        co_await wait.pause(*service_error);
     }
 }
 
@@ -111,7 +113,7 @@ Task<std::optional<int64_t>> seek_time(Session &session, const TopicRef &ref, in
         if (!is_shard_in_doubt(error))
             throw;
     }
-    // With no record to stand on, its sequence is open to doubt.
+    // A cursor that points at no record may have a wrong sequence.
     std::optional<int64_t> sequence;
     if (cursor && cursor->sequence >= 0 && cursor->time > 0 && cursor->time >= time_ms)
         sequence = cursor->sequence;
@@ -126,7 +128,7 @@ Task<Measure> measure_shard(Session &session, const TopicRef &ref, const Topic &
     const auto oldest = co_await fetch_cursor(session, ref, shard.id, Seek::Oldest);
     const auto latest = co_await fetch_cursor(session, ref, shard.id, Seek::Latest);
     if (!oldest)
-        fail_reply("has no oldest cursor for " + label(ref, shard.id));
+        fail_reply(fmt::format("has no oldest cursor for {}", label(ref, shard.id)));
 
     Measure measure;
     measure.oldest = *oldest;
@@ -176,7 +178,7 @@ Task<int64_t> find_sequence_at(Session &session, const TopicRef &ref, int shard,
             co_return extent.oldest_sequence;
         ++seeks;
     }
-    fail_reply("does not find a time that lies within " + label(ref, shard));
+    fail_reply(fmt::format("does not find a time that lies within {}", label(ref, shard)));
 }
 
 } // namespace datahub::client

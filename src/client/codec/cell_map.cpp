@@ -1,13 +1,13 @@
 #include "datahub_fdw/client/codec/cell_map.hpp"
 
-#include "datahub_fdw/client/api/metadata.hpp"
+#include "datahub_fdw/client/codec/metadata.hpp"
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
 
-Layout::Layout(const Topic &topic, std::shared_ptr<const Schema> base,
-               const std::vector<bool> &wanted)
+CellMap::CellMap(const Topic &topic, std::shared_ptr<const Schema> base,
+                 const std::vector<bool> &wanted)
     : blob(topic.blob), schema(std::move(base))
 {
     if (blob) {
@@ -33,7 +33,7 @@ Layout::Layout(const Topic &topic, std::shared_ptr<const Schema> base,
         --width;
 }
 
-size_t Layout::positional_values() const
+size_t CellMap::positional_values() const
 {
     size_t most = 0;
     for (const auto &[id, columns] : versions) {

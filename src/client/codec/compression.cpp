@@ -1,5 +1,6 @@
 #include "datahub_fdw/client/codec/compression.hpp"
 
+#include <cassert>
 #include <memory>
 #include <new>
 
@@ -8,7 +9,9 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
 
@@ -21,8 +24,9 @@ constexpr int level = 1;
 
 [[noreturn]] void fail_corrupt(Compression codec)
 {
-    fail_reply("could not be decompressed", std::string("The ") + encoding_name(codec) +
-                                                " data is corrupt, or not of its stated size.");
+    fail_reply(
+        "could not be decompressed",
+        fmt::format("The {} data is corrupt, or not of its stated size.", encoding_name(codec)));
 }
 
 std::optional<size_t> expand_zstd(std::string_view input, std::span<char> output)
@@ -89,6 +93,7 @@ Bytes expand_unknown_size(Compression codec, std::string_view input, size_t max_
 
 const char *encoding_name(Compression codec)
 {
+    assert(codec != Compression::Auto);
     switch (codec) {
     case Compression::Lz4:
         return "lz4";
@@ -112,11 +117,12 @@ Compression parse_encoding(std::string_view name)
         if (equal_ignoring_case(name, encoding_name(codec)))
             return codec;
     }
-    fail_reply("has an unknown Content-Encoding", "It is " + excerpt(name, 10) + ".");
+    fail_reply("has an unknown Content-Encoding", fmt::format("It is {}.", excerpt(name, 10)));
 }
 
 Bytes compress(Compression codec, std::string_view input)
 {
+    assert(codec != Compression::Auto);
     const int input_size = static_cast<int>(input.size());
     Bytes output;
     uLongf size = std::max({ZSTD_compressBound(input.size()), size_t{compressBound(input.size())},
@@ -143,6 +149,7 @@ Bytes compress(Compression codec, std::string_view input)
 Bytes decompress(Compression codec, std::string_view input, std::optional<size_t> raw_size,
                  size_t max_size)
 {
+    assert(codec != Compression::Auto);
     if (input.empty() || (!raw_size && codec == Compression::Lz4))
         fail_corrupt(codec);
     if (!raw_size)

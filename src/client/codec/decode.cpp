@@ -1,6 +1,8 @@
 #include "datahub_fdw/client/codec/decode.hpp"
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client {
@@ -15,14 +17,14 @@ void forget_unless_below(int64_t &value, int64_t limit)
 
 } // namespace
 
-ReadReply decode_read_reply(Protocol format, Bytes body, const Layout &layout, size_t max_bytes)
+ReadReply decode_read_reply(Protocol format, Bytes body, const CellMap &cell_map, size_t max_bytes)
 {
     ReadReply reply;
-    reply.page = std::make_shared<PageBuffer>(layout, max_bytes);
+    reply.page = std::make_shared<PageBuffer>(cell_map, max_bytes);
     if (format == Protocol::Json)
-        decode_json(std::move(body), layout, reply);
+        decode_json(std::move(body), cell_map, reply);
     else
-        decode_framed(format, std::move(body), layout, reply);
+        decode_framed(format, std::move(body), cell_map, reply);
 
     const auto entries = static_cast<int64_t>(reply.entries);
     if (reply.stated_entries.value_or(entries) != entries)
@@ -48,7 +50,7 @@ ReadReply decode_read_reply(Protocol format, Bytes body, const Layout &layout, s
 
 void fail_extra_values(size_t expected)
 {
-    throw StaleSchema("It has more than " + std::to_string(expected) + " values.");
+    throw StaleSchema(fmt::format("It has more than {} values.", expected));
 }
 
 } // namespace datahub::client

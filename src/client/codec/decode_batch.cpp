@@ -1,9 +1,11 @@
 // The header of a batch, in both versions.
 #include "datahub_fdw/client/codec/batch.hpp"
+
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/decode.hpp"
 #include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/limits.hpp"
+#include <fmt/core.h>
 
 namespace datahub::client {
 
@@ -33,7 +35,7 @@ struct Header {
 
 [[noreturn]] void fail_unsupported(const std::string &what)
 {
-    throw Error(ErrorKind::Unsupported, "DataHub batch has the unsupported " + what,
+    throw Error(ErrorKind::Unsupported, fmt::format("DataHub batch has the unsupported {}", what),
                 "Only version 0, and version 1 with row encoding 2 (Avro), can be read.");
 }
 
@@ -44,7 +46,7 @@ Header parse_header(std::string_view bytes)
     Header header;
     header.version = load<uint32_t>(bytes, 4);
     if (header.version > 1)
-        fail_unsupported("version " + std::to_string(header.version));
+        fail_unsupported(fmt::format("version {}", header.version));
     header.raw_size = load<uint32_t>(bytes, 12);
     header.checksum = load<uint32_t>(bytes, 16);
     header.flags = load<uint16_t>(bytes, 20);
@@ -61,7 +63,7 @@ Header parse_header(std::string_view bytes)
     if (load<uint32_t>(bytes, 8) != bytes.size() || header.body_offset > bytes.size())
         batch::fail_sizes();
     if (header.row_encoding != avro_encoding)
-        fail_unsupported("row encoding " + std::to_string(header.row_encoding));
+        fail_unsupported(fmt::format("row encoding {}", header.row_encoding));
     if (header.records > limits::batch_records)
         fail_limit("records in a batch", limits::batch_records);
     return header;
@@ -119,19 +121,20 @@ void decode_uncounted_rows(std::string_view body, size_t count, std::span<const 
 
 } // namespace
 
-std::span<const Column> batch::columns_of(const Layout &layout, int version, size_t count)
+std::span<const Column> batch::columns_of(const CellMap &cell_map, int version, size_t count)
 {
-    const auto found = layout.versions.find(layout.blob ? Layout::blob_version : version);
-    if (found == layout.versions.end())
-        throw StaleSchema("It has schema version " + std::to_string(version) +
-                          ", which the topic does not list; it may have been deleted.");
+    const auto found = cell_map.versions.find(cell_map.blob ? CellMap::blob_version : version);
+    if (found == cell_map.versions.end())
+        throw StaleSchema(fmt::format(
+            "It has schema version {}, which the topic does not list; it may have been deleted.",
+            version));
     const std::span<const Column> columns = found->second;
     if (count > columns.size())
         fail_extra_values(columns.size());
     return count == 0 ? columns : columns.first(count);
 }
 
-void decode_batch(std::string_view bytes, const Layout &layout, PageBuffer &page)
+void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &page)
 {
     const Header header = parse_header(bytes);
     const std::string_view body = open_body(header, bytes.substr(header.body_offset), page);
@@ -139,10 +142,10 @@ void decode_batch(std::string_view bytes, const Layout &layout, PageBuffer &page
         batch::fail_sizes();
     page.expect(header.records);
     if (header.version == 0)
-        return batch::decode_v0_rows(body, header.records, layout, page);
+        return batch::decode_v0_rows(body, header.records, cell_map, page);
 
-    const auto columns = batch::columns_of(layout, header.schema_version, header.fields);
-    if (header.fields > 0 || layout.blob)
+    const auto columns = batch::columns_of(cell_map, header.schema_version, header.fields);
+    if (header.fields > 0 || cell_map.blob)
         batch::decode_avro_rows(body, header.records, columns, page);
     else
         decode_uncounted_rows(body, header.records, columns, page);

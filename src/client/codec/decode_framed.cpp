@@ -1,7 +1,7 @@
 // The protobuf reply to a read, whose entries are either records or batches.
-#include "datahub_fdw/client/api/metadata.hpp"
 #include "datahub_fdw/client/codec/decode.hpp"
 #include "datahub_fdw/client/codec/frame.hpp"
+#include "datahub_fdw/client/codec/metadata.hpp"
 #include "datahub_fdw/client/codec/protobuf.hpp"
 
 namespace datahub::client {
@@ -109,7 +109,7 @@ void decode_attribute(std::string_view bytes, PageBuffer &page)
         fail_extra_values(max_values);
 }
 
-void decode_batch_entry(pbf_reader message, const Layout &layout, PageBuffer &page)
+void decode_batch_entry(pbf_reader message, const CellMap &cell_map, PageBuffer &page)
 {
     int64_t sequence = -1;
     int64_t system_time = -1;
@@ -132,16 +132,16 @@ void decode_batch_entry(pbf_reader message, const Layout &layout, PageBuffer &pa
     const size_t first = page.count();
     if (first > 0 && page.all().back().sequence == sequence)
         fail_reply("has two batches with one sequence");
-    decode_batch(batch, layout, page);
+    decode_batch(batch, cell_map, page);
     for (Record &record : page.all().subspan(first)) {
         record.sequence = sequence;
         record.system_time = system_time;
     }
 }
 
-void decode_message(pbf_reader message, bool batches, const Layout &layout, ReadReply &reply)
+void decode_message(pbf_reader message, bool batches, const CellMap &cell_map, ReadReply &reply)
 {
-    const size_t max_values = batches ? 0 : layout.positional_values();
+    const size_t max_values = batches ? 0 : cell_map.positional_values();
     while (message.next()) {
         switch (message.tag_and_type()) {
         case bytes_field(1):
@@ -156,7 +156,7 @@ void decode_message(pbf_reader message, bool batches, const Layout &layout, Read
             break;
         case bytes_field(4):
             if (batches)
-                decode_batch_entry(message.get_message(), layout, *reply.page);
+                decode_batch_entry(message.get_message(), cell_map, *reply.page);
             else
                 decode_record(message.get_message(), max_values, *reply.page);
             ++reply.entries;
@@ -175,11 +175,11 @@ void decode_message(pbf_reader message, bool batches, const Layout &layout, Read
 
 } // namespace
 
-void decode_framed(Protocol format, Bytes body, const Layout &layout, ReadReply &reply)
+void decode_framed(Protocol format, Bytes body, const CellMap &cell_map, ReadReply &reply)
 {
     const std::string_view message = unframe(reply.page->keep(std::move(body)));
     parse_protobuf(
-        [&] { decode_message(pbf_reader(message), format == Protocol::Batch, layout, reply); });
+        [&] { decode_message(pbf_reader(message), format == Protocol::Batch, cell_map, reply); });
 }
 
 } // namespace datahub::client

@@ -1,8 +1,8 @@
 // Reads a JSON page in one pass, with no tree and no copy of any value.
 #include <array>
 
-#include "datahub_fdw/client/api/metadata.hpp"
 #include "datahub_fdw/client/codec/decode.hpp"
+#include "datahub_fdw/client/codec/metadata.hpp"
 #include "datahub_fdw/client/codec/rapidjson.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
@@ -65,9 +65,9 @@ int64_t to_integer(std::string_view text)
 
 class PageHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, PageHandler> {
 public:
-    PageHandler(const Layout &layout, ReadReply &reply)
-        : reply_(reply), page_(*reply.page), blob_(layout.blob),
-          max_values_(layout.positional_values())
+    PageHandler(const CellMap &cell_map, ReadReply &reply)
+        : reply_(reply), page_(*reply.page), blob_(cell_map.blob),
+          max_values_(cell_map.positional_values())
     {
     }
 
@@ -235,9 +235,9 @@ private:
 
 } // namespace
 
-void decode_json(Bytes body, const Layout &layout, ReadReply &reply)
+void decode_json(Bytes body, const CellMap &cell_map, ReadReply &reply)
 {
-    PageHandler handler(layout, reply);
+    PageHandler handler(cell_map, reply);
     parse_in_place(body, handler);
     reply.page->keep(std::move(body));
 }

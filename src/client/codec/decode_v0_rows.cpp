@@ -1,6 +1,8 @@
 // The rows of a version 0 batch: a bitmap, a slot for each field, long strings, attributes.
 #include "datahub_fdw/client/codec/batch.hpp"
 
+#include <fmt/core.h>
+
 namespace datahub::client::batch {
 
 namespace {
@@ -54,13 +56,13 @@ void read_attributes(std::string_view bytes, PageBuffer &page)
     }
 }
 
-void read_row(std::string_view row, const Layout &layout, PageBuffer &page)
+void read_row(std::string_view row, const CellMap &cell_map, PageBuffer &page)
 {
     if (const auto encoding = load<uint32_t>(row); encoding > 1)
         throw Error(ErrorKind::Unsupported,
-                    "DataHub batch has the unsupported row encoding " + std::to_string(encoding));
+                    fmt::format("DataHub batch has the unsupported row encoding {}", encoding));
     const auto columns =
-        columns_of(layout, load<int32_t>(row, 4), load<uint32_t>(row, v0_row_header_bytes));
+        columns_of(cell_map, load<int32_t>(row, 4), load<uint32_t>(row, v0_row_header_bytes));
     const std::string_view values = row.substr(v0_row_header_bytes);
     const std::string_view bitmap = slice(values, 4, bitmap_bytes(columns.size()));
     const char *slots = slice(values, 4 + bitmap.size(), columns.size() * slot_bytes).data();
@@ -78,11 +80,11 @@ void read_row(std::string_view row, const Layout &layout, PageBuffer &page)
 
 } // namespace
 
-void decode_v0_rows(std::string_view body, size_t count, const Layout &layout, PageBuffer &page)
+void decode_v0_rows(std::string_view body, size_t count, const CellMap &cell_map, PageBuffer &page)
 {
     for (; count > 0; --count) {
         const std::string_view row = slice(body, 0, load<uint32_t>(body, 8));
-        read_row(row, layout, page);
+        read_row(row, cell_map, page);
         body.remove_prefix(row.size());
     }
     if (!body.empty())

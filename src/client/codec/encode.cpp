@@ -1,5 +1,7 @@
 #include "datahub_fdw/client/codec/encode.hpp"
 
+#include <cassert>
+
 #include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/codec/protobuf.hpp"
 #include "datahub_fdw/client/limits.hpp"
@@ -138,20 +140,21 @@ WriteReply parse_framed_reply(std::string_view body)
 
 } // namespace
 
-WriteBody encode_write(Protocol format, Compression codec, const Layout &layout, int shard,
+WriteBody encode_write(Protocol format, Compression codec, const CellMap &cell_map, int shard,
                        std::span<Row *const> rows)
 {
+    assert(format != Protocol::Auto && !rows.empty());
     if (format != Protocol::Batch)
-        layout.positional_values();
+        cell_map.positional_values();
     WriteBody body;
     for (const Row *row : rows.first(std::min(rows.size(), limits::write_records))) {
         const size_t before = body.bytes.size();
         if (format == Protocol::Json)
-            append_json_row(body.bytes, *row, layout.blob, shard);
+            append_json_row(body.bytes, *row, cell_map.blob, shard);
         else if (format == Protocol::Protobuf)
             append_protobuf_row(body.bytes, *row, shard);
         else
-            append_v0_row(body.bytes, *row, layout.versions.at(row->version));
+            append_v0_row(body.bytes, *row, cell_map.versions.at(row->version));
         if (body.rows > 0 && body.bytes.size() > usual_write_bytes) {
             body.bytes.resize(before);
             break;

@@ -6,7 +6,9 @@
 #include <endian.h>
 #include <isa-l/crc.h>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
@@ -42,9 +44,9 @@ std::string_view unframe(std::string_view body)
     std::memcpy(&header, body.data(), sizeof header);
     const std::string_view message = body.substr(sizeof header);
     if (be32toh(header.length) != message.size())
-        fail_reply("is truncated, or not of its stated length",
-                   "It claims " + std::to_string(be32toh(header.length)) + " bytes and has " +
-                       std::to_string(message.size()) + ".");
+        fail_reply(
+            "is truncated, or not of its stated length",
+            fmt::format("It claims {} bytes and has {}.", be32toh(header.length), message.size()));
     if (be32toh(header.checksum) != crc32c(message))
         fail_reply("fails its checksum");
     return message;

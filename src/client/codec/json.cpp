@@ -1,5 +1,7 @@
 #include "datahub_fdw/client/codec/json.hpp"
 
+#include <fmt/core.h>
+
 #include "datahub_fdw/client/codec/rapidjson.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
@@ -66,7 +68,8 @@ struct StringOutput {
 
 [[noreturn]] void fail_value(const Json &value)
 {
-    fail_reply("has an invalid " + (value.key.empty() ? "list item" : excerpt(value.key)));
+    fail_reply(
+        fmt::format("has an invalid {}", value.key.empty() ? "list item" : excerpt(value.key)));
 }
 
 } // namespace
@@ -90,7 +93,7 @@ const Json &Json::required(std::string_view name) const
 {
     const Json &value = (*this)[name];
     if (value.is_null())
-        fail_reply("has no " + std::string(name));
+        fail_reply(fmt::format("has no {}", name));
     return value;
 }
 

@@ -1,14 +1,14 @@
 #include "datahub_fdw/client/codec/page_buffer.hpp"
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client {
 
-PageBuffer::PageBuffer(const Layout &layout, size_t max_bytes)
-    : width_(layout.width), max_bytes_(max_bytes)
+PageBuffer::PageBuffer(const CellMap &cell_map, size_t max_bytes)
+    : width_(cell_map.width), max_bytes_(max_bytes)
 {
-    schema = layout.schema;
+    schema = cell_map.schema;
 }
 
 void PageBuffer::check_room(size_t bytes) const

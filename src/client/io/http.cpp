@@ -5,9 +5,10 @@
 
 #include <curl/curl.h>
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/io/loop.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
@@ -125,7 +126,7 @@ void Exchange::set_trust()
         static_cast<Exchange *>(self)->last_begun_ = Step::Tls;
         return CURLE_OK;
     };
-    // Only for the wording of errors, so no matter if this libcurl lacks them.
+    // These only improve error messages, so a libcurl that lacks them is fine.
     curl_easy_setopt(easy(), CURLOPT_SSL_CTX_FUNCTION, on_handshake);
     curl_easy_setopt(easy(), CURLOPT_SSL_CTX_DATA, this);
 
@@ -137,7 +138,7 @@ void Exchange::set_trust()
     if (!settings_.ca_file.empty() || (bundle != nullptr && access(bundle, R_OK) == 0))
         curl_easy_setopt(easy(), CURLOPT_CAPATH, static_cast<const char *>(nullptr));
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    // Long enough for a burst of connections; a mended ca_file is then read again.
+    // Long enough for a burst of connections; a corrected ca_file is then read again.
     curl_easy_setopt(easy(), CURLOPT_CA_CACHE_TIMEOUT, 2L);
 #endif
 }
@@ -242,57 +243,60 @@ std::string Exchange::cause(CURLcode code) const
     // libcurl quotes a malformed proxy variable whole, password included.
     const std::string_view text = error_text_.data();
     const bool usable = !text.empty() && text.find('@') == std::string_view::npos;
-    return "libcurl says: " + excerpt(usable ? text : curl_easy_strerror(code)) + ".";
+    return fmt::format("libcurl says: {}.", excerpt(usable ? text : curl_easy_strerror(code)));
 }
 
 Error Exchange::timeout_error() const
 {
     const std::string detail = cause(CURLE_OPERATION_TIMEDOUT);
     if (reply_.reached == Step::Reply)
-        return {ErrorKind::Timeout, "request to DataHub at " + endpoint_ + " timed out", detail,
-                "The server's option request_timeout sets how long to wait."};
-    return {ErrorKind::Timeout, "could not connect to DataHub at " + endpoint_ + ": timed out",
-            detail,
+        return {ErrorKind::Timeout, fmt::format("request to DataHub at {} timed out", endpoint_),
+                detail, "The server's option request_timeout sets how long to wait."};
+    return {ErrorKind::Timeout,
+            fmt::format("could not connect to DataHub at {}: timed out", endpoint_), detail,
             "Check the endpoint and any firewall. The server's option connect_timeout sets how "
             "long to wait."};
 }
 
 Error Exchange::transport_error(CURLcode code) const
 {
-    const std::string hub = "DataHub at " + endpoint_;
+    const std::string hub = fmt::format("DataHub at {}", endpoint_);
     const std::string detail = cause(code);
     switch (code) {
     case CURLE_OPERATION_TIMEDOUT:
         return timeout_error();
     case CURLE_COULDNT_RESOLVE_HOST:
-        return {ErrorKind::NameLookup, "could not resolve the host name of " + hub, detail,
+        return {ErrorKind::NameLookup, fmt::format("could not resolve the host name of {}", hub),
+                detail,
                 "Check the server's endpoint. A VPC endpoint resolves only inside its region."};
     case CURLE_COULDNT_RESOLVE_PROXY:
-        return {ErrorKind::NameLookup, "could not resolve the proxy for " + hub, detail,
-                "Check http_proxy and https_proxy in PostgreSQL's environment."};
+        return {ErrorKind::NameLookup, fmt::format("could not resolve the proxy for {}", hub),
+                detail, "Check http_proxy and https_proxy in PostgreSQL's environment."};
     case CURLE_PEER_FAILED_VERIFICATION:
-        return {ErrorKind::Tls, "could not verify the TLS certificate of " + hub, detail,
+        return {ErrorKind::Tls, fmt::format("could not verify the TLS certificate of {}", hub),
+                detail,
                 "Check the endpoint's host name. For a private certificate authority, set the "
                 "server's option ca_file."};
     case CURLE_SSL_CACERT_BADFILE:
-        return {ErrorKind::BadSetting, "could not load the trusted certificates for " + hub, detail,
+        return {ErrorKind::BadSetting,
+                fmt::format("could not load the trusted certificates for {}", hub), detail,
                 "The server's option ca_file must name a PEM file that PostgreSQL can read."};
     case CURLE_SSL_CONNECT_ERROR:
         // A connection that drops in mid-handshake looks the same, and is worth a retry.
         return {contains_ignoring_case(detail, "version") ? ErrorKind::Tls : ErrorKind::Network,
-                "TLS handshake with " + hub + " failed", detail,
+                fmt::format("TLS handshake with {} failed", hub), detail,
                 "If the endpoint does not speak TLS, begin it with http://."};
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_WEIRD_SERVER_REPLY:
-        return {ErrorKind::BadReply, "reply from " + hub + " is not HTTP", detail,
+        return {ErrorKind::BadReply, fmt::format("reply from {} is not HTTP", hub), detail,
                 "Check the endpoint's scheme and port."};
     default:
         break;
     }
     if (reply_.reached == Step::Reply)
-        return {ErrorKind::Network, "connection to " + hub + " was lost", detail,
+        return {ErrorKind::Network, fmt::format("connection to {} was lost", hub), detail,
                 "If it always is, check the endpoint's scheme and port."};
-    return {ErrorKind::Network, "could not connect to " + hub, detail,
+    return {ErrorKind::Network, fmt::format("could not connect to {}", hub), detail,
             "Check the server's endpoint, and that this machine can reach it."};
 }
 

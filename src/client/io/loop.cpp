@@ -11,6 +11,7 @@
 #include <thread>
 
 #include <curl/curl.h>
+#include <fmt/core.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 
@@ -32,7 +33,7 @@ constexpr std::chrono::microseconds longest_turn{100};
 
 [[noreturn]] void fail_start(const std::string &reason)
 {
-    throw Error(ErrorKind::Network, "could not start the DataHub client: " + reason);
+    throw Error(ErrorKind::Network, fmt::format("could not start the DataHub client: {}", reason));
 }
 
 // A new thread inherits this mask, and so do the threads that libcurl starts from it.
@@ -54,7 +55,7 @@ private:
 
 using Jobs = std::map<uint64_t, Task<>>;
 
-// One member is set. The sender does the allocating, since the loop has nobody to report to.
+// One member is set. The sender allocates it, because the loop cannot report a failure.
 struct Order {
     Jobs::node_type start;
     std::shared_ptr<Signal> notify;

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "datahub_fdw/client/api/faults.hpp"
-#include "datahub_fdw/client/api/seek.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/read/feed_channel.hpp"
 #include "datahub_fdw/client/read/page_sizer.hpp"
+#include "datahub_fdw/client/read/seek.hpp"
 
 namespace datahub::client {
 
@@ -41,7 +43,7 @@ private:
     Task<> on_records(const ReadReply &reply);
     Task<> on_empty_page();
     Task<> on_closed_end();
-    Task<> recover(const Error &refusal);
+    Task<> recover(const Error &service_error);
     Task<> stall(std::string reason);
     Task<> await_news();
 
@@ -88,7 +90,7 @@ Task<> Feed::run()
     while (!closed_ && !sequencer_.finished()) {
         while (!has_room())
             co_await channel_.demand.wait();
-        std::optional<Error> refusal;
+        std::optional<Error> service_error;
         try {
             co_await step();
         } catch (const Error &error) {
@@ -99,12 +101,12 @@ Task<> Feed::run()
                 error.kind() == ErrorKind::Gap && or_oldest_ && !request_.cursor.empty();
             if (start_expired || is_invalid_cursor(error) || is_out_of_range(error) ||
                 is_shard_in_doubt(error))
-                refusal = error;
+                service_error = error;
             else if (request_.cursor.empty() || !sizer_.note_failure(request_, error))
                 throw;
         }
-        if (refusal)
-            co_await recover(*refusal);
+        if (service_error)
+            co_await recover(*service_error);
     }
     release_held(true);
     channel_.update([&] {
@@ -219,8 +221,8 @@ Task<> Feed::on_records(const ReadReply &reply)
     const Sequencer::Verdict verdict =
         sequencer_.judge(records, request_.format == Protocol::Batch);
     if (verdict.newer_than_known)
-        throw context_.topic_recreated("The last record that was read from shard " +
-                                       std::to_string(shard_) + " now has a later system time.");
+        throw context_.topic_recreated(fmt::format(
+            "The last record that was read from shard {} now has a later system time.", shard_));
     // A jump is believed only when a new cursor shows it too.
     const bool new_jump = verdict.gap && verdict.gap != gap_seen_;
     if (new_jump || verdict.ambiguous || reply.next_cursor == request_.cursor) {
@@ -303,11 +305,12 @@ Task<> Feed::on_closed_end()
     channel_.update([&] { channel_.end_sequence = sequencer_.known_end(); });
 }
 
-Task<> Feed::recover(const Error &refusal)
+Task<> Feed::recover(const Error &service_error)
 {
-    if (!is_shard_in_doubt(refusal)) {
+    if (!is_shard_in_doubt(service_error)) {
         request_.cursor.clear();
-        co_await stall("The service keeps refusing its own cursors. " + refusal.detail());
+        co_await stall(
+            fmt::format("The service keeps refusing its own cursors. {}", service_error.detail()));
         co_return;
     }
     const std::vector<Shard> shards = co_await context_.list_shards();
@@ -318,7 +321,7 @@ Task<> Feed::recover(const Error &refusal)
         channel_.update([&] { channel_.caught_up = false; });
         co_await shard_wait_.pause(context_.ref(), shard_, listed);
     } else if (listed->state == ShardState::Active || std::exchange(seen_closed_, true)) {
-        co_await shard_wait_.pause(refusal);
+        co_await shard_wait_.pause(service_error);
     }
 }
 
@@ -326,10 +329,11 @@ Task<> Feed::recover(const Error &refusal)
 Task<> Feed::stall(std::string reason)
 {
     if (++stalls_ > most_stalls)
-        throw Error(ErrorKind::BadReply,
-                    "cursor of DataHub " + label(context_.ref(), shard_) + " does not advance",
-                    reason + " The next sequence to read is " +
-                        std::to_string(sequencer_.wanted().sequence) + ".");
+        throw Error(
+            ErrorKind::BadReply,
+            fmt::format("cursor of DataHub {} does not advance", label(context_.ref(), shard_)),
+            fmt::format("{} The next sequence to read is {}.", reason,
+                        sequencer_.wanted().sequence));
     if (stalls_ == most_stalls / 2)
         request_.cursor.clear();
     if (stalls_ > 1)

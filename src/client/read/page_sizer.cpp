@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
@@ -25,7 +27,7 @@ ReadContext::ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic t
                          ReadOptions options)
     : session_(std::move(session)), ref_(std::move(ref)), options_(std::move(options)),
       protocol_(choose_protocol(options_.protocol, topic)), topic_(std::move(topic)),
-      layout_(std::make_shared<Layout>(topic_, topic_.schema, options_.wanted_fields))
+      cell_map_(std::make_shared<CellMap>(topic_, topic_.schema, options_.wanted_fields))
 {
     options_.fetch_size = std::clamp(options_.fetch_size, 1, limits::read_records);
     options_.subscription_id = clean_header_value("subscription_id", options_.subscription_id);
@@ -51,8 +53,8 @@ size_t ReadContext::entry_bytes() const
     if (entry_bytes_ > 0)
         return entry_bytes_;
     const size_t values = topic_.schema->fields.size() * usual_value_bytes;
-    const size_t record =
-        sizeof(Record) + layout_->width * sizeof(Cell) + (topic_.blob ? usual_blob_bytes : values);
+    const size_t record = sizeof(Record) + cell_map_->width * sizeof(Cell) +
+                          (topic_.blob ? usual_blob_bytes : values);
     return protocol_ == Protocol::Batch ? record * usual_batch_records : record;
 }
 
@@ -62,11 +64,11 @@ Task<ReadReply> ReadContext::read(ReadRequest &request)
     request.subscription_id = options_.subscription_id;
     for (int fetches = 0;;) {
         request.format = protocol_;
-        const std::shared_ptr<const Layout> layout = layout_; // another feed may replace it
+        const std::shared_ptr<const CellMap> cell_map = cell_map_; // another feed may replace it
         try {
-            co_return co_await read_page(*session_, ref_, request, *layout);
+            co_return co_await read_page(*session_, ref_, request, *cell_map);
         } catch (const StaleSchema &) {
-            if (layout != layout_)
+            if (cell_map != cell_map_)
                 continue;
             if (fetches == most_schema_fetches)
                 throw;
@@ -102,7 +104,7 @@ Task<> ReadContext::refresh_schema(bool ask_for_versions)
         current.versions.try_emplace(id, version);
     if (current.versions == topic_.versions)
         co_return;
-    layout_ = std::make_shared<Layout>(current, layout_->schema, options_.wanted_fields);
+    cell_map_ = std::make_shared<CellMap>(current, cell_map_->schema, options_.wanted_fields);
     topic_.versions = std::move(current.versions);
 }
 
@@ -129,8 +131,8 @@ void ReadContext::check_create_time(const Topic &current) const
 
 Error ReadContext::topic_recreated(std::string detail) const
 {
-    return {ErrorKind::TopicRecreated, "DataHub " + label(ref_) + " was deleted and created anew",
-            std::move(detail)};
+    return {ErrorKind::TopicRecreated,
+            fmt::format("DataHub {} was deleted and created anew", label(ref_)), std::move(detail)};
 }
 
 Task<std::vector<Shard>> ReadContext::list_shards()

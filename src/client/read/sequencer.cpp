@@ -1,8 +1,9 @@
 #include "datahub_fdw/client/read/sequencer.hpp"
 
 #include <algorithm>
+#include <cassert>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client {
@@ -50,6 +51,7 @@ void Sequencer::number(std::span<Record> records, bool whole) const
 
 Sequencer::Verdict Sequencer::judge(std::span<Record> records, bool whole) const
 {
+    assert(!records.empty());
     Verdict verdict;
     verdict.ambiguous =
         !whole && cursor_ended_ && cursor_last_ && cursor_last_->sequence == records[0].sequence;

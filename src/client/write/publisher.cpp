@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "datahub_fdw/client/io/loop.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 #include "datahub_fdw/client/write/sender.hpp"
 
 namespace datahub::client {
@@ -11,7 +12,7 @@ namespace datahub::client {
 struct PublishChannel {
     PublishChannel(const Client &client, TopicRef target, Topic described, PublishOptions chosen)
         : session(client.session()), ref(std::move(target)), topic(std::move(described)),
-          options(chosen), layout(topic, topic.schema)
+          options(chosen), cell_map(topic, topic.schema)
     {
     }
 
@@ -28,7 +29,7 @@ struct PublishChannel {
     const TopicRef ref;
     const Topic topic;
     const PublishOptions options;
-    const Layout layout;
+    const CellMap cell_map;
 
     Outbox gathering; // the caller's alone
     Signal work;
@@ -40,13 +41,13 @@ struct PublishChannel {
 
 namespace {
 
-// One on the wire, and one ready to follow it.
+// One outbox is being sent while the next one waits.
 constexpr size_t most_outboxes = 2;
 
-// One outbox after the other, so that no record overtakes one that had to be sent again.
+// Sends one outbox at a time, so that no record overtakes one that had to be sent again.
 Task<> send_outboxes(PublishChannel &channel)
 {
-    Sender sender(*channel.session, channel.ref, channel.topic, channel.layout, channel.options);
+    Sender sender(*channel.session, channel.ref, channel.topic, channel.cell_map, channel.options);
     for (;;) {
         while (channel.unfinished() == 0)
             co_await channel.work.wait();
@@ -84,10 +85,10 @@ Publisher::~Publisher() = default;
 void Publisher::add(const OutgoingRecord &record)
 {
     channel_->unfinished();
-    if (channel_->gathering.add(record, channel_->layout))
+    if (channel_->gathering.add(record, channel_->cell_map))
         return;
     flush();
-    channel_->gathering.add(record, channel_->layout);
+    channel_->gathering.add(record, channel_->cell_map);
 }
 
 bool Publisher::full() const

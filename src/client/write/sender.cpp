@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
-Sender::Sender(Session &session, const TopicRef &ref, const Topic &topic, const Layout &layout,
+Sender::Sender(Session &session, const TopicRef &ref, const Topic &topic, const CellMap &cell_map,
                PublishOptions options)
-    : session_(session), ref_(ref), layout_(layout), options_(options),
+    : session_(session), ref_(ref), cell_map_(cell_map), options_(options),
       format_(choose_protocol(options.protocol, topic)),
       router_(topic.extend_mode, random_below(limits::shards))
 {
@@ -37,7 +39,7 @@ Task<> Sender::send(std::span<Row> rows)
         if (pending.size() < before)
             wait.reset();
         else
-            co_await wait.pause(*shard_refusal_);
+            co_await wait.pause(*shard_error_);
     }
 }
 
@@ -64,7 +66,8 @@ Task<Sender::Queues> Sender::route(const std::vector<Row *> &rows)
             co_return queues;
 
         if (shard != nullptr && shard->state == ShardState::Closed)
-            throw Error(ErrorKind::Rejected, "DataHub " + label(ref_, shard->id) + " is closed",
+            throw Error(ErrorKind::Rejected,
+                        fmt::format("DataHub {} is closed", label(ref_, shard->id)),
                         "It was split or merged, and takes no more records.",
                         "Leave _shard out, or NULL, to have an active shard chosen. "
                         "datahub.shards() lists them.");
@@ -75,7 +78,7 @@ Task<Sender::Queues> Sender::route(const std::vector<Row *> &rows)
         else
             co_await wait.pause(
                 Error(ErrorKind::ShardUnavailable,
-                      "DataHub " + label(ref_) + " has no open shard for a record"));
+                      fmt::format("DataHub {} has no open shard for a record", label(ref_))));
     }
 }
 
@@ -99,7 +102,7 @@ Task<> Sender::drain(int shard, std::vector<Row *> &queue)
             continue;
 
         if (is_shard_in_doubt(*failure)) {
-            shard_refusal_ = failure;
+            shard_error_ = failure;
             shards_known_ = false;
             co_return;
         }
@@ -120,7 +123,7 @@ Task<> Sender::drain(int shard, std::vector<Row *> &queue)
 Task<std::optional<Error>> Sender::write(int shard, std::vector<Row *> &queue)
 {
     const Compression codec = choose_compression(options_.compression);
-    WriteBody body = encode_write(format_, codec, layout_, shard, queue);
+    WriteBody body = encode_write(format_, codec, cell_map_, shard, queue);
     Request request = format_ == Protocol::Json ? shards_request(ref_, std::move(body.bytes))
                                                 : shard_request(ref_, shard, std::move(body.bytes));
     request.subject.shard = shard;
@@ -139,8 +142,8 @@ Task<std::optional<Error>> Sender::write(int shard, std::vector<Row *> &queue)
     queue.erase(queue.begin(), queue.begin() + static_cast<ptrdiff_t>(accepted));
     std::optional<Error> error;
     if (failure) {
-        error = refusal_from_code(failure->code, failure->message,
-                                  session_.refusal_context(request.subject));
+        error = service_error_from_code(failure->code, failure->message,
+                                        session_.error_context(request.subject));
         error->set_request_id(request_id);
     }
     co_return error;

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "datahub_fdw/client/api/metadata.hpp"
 #include "datahub_fdw/client/api/session.hpp"
 #include "datahub_fdw/client/codec/decode.hpp"
+#include "datahub_fdw/client/codec/metadata.hpp"
 
 namespace datahub::client {
 
@@ -34,7 +34,7 @@ enum class Seek { Oldest, Latest, Sequence, SystemTime };
 Task<std::optional<Cursor>> fetch_cursor(Session &session, const TopicRef &ref, int shard,
                                          Seek type, int64_t value = 0);
 
-// What Auto stands for on this topic.
+// These replace Auto with the actual choice.
 Protocol choose_protocol(Protocol option, const Topic &topic);
 Compression choose_compression(Compression option);
 
@@ -49,7 +49,7 @@ struct ReadRequest {
 };
 
 Task<ReadReply> read_page(Session &session, const TopicRef &ref, const ReadRequest &read,
-                          const Layout &layout);
+                          const CellMap &cell_map);
 
 // Paces the wait for a shard that is opening or closing, and gives up after request_timeout.
 class ShardWait {
@@ -58,8 +58,8 @@ public:
 
     // `listed` is the shard as it was last listed, or null if it was missing.
     Task<> pause(const TopicRef &ref, int shard, const Shard *listed);
-    // For a refusal that the list of shards does not explain. Throws it after a few seconds.
-    Task<> pause(const Error &refusal);
+    // For a service error that the list of shards does not explain. Throws it after a few seconds.
+    Task<> pause(const Error &service_error);
     void reset() { paused_ = paused_briefly_ = {}; }
 
 private:

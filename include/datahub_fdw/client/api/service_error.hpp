@@ -1,4 +1,4 @@
-// Turns the service's refusals into Errors.
+// Turns the service's error replies into Errors.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ struct Subject {
 
 std::string label(const Subject &subject);
 
-struct RefusalContext {
+struct ErrorContext {
     Subject subject;
     std::vector<std::string> secrets; // to keep out of the Error, should the reply repeat them
     std::optional<int64_t> clock_skew_ms;
@@ -29,12 +29,12 @@ struct RefusalContext {
 std::string redact(std::string_view text, const std::vector<std::string> &secrets);
 
 // For a status other than 2xx. The body may be anything.
-Error refusal_from_reply(int status, std::string_view body, const RefusalContext &context);
+Error service_error_from_reply(int status, std::string_view body, const ErrorContext &context);
 // For one record of a write.
-Error refusal_from_code(std::string_view code, std::string_view message,
-                        const RefusalContext &context);
+Error service_error_from_code(std::string_view code, std::string_view message,
+                              const ErrorContext &context);
 
-// Refusals that the client acts on.
+// Service errors that the client acts on.
 bool is_out_of_range(const Error &error);
 bool is_invalid_cursor(const Error &error);
 bool is_invalid_shard_operation(const Error &error);

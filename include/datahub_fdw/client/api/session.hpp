@@ -51,8 +51,8 @@ public:
     Task<std::string> call(const Request &request, const Parser &parse);
     Task<ConnectionReport> probe(Request request);
 
-    // For refusals inside a reply that a Parser has been given.
-    RefusalContext refusal_context(const Subject &subject);
+    // For service errors inside a reply that a Parser has been given.
+    ErrorContext error_context(const Subject &subject);
     void count_retry() { ++retries_; }
 
     const Settings &settings() const { return settings_; }

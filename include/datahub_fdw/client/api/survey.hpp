@@ -14,11 +14,11 @@ struct Measure {
     bool empty() const { return extent.oldest_sequence == extent.end_sequence; }
 };
 
-// Of `shard` it needs only the id, and whether it is known to be closed.
+// Only the id of `shard` is used, and whether it is known to be closed.
 Task<Measure> measure_shard(Session &session, const TopicRef &ref, const Topic &topic,
                             const Shard &shard);
 
-// As the Client's calls of the same names.
+// These implement Client::survey() and Client::sequence_at().
 Task<TopicSurvey> survey_topic(Session &session, const TopicRef &ref,
                                const std::optional<std::vector<int>> &only_shards);
 Task<int64_t> find_sequence_at(Session &session, const TopicRef &ref, int shard, int64_t time_ms);

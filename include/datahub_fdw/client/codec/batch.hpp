@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
-#include "datahub_fdw/client/api/faults.hpp"
 #include "datahub_fdw/client/codec/page_buffer.hpp"
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client::batch {
 
@@ -58,10 +58,10 @@ T load(std::string_view bytes, size_t offset = 0)
 }
 
 // Throws StaleSchema if the version is unknown or has fewer fields. A count of 0 means all.
-std::span<const Column> columns_of(const Layout &layout, int version, size_t count);
+std::span<const Column> columns_of(const CellMap &cell_map, int version, size_t count);
 
 // These add exactly `count` records that fill the body, or throw BadReply.
-void decode_v0_rows(std::string_view body, size_t count, const Layout &layout, PageBuffer &page);
+void decode_v0_rows(std::string_view body, size_t count, const CellMap &cell_map, PageBuffer &page);
 void decode_avro_rows(std::string_view body, size_t count, std::span<const Column> columns,
                       PageBuffer &page);
 

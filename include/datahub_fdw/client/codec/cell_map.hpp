@@ -16,12 +16,12 @@ struct Column {
     uint32_t cell = 0;
 };
 
-struct Layout {
+struct CellMap {
     static constexpr int blob_version = -1;
 
     // Cells are numbered by `base`, and then by the topic's other fields.
-    Layout(const Topic &topic, std::shared_ptr<const Schema> base,
-           const std::vector<bool> &wanted = {});
+    CellMap(const Topic &topic, std::shared_ptr<const Schema> base,
+            const std::vector<bool> &wanted = {});
 
     // How many values a record may have in the formats that name no version. Throws Unsupported
     // if the versions disagree on their order.

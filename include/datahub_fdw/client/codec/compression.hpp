@@ -9,8 +9,6 @@
 
 namespace datahub::client {
 
-// No function here takes Compression::Auto.
-
 // The name in Accept-Encoding and Content-Encoding.
 const char *encoding_name(Compression codec);
 // Throws BadReply for an unknown one.

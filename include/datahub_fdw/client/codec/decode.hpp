@@ -22,13 +22,13 @@ struct ReadReply {
 
 // Throws BadReply, StaleSchema, Unsupported, LimitExceeded, and TooLarge if the page would take
 // more than `max_bytes`.
-ReadReply decode_read_reply(Protocol format, Bytes body, const Layout &layout, size_t max_bytes);
+ReadReply decode_read_reply(Protocol format, Bytes body, const CellMap &cell_map, size_t max_bytes);
 
-// Its parts. They give a record whose sequence or time is not stated -1 for it.
-void decode_json(Bytes body, const Layout &layout, ReadReply &reply);
-void decode_framed(Protocol format, Bytes body, const Layout &layout, ReadReply &reply);
+// These decode one format each. A sequence or time that the reply omits is set to -1.
+void decode_json(Bytes body, const CellMap &cell_map, ReadReply &reply);
+void decode_framed(Protocol format, Bytes body, const CellMap &cell_map, ReadReply &reply);
 // Adds the records of one batch, which the page already keeps.
-void decode_batch(std::string_view bytes, const Layout &layout, PageBuffer &page);
+void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &page);
 
 [[noreturn]] void fail_extra_values(size_t expected);
 

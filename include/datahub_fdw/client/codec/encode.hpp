@@ -5,7 +5,8 @@
 #include <span>
 #include <string>
 
-#include "datahub_fdw/client/write/outbox.hpp"
+#include "datahub_fdw/client/codec/cell_map.hpp"
+#include "datahub_fdw/client/codec/row.hpp"
 
 namespace datahub::client {
 
@@ -16,7 +17,7 @@ struct WriteBody {
 
 // As many of the first rows as one request may hold. Throws Rejected if that is none.
 // `codec` is for the inside of a batch.
-WriteBody encode_write(Protocol format, Compression codec, const Layout &layout, int shard,
+WriteBody encode_write(Protocol format, Compression codec, const CellMap &cell_map, int shard,
                        std::span<Row *const> rows);
 
 // Its parts for batches, which are of version 0: the one that recordings of the service confirm.

@@ -13,7 +13,7 @@ namespace datahub::client {
 // Whatever would take it past `max_bytes` throws TooLarge.
 class PageBuffer : public Page {
 public:
-    PageBuffer(const Layout &layout, size_t max_bytes);
+    PageBuffer(const CellMap &cell_map, size_t max_bytes);
 
     size_t width() const { return width_; }
     size_t count() const { return all_.size(); }

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "datahub_fdw/client/api/faults.hpp"
 #include "datahub_fdw/client/array.hpp"
+#include "datahub_fdw/client/faults.hpp"
 
 // An abort would restart the whole cluster.
 #define RAPIDJSON_ASSERT(condition)                                                                \
@@ -13,6 +13,8 @@
 // Keeps this configuration apart from any other copy in the process.
 #define RAPIDJSON_NAMESPACE datahub_rapidjson
 
+#include <fmt/core.h>
+#include <rapidjson/encodedstream.h>
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
 #include <rapidjson/writer.h>
@@ -35,9 +37,8 @@ void parse_in_place(Bytes &text, Handler &handler)
     if (!result.IsError() && stream.Tell() != size) // it takes a NUL for the end
         result.Set(rapidjson::kParseErrorDocumentRootNotSingular, stream.Tell());
     if (result.IsError())
-        fail_reply("is not valid JSON", "At byte " + std::to_string(result.Offset()) + " of " +
-                                            std::to_string(size) + ": " +
-                                            rapidjson::GetParseError_En(result.Code()));
+        fail_reply("is not valid JSON", fmt::format("At byte {} of {}: {}", result.Offset(), size,
+                                                    rapidjson::GetParseError_En(result.Code())));
 }
 
 } // namespace datahub::client

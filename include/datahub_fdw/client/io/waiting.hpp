@@ -69,7 +69,7 @@ Task<> run_all(std::vector<Task<>> tasks);
 // Admits a limited number of Tasks at a time, first come first served.
 class Gate {
 public:
-    // A place inside, or in the queue for one.
+    // Holds one of the gate's places, or waits for one.
     class Pass {
     public:
         explicit Pass(Gate &gate);

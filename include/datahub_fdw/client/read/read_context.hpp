@@ -6,7 +6,7 @@
 #include <set>
 
 #include "datahub_fdw/client/api/survey.hpp"
-#include "datahub_fdw/client/read/reader.hpp"
+#include "datahub_fdw/client/read/options.hpp"
 
 namespace datahub::client {
 
@@ -56,7 +56,7 @@ private:
     std::atomic<size_t> feeds_{0};
 
     Topic topic_;
-    std::shared_ptr<const Layout> layout_;
+    std::shared_ptr<const CellMap> cell_map_;
     Clock::time_point verified_at_ = Clock::now();
     std::set<int> closed_;
     size_t entry_bytes_ = 0;

@@ -4,34 +4,12 @@
 //     publisher.flush();  wait until publisher.done();
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <optional>
-#include <span>
-#include <string_view>
 
 #include "datahub_fdw/client/client.hpp"
-#include "datahub_fdw/client/page.hpp"
+#include "datahub_fdw/client/write/outgoing.hpp"
 
 namespace datahub::client {
-
-struct PublishOptions {
-    Protocol protocol = Protocol::Auto;
-    Compression compression = Compression::Auto;
-};
-
-struct OutgoingRecord {
-    // Null or Text cells by index of Topic::schema, in UTF-8 and spelt as in the JSON format:
-    // "true", "1e-5", "NaN", a TIMESTAMP as an integer. Missing ones at the end are Null.
-    // For a BLOB topic, one cell of raw bytes.
-    std::span<const Cell> cells;
-    std::span<const Attribute> attributes;
-    // If this shard is closed, or closes meanwhile, publishing fails.
-    std::optional<int> shard;
-    // Without `shard`: records with equal keys go to one shard, and after a split or merge to its
-    // child. With neither, runs of records go to the active shards in turn.
-    std::optional<std::string_view> shard_key;
-};
 
 struct PublishChannel;
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "datahub_fdw/client/write/outbox.hpp"
+#include "datahub_fdw/client/codec/row.hpp"
 
 namespace datahub::client {
 

@@ -5,13 +5,14 @@
 
 #include "datahub_fdw/client/api/service.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
+#include "datahub_fdw/client/write/outgoing.hpp"
 #include "datahub_fdw/client/write/router.hpp"
 
 namespace datahub::client {
 
 class Sender {
 public:
-    Sender(Session &session, const TopicRef &ref, const Topic &topic, const Layout &layout,
+    Sender(Session &session, const TopicRef &ref, const Topic &topic, const CellMap &cell_map,
            PublishOptions options);
 
     // Sends to all shards at once, one request at a time to each, and returns when all is accepted.
@@ -26,12 +27,12 @@ private:
 
     Session &session_;
     const TopicRef &ref_;
-    const Layout &layout_;
+    const CellMap &cell_map_;
     const PublishOptions options_;
     Protocol format_;
     Router router_;
     bool shards_known_ = false;
-    std::optional<Error> shard_refusal_;
+    std::optional<Error> shard_error_;
 };
 
 } // namespace datahub::client

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/http.hpp"
+#include "server/message.hpp"
 
 #include <map>
 #include <set>

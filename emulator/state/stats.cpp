@@ -1,4 +1,4 @@
-#include "server/stats.hpp"
+#include "state/stats.hpp"
 
 namespace datahub::emulator {
 namespace {

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "server/http.hpp"
-#include "server/state.hpp"
+#include "server/message.hpp"
+#include "state/state.hpp"
 
 namespace datahub::emulator {
 
-// Answers a request to the service: checks it, lets the faults at it, carries it out, counts it.
+// Answers a request to the service: checks it, applies the faults, runs it and counts it.
 Response answer_client(State &state, const Request &request);
-// Only carries it out. `path` is the request's, less a prefix.
+// Runs a request with no checks or faults. `path` is the request's path without the prefix.
 Response answer_unchecked(State &state, const Request &request, std::string_view path);
 
 // The exception in flight as the service would report it.

@@ -1,6 +1,5 @@
-#include "server/faults.hpp"
+#include "state/faults.hpp"
 
-#include "server/call.hpp"
 #include "text.hpp"
 
 #include <sys/eventfd.h>
@@ -55,7 +54,7 @@ std::string header_value(const Json &rule, std::string_view key, std::string_vie
 {
     std::string value = rule.string_or(key, fallback);
     if (std::ranges::any_of(value, [](unsigned char c) { return c < ' '; }))
-        invalid_parameter(quote(key) + " must have no control characters.");
+        invalid_parameter("{} must have no control characters.", quote(key));
     return value;
 }
 
@@ -125,17 +124,16 @@ std::shared_ptr<const Fault> Hits::find(FaultKind kind) const
     return nullptr;
 }
 
-int64_t FaultRules::add(const Json &rule)
+int64_t FaultRules::add(const Json &rule, const std::string &action)
 {
     auto fault = std::make_shared<const Fault>(rule);
-    const Json *action = rule.find("action");
     const Json *probability = rule.find("probability");
     if (probability && (probability->real() < 0 || probability->real() > 1))
         invalid_parameter("'probability' must be from 0 to 1.");
     rules_.push_back({.id = ++last_id_,
                       .scope = {{lower(rule.string_or("project")), lower(rule.string_or("topic"))},
                                 rule.find_integer("shard"),
-                                action ? action_named(*action) : ""},
+                                action},
                       .skip = rule.find_integer("skip").value_or(0),
                       .times = rule.find_integer("times").value_or(INT64_MAX),
                       .probability = probability ? probability->real() : 1,

@@ -1,8 +1,10 @@
-#include "datahub_fdw/client/api/seek.hpp"
+#include "datahub_fdw/client/read/seek.hpp"
 
 #include <algorithm>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 
 namespace datahub::client {
 
@@ -31,11 +33,11 @@ Error gap_error(const TopicRef &ref, int shard, int64_t wanted, int64_t oldest)
 {
     const int64_t lost = oldest - wanted;
     const std::string first = std::to_string(wanted);
-    Error error(ErrorKind::Gap,
-                "records of DataHub " + label(ref, shard) + " expired before they were read",
-                lost == 1 ? "Sequence " + first + " is lost."
-                          : std::to_string(lost) + " sequences are lost, from " + first + " to " +
-                                std::to_string(oldest - 1) + ".");
+    Error error(
+        ErrorKind::Gap,
+        fmt::format("records of DataHub {} expired before they were read", label(ref, shard)),
+        lost == 1 ? fmt::format("Sequence {} is lost.", first)
+                  : fmt::format("{} sequences are lost, from {} to {}.", lost, first, oldest - 1));
     error.set_oldest_sequence(oldest);
     return error;
 }
@@ -43,17 +45,17 @@ Error gap_error(const TopicRef &ref, int shard, int64_t wanted, int64_t oldest)
 Task<Measure> locate(ReadContext &context, int shard, const Sequencer &sequencer)
 {
     Measure measure = co_await context.measure(shard);
-    co_await context.verify_topic(); // afterwards, so that it vouches for the measure
+    co_await context.verify_topic(); // done last, so that it also covers the measure
     const ShardExtent &extent = measure.extent;
     const int64_t wanted = sequencer.wanted().sequence;
     if (wanted < extent.oldest_sequence)
         throw gap_error(context.ref(), shard, wanted, extent.oldest_sequence);
     if (sequencer.known_end() > extent.end_sequence)
-        throw Error(ErrorKind::PastEnd,
-                    "position lies beyond the end of DataHub " + label(context.ref(), shard),
-                    "It is at sequence " + std::to_string(wanted) +
-                        ", and the shard's next record will have sequence " +
-                        std::to_string(extent.end_sequence) + ".");
+        throw Error(
+            ErrorKind::PastEnd,
+            fmt::format("position lies beyond the end of DataHub {}", label(context.ref(), shard)),
+            fmt::format("It is at sequence {}, and the shard's next record will have sequence {}.",
+                        wanted, extent.end_sequence));
     co_return measure;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "json.hpp"
 #include "store/store.hpp"
-#include "wire/json.hpp"
 
 #include <deque>
 #include <map>

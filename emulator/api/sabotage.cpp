@@ -1,4 +1,4 @@
-#include "server/sabotage.hpp"
+#include "api/sabotage.hpp"
 
 #include "wire/frame.hpp"
 
@@ -48,7 +48,7 @@ void flip(char &byte)
     byte = static_cast<char>(byte ^ 0x55);
 }
 
-// Damages the last batch, so that a reader which used the sound ones before it is caught.
+// Damages the last batch, so that a reader which used the good ones before it is caught.
 bool corrupt_batch(std::string &frame)
 {
     const auto entry = find_field(std::string_view(frame).substr(frame_header_bytes), 4);

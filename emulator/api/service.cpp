@@ -1,7 +1,7 @@
-#include "server/service.hpp"
+#include "api/service.hpp"
 
-#include "server/call.hpp"
-#include "server/sabotage.hpp"
+#include "api/call.hpp"
+#include "api/sabotage.hpp"
 
 #include <protozero/exception.hpp>
 
@@ -19,7 +19,7 @@ int usual_status(const std::string &code)
     return code.starts_with("NoSuch") ? 404 : 400;
 }
 
-// A stranger learns nothing but that the signature is wrong, yet is counted under what it asked.
+// The signature is checked first, so a bad key reveals nothing. The request is still counted.
 void admit(Call &call)
 {
     std::optional<ApiError> unroutable;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/call.hpp"
+#include "api/call.hpp"
 
 namespace datahub::emulator {
 

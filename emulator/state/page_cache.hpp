@@ -1,6 +1,6 @@
 #pragma once
 
-#include "locked.hpp"
+#include "state/locked.hpp"
 #include "wire/compression.hpp"
 #include "wire/page.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "error.hpp"
-#include "server/stats.hpp"
+#include "state/stats.hpp"
 
 #include <atomic>
 #include <memory>
@@ -70,7 +70,8 @@ struct Hits {
 
 class FaultRules {
 public:
-    int64_t add(const Json &rule);
+    // An empty action matches every request.
+    int64_t add(const Json &rule, const std::string &action);
     // One rule, or all.
     void remove(std::optional<int64_t> id);
     Hits draw(const Scope &request);

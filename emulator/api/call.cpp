@@ -1,4 +1,4 @@
-#include "server/call.hpp"
+#include "api/call.hpp"
 
 #include "text.hpp"
 
@@ -53,10 +53,11 @@ Resource read_path(std::string_view path, Call &call)
     };
     if (segments.empty() || segments.size() > 6 || !has(0, "projects") || !has(2, "topics") ||
         !has(4, "shards"))
-        throw ApiError("InvalidUriSpec", "The path " + quote(path) + " is not in the API.");
+        throw ApiError("InvalidUriSpec",
+                       fmt::format("The path {} is not in the API.", quote(path)));
     for (size_t i = 1; i < segments.size(); i += 2)
         if (!is_name(segments[i], 1, limits::name_bytes))
-            invalid_parameter("The name " + quote(segments[i]) + " is invalid.");
+            invalid_parameter("The name {} is invalid.", quote(segments[i]));
     call.given_name = segments.back();
     if (segments.size() > 1)
         call.scope.name.project = lower(segments[1]);
@@ -95,7 +96,7 @@ std::string read_body(const Request &request, const Settings &settings)
         return std::string(request.body);
     const auto codec = http_codec(encoding, settings);
     if (!codec)
-        invalid_parameter("Content-Encoding " + quote(encoding) + " is not supported.");
+        invalid_parameter("Content-Encoding {} is not supported.", quote(encoding));
     return decompress(*codec, request.body, *size);
 }
 
@@ -126,8 +127,8 @@ void Call::route(std::string_view path)
                each.wire_action == wire_action;
     });
     if (found == std::end(routes))
-        invalid_parameter("There is no " + quote(request.method) + " with action " +
-                          quote(wire_action) + " on " + quote(path) + ".");
+        invalid_parameter("There is no {} with action {} on {}.", quote(request.method),
+                          quote(wire_action), quote(path));
     scope.action = found->action;
     handler = found->handler;
 }
@@ -147,8 +148,8 @@ void Call::check_format(const Topic &topic) const
     if (batch && settings->batch_needs_new_client && !is_new_client())
         invalid_parameter("Batch calls need x-datahub-client-version 1.2.");
     if (settings->wrong_format == "refuse" && batch != topic.is_batch())
-        invalid_parameter(batch ? "The topic does not support the batch protocol."
-                                : "The topic supports only the batch protocol.");
+        invalid_parameter("The topic {} the batch protocol.",
+                          batch ? "does not support" : "supports only");
 }
 
 std::string action_named(const Json &name)

@@ -1,10 +1,12 @@
-#include "datahub_fdw/client/api/metadata.hpp"
+#include "datahub_fdw/client/codec/metadata.hpp"
 
 #include <algorithm>
 #include <climits>
 #include <set>
 
-#include "datahub_fdw/client/api/faults.hpp"
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
 
@@ -34,8 +36,8 @@ Field parse_field(const Json &item)
     if (field.name.empty() || field.name.size() > limits::comment_bytes)
         fail_reply("has an invalid field name");
     if (!known_type)
-        throw Error(ErrorKind::Unsupported, "DataHub field " + in_quotes(field.name) +
-                                                " has the unknown type " + in_quotes(type));
+        throw Error(ErrorKind::Unsupported, fmt::format("DataHub field {} has the unknown type {}",
+                                                        in_quotes(field.name), in_quotes(type)));
     field.type = *known_type;
     field.not_null = item["notnull"].is_true();
     field.comment = item["comment"].text;
@@ -59,7 +61,7 @@ Shard parse_shard(const Json &item)
     shard.end_hash_key = format_hash_key(parse_hash_key(item["EndHashKey"].text));
     for (const Json &parent : item["ParentShardIds"].list())
         shard.parents.push_back(parse_id(parent));
-    // Seconds, like the topic's times. One that cannot be is taken for milliseconds.
+    // The time is in seconds. A value that is too large for that is read as milliseconds.
     if (const auto time = parse_number<int64_t>(item["ClosedTime"].text).value_or(0);
         time > 0 && time < limits::system_time)
         shard.closed_time = time < latest_second ? time * 1000 : time;
@@ -93,8 +95,8 @@ std::vector<Shard> parents_first(std::map<int, Shard> shards)
     }
     if (!shards.empty())
         throw Error(ErrorKind::LimitExceeded, "DataHub lists shards whose parents form a cycle",
-                    "Shard " + std::to_string(shards.begin()->first) +
-                        " can never come after all of its ancestors.");
+                    fmt::format("Shard {} can never come after all of its ancestors.",
+                                shards.begin()->first));
     return ordered;
 }
 
@@ -111,7 +113,7 @@ Schema parse_schema(std::string_view text)
     for (const Json &item : items) {
         const Field &field = schema.fields.emplace_back(parse_field(item));
         if (!names.insert(to_lower(field.name)).second)
-            fail_reply("has two fields named " + in_quotes(field.name));
+            fail_reply(fmt::format("has two fields named {}", in_quotes(field.name)));
     }
     return schema;
 }
@@ -164,7 +166,7 @@ Topic parse_topic(const Json &reply)
     topic.blob = equal_ignoring_case(type, "BLOB");
     if (!topic.blob && !equal_ignoring_case(type, "TUPLE"))
         throw Error(ErrorKind::Unsupported,
-                    "DataHub topic has the unknown record type " + in_quotes(type));
+                    fmt::format("DataHub topic has the unknown record type {}", in_quotes(type)));
     topic.create_time = reply["CreateTime"].optional_integer(0, latest_second).value_or(0) * 1000;
     topic.lifecycle_days = parse_count(reply["Lifecycle"]);
     topic.shard_count = parse_count(reply["ShardCount"]);
@@ -208,7 +210,7 @@ std::vector<Shard> parse_shards(const Json &reply)
         Shard shard = parse_shard(item);
         const int id = shard.id;
         if (!shards.emplace(id, std::move(shard)).second)
-            fail_reply("lists shard " + std::to_string(id) + " twice");
+            fail_reply(fmt::format("lists shard {} twice", id));
     }
     return parents_first(std::move(shards));
 }
@@ -250,10 +252,7 @@ HashKey parse_hash_key(std::string_view hex)
 
 std::string format_hash_key(HashKey key)
 {
-    std::string hex(hash_key_digits, '0');
-    for (size_t i = hex.size(); i-- > 0; key >>= 4)
-        hex[i] = "0123456789ABCDEF"[static_cast<size_t>(key & 15)];
-    return hex;
+    return fmt::format("{:032X}", key);
 }
 
 } // namespace datahub::client

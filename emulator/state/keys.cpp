@@ -1,4 +1,4 @@
-#include "server/keys.hpp"
+#include "state/keys.hpp"
 
 #include "error.hpp"
 #include "limits.hpp"
@@ -79,7 +79,7 @@ void Key::verify(const Request &request, int64_t now) const
 void Key::permit(std::string_view action) const
 {
     if (denied.contains("*") || denied.contains(std::string(action)))
-        throw ApiError("NoPermission", "The policy does not allow " + std::string(action) + ".");
+        throw ApiError("NoPermission", fmt::format("The policy does not allow {}.", action));
 }
 
 void check_date(const Request &request, int64_t now, std::string_view mode)

@@ -1,4 +1,4 @@
-#include "api/page_cache.hpp"
+#include "state/page_cache.hpp"
 
 namespace datahub::emulator {
 namespace {

@@ -1,4 +1,4 @@
-#include "wire/json.hpp"
+#include "json.hpp"
 
 #include "error.hpp"
 #include "text.hpp"
@@ -73,14 +73,14 @@ Json Json::parse(std::string_view text)
     rapidjson::Reader reader;
     const auto result = reader.Parse<rapidjson::kParseNumbersAsStringsFlag>(stream, builder);
     if (result.IsError() || stream.Tell() != text.size())
-        invalid_parameter("Parse body failed at offset " + std::to_string(stream.Tell()) + ": " +
-                          (result.IsError() ? GetParseError_En(result.Code()) : "Stray NUL."));
+        invalid_parameter("Parse body failed at offset {}: {}", stream.Tell(),
+                          result.IsError() ? GetParseError_En(result.Code()) : "Stray NUL.");
     return std::move(builder.top.children_.front());
 }
 
 void Json::refuse(const std::string &expected) const
 {
-    invalid_parameter((key_.empty() ? "A value" : quote(key_)) + " must be " + expected + ".");
+    invalid_parameter("{} must be {}.", key_.empty() ? "A value" : quote(key_), expected);
 }
 
 void Json::expect(Kind kind, const char *what) const
@@ -118,7 +118,7 @@ int64_t Json::integer(int64_t least, int64_t most) const
 {
     const auto number = parse_number<int64_t>(text_);
     if (!number || *number < least || *number > most)
-        refuse("an integer from " + std::to_string(least) + " to " + std::to_string(most));
+        refuse(fmt::format("an integer from {} to {}", least, most));
     return *number;
 }
 
@@ -127,7 +127,7 @@ size_t Json::choice(const std::vector<std::string_view> &words) const
     for (size_t i = 0; i < words.size(); i++)
         if (same_name(words[i], text_))
             return i;
-    refuse("one of " + join(words));
+    refuse(fmt::format("one of {}", join(words)));
 }
 
 const std::vector<Json> &Json::items() const
@@ -154,7 +154,7 @@ const Json &Json::at(std::string_view key) const
 {
     const Json *member = find(key);
     if (!member)
-        invalid_parameter(quote(key) + " is missing.");
+        invalid_parameter("{} is missing.", quote(key));
     return *member;
 }
 
@@ -180,8 +180,8 @@ void Json::allow_only(const std::vector<std::string_view> &keys) const
 {
     for (const Json &member : members())
         if (std::ranges::find(keys, member.key_) == keys.end())
-            invalid_parameter("Unknown key " + quote(member.key_) +
-                              ". Known here: " + (keys.empty() ? "none" : join(keys)) + ".");
+            invalid_parameter("Unknown key {}. Known here: {}.", quote(member.key_),
+                              keys.empty() ? "none" : join(keys));
 }
 
 struct JsonWriter::Output {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "api/page_cache.hpp"
-#include "locked.hpp"
-#include "server/faults.hpp"
-#include "server/keys.hpp"
-#include "server/stats.hpp"
+#include "state/faults.hpp"
+#include "state/keys.hpp"
+#include "state/locked.hpp"
+#include "state/page_cache.hpp"
+#include "state/stats.hpp"
 #include "store/store.hpp"
 
 #include <atomic>
