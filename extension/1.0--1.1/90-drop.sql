@@ -21,3 +21,42 @@ BEGIN
     END LOOP;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION datahub.forget_dropped_tables() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    tables oid[] := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
+                          WHERE object_type IN ('table', 'foreign table'));
+    running record;
+BEGIN
+    IF tables = '{}' THEN
+        RETURN;
+    END IF;
+
+    -- After two tables are swapped by renaming, the sync still feeds the old one.
+    FOR running IN
+        SELECT s.source_schema, s.source_name, d.object_identity AS target
+        FROM datahub.syncs s
+        JOIN datahub.sync_states t ON t.sync_id = s.id AND t.started
+        JOIN pg_event_trigger_dropped_objects() d ON d.object_type = 'table' AND d.objid = s.target
+        ORDER BY s.id
+    LOOP
+        RAISE WARNING USING
+            MESSAGE = format('dropping %s also drops the started sync from %I.%I',
+                             running.target, running.source_schema, running.source_name),
+            DETAIL = 'Its positions and dead letters are deleted, and no other table takes its place.',
+            HINT = 'To replace a target, call datahub.move_sync before dropping the old table. '
+                   'If the transaction is still open, ROLLBACK brings the sync back.';
+    END LOOP;
+
+    DELETE FROM datahub.table_properties WHERE relation = ANY (tables) AND relation <> 0;
+    DELETE FROM datahub.imported_fields WHERE source = ANY (tables);
+    PERFORM datahub.forget_syncs(array_agg(id)) FROM datahub.syncs WHERE target = ANY (tables)
+    HAVING count(*) > 0;
+    UPDATE datahub.syncs s
+    SET source = 0::oid, source_schema = d.schema_name, source_name = d.object_name
+    FROM pg_event_trigger_dropped_objects() d
+    WHERE d.object_type = 'foreign table' AND d.objid = s.source;
+END
+$$;

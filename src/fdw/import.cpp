@@ -12,6 +12,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/source/source.hpp"
 
@@ -57,11 +58,15 @@ std::string comment_on(const std::string &object, const std::string &comment)
     return fmt::format("COMMENT ON {} IS {};", object, pg::sql_literal(pg::printable(comment)));
 }
 
+std::string table_name(const ImportForeignSchemaStmt &statement, const Import &import)
+{
+    return pg::sql_identifier(statement.local_schema) + "." + pg::sql_identifier(import.table);
+}
+
 std::string commands_for(const ImportForeignSchemaStmt &statement, const Import &import,
                          const client::Topic &topic)
 {
-    const std::string table =
-        pg::sql_identifier(statement.local_schema) + "." + pg::sql_identifier(import.table);
+    const std::string table = table_name(statement, import);
     std::string comments = comment_on(fmt::format("FOREIGN TABLE {}", table), topic.comment);
     std::vector<std::string> columns;
     DistinctNames names;
@@ -85,7 +90,9 @@ std::string commands_for(const ImportForeignSchemaStmt &statement, const Import 
 void create_table(const ImportForeignSchemaStmt &statement, Import &import)
 {
     try {
-        pg::execute(commands_for(statement, import, pg::await(std::move(import.topic))));
+        const client::Topic topic = pg::await(std::move(import.topic));
+        pg::execute(commands_for(statement, import, topic));
+        store_imported_fields(table_name(statement, import), *topic.schema);
     } catch (const std::exception &) {
         throw pg::current_error().context(
             fmt::format("importing topic {}", pg::quoted(pg::printable(import.ref.topic))));

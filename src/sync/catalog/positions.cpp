@@ -42,6 +42,8 @@ void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to
     const auto moved = pg::query_bookkeeping(
         "UPDATE datahub.positions SET next_sequence = $5, next_batch_index = $6, last_time = $7,"
         " finished = $8, end_sequence = $9, unread_time = $10, lifecycle_days = $11,"
+        // A position stops floating for good with its first record, though a gap resets last_time.
+        " floats_until = CASE WHEN last_time IS NULL AND $7 IS NULL THEN floats_until END,"
         " records = records + $12, rejected = rejected + $13, lost = lost + $14,"
         " last_applied_at = CASE WHEN $12 > 0 THEN clock_timestamp() ELSE last_applied_at END,"
         " checked_at = CASE WHEN $15 IS NULL THEN clock_timestamp()"

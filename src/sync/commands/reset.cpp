@@ -1,11 +1,11 @@
 #include "datahub_fdw/sync/commands/reset.hpp"
-#include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
 #include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
 extern "C" {
@@ -23,29 +23,20 @@ void require_stopped(const Sync &sync)
             .hint("First CALL datahub.stop_sync(" + call_arguments(sync) + ")");
 }
 
-// As far as the sync's owner can tell.
-bool appends_to_rows(const Sync &sync)
-{
-    const Target target(sync.target);
-    return target.key().empty() &&
-           pg::call([&] { return pg_class_aclcheck(sync.target, GetUserId(), ACL_SELECT); }) ==
-               ACLCHECK_OK &&
-           pg::execute("SELECT FROM " + target.name() + " LIMIT 1") > 0;
-}
-
 // `start_at` is evaluated in the sync's time zone.
 void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
 {
     require_stopped(sync);
     StartAt start;
     Source source{};
-    bool has_rows = false;
-    as_sync(sync, load_properties(sync), [&] {
+    bool appends_to_rows = false;
+    const Properties properties = load_properties(sync);
+    as_sync(sync, properties, [&] {
         start = start_at();
         require_some_privilege(sync.source, ACL_SELECT, "SELECT");
         pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
         source = load_source(sync.source, sync.owner);
-        has_rows = appends_to_rows(sync);
+        appends_to_rows = Target(sync.target).key().empty() && has_visible_rows(sync.target);
     });
 
     const client::Client client = pg::open_client(source.settings);
@@ -53,6 +44,9 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     StartSearch search(client, source.topic, survey, start);
     while (!search.ready())
         pg::wait_for_news();
+
+    bool needs_load = false;
+    as_sync(sync, properties, [&] { needs_load = needs_initial_load(sync, properties, search); });
 
     sync = lock_for_change(sync);
     require_stopped(sync);
@@ -73,12 +67,14 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     note_error(sync.id, std::nullopt);
     clear_warnings(sync.id);
 
-    if (search.misses_history())
+    if (needs_load)
+        warn_of_initial_load(sync);
+    else if (search.misses_history())
         pg::Error(ERRCODE_WARNING, "part of the topic's history has expired")
             .detail("The sync will start at the oldest records that are retained.")
             .hint("Rows that have not changed since then must be loaded some other way.")
             .report(WARNING);
-    if (has_rows && start.kind != StartAt::Kind::Latest)
+    if (appends_to_rows && start.kind != StartAt::Kind::Latest)
         pg::Error(ERRCODE_WARNING, pg::qualified_name(sync.target) + " has rows and no primary key")
             .detail("Records that are read again will be appended again.")
             .hint("TRUNCATE it, or delete those rows, before the next sync.")

@@ -1,5 +1,8 @@
 // set_table_property and set_sync_property.
+#include <fmt/format.h>
+
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 
@@ -113,6 +116,35 @@ std::string normalize(const PropertyKey &key, const std::string &value)
     return parse_property(key, value, unused);
 }
 
+void warn_if_begun(const Sync &sync, const std::string &start_at)
+{
+    if (!sync.topic_created)
+        return;
+    const std::string pair = call_arguments(sync);
+    std::string commands =
+        fmt::format("CALL datahub.reset_sync({}, {})", pair, pg::sql_literal(start_at));
+    if (sync.started)
+        commands = fmt::format("CALL datahub.stop_sync({0}); {1}; CALL datahub.start_sync({0})",
+                               pair, commands);
+    pg::Error(ERRCODE_WARNING, "the sync has already begun, so start_at has no effect")
+        .hint(fmt::format("The sync's owner can move it, which skips or repeats the records in "
+                          "between: {}",
+                          commands))
+        .report(WARNING);
+}
+
+// Those that set no start_at of their own.
+std::vector<Sync> syncs_inheriting_start_at(Oid table)
+{
+    std::vector<Sync> syncs;
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "SELECT id FROM datahub.syncs WHERE target = $1 ORDER BY id", {table}))
+        if (auto sync = load_sync(row.get<SyncId>(0));
+            sync && !sets_own_property(sync->id, "start_at"))
+            syncs.push_back(std::move(*sync));
+    return syncs;
+}
+
 } // namespace
 
 DATAHUB_SQL_FUNCTION(datahub_set_table_property)
@@ -131,6 +163,9 @@ DATAHUB_SQL_FUNCTION(datahub_set_table_property)
                 .hint("Use datahub.set_sync_property.");
         if (value)
             value = normalize(key, *value);
+        if (value && key.name == "start_at")
+            for (const Sync &sync : syncs_inheriting_start_at(table))
+                warn_if_begun(sync, *value);
     } else if (value) {
         remark_on_other_key(name);
     }
@@ -149,11 +184,8 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
     const Sync sync = find_or_create_sync(fcinfo);
     if (value)
         value = key.sync_only ? normalize_expressions(sync, key, *value) : normalize(key, *value);
-    if (value && name == "start_at" && sync.topic_created)
-        pg::Error(ERRCODE_WARNING, "the sync has already begun, so start_at has no effect")
-            .hint("CALL datahub.reset_sync(" + call_arguments(sync) + ", " +
-                  pg::sql_literal(*value) + ")")
-            .report(WARNING);
+    if (value && name == "start_at")
+        warn_if_begun(sync, *value);
     store_sync_property(sync.id, name, value);
     PG_RETURN_VOID();
 }

@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/apply/row_builder.hpp"
+#include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
@@ -47,9 +48,15 @@ std::string check_positions(const Setup &setup)
     const client::TopicSurvey survey = pg::await(client.survey(setup.source.topic));
     const std::string zone = ", in time zone " + setup.properties.timezone;
     if (!setup.sync.topic_created) {
-        const StartSearch checked(client, setup.source.topic, survey,
-                                  parse_start_at(setup.properties.start_at));
-        return "will start at " + setup.properties.start_at + zone;
+        const StartSearch search(client, setup.source.topic, survey,
+                                 parse_start_at(setup.properties.start_at));
+        std::string found = "will start at " + setup.properties.start_at + zone;
+        if (needs_initial_load(setup.sync, setup.properties, search)) {
+            const pg::Error warning = initial_load_warning(setup.sync);
+            warning.report(WARNING);
+            found += "; " + warning.message();
+        }
+        return found;
     }
     check_same_topic(setup.sync, positions, survey);
     check_no_gap(setup, positions, survey);

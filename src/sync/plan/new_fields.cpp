@@ -3,6 +3,7 @@
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
@@ -112,31 +113,48 @@ void warn_of_ignored_field(const Sync &sync, const client::Field &field)
                                remedy)));
 }
 
+// The fields that are not new at a sync's first run.
+std::vector<std::string> first_known_fields(const Sync &sync, const Properties &properties,
+                                            const client::Schema &schema)
+{
+    std::vector<std::string> known;
+    for (const client::Field &field : schema.fields) {
+        const bool is_left_out = !source_column_for(sync, field);
+        if (is_left_out && was_appended_after_import(sync.source, field))
+            continue;
+        const std::string &name = known.emplace_back(comparable(field.name));
+        if (is_left_out && properties.new_fields == NewFields::Add &&
+            !properties.layout->is_extra(field.name))
+            warn(sync.id, fmt::format("new field {}", name),
+                 pg::Error(ERRCODE_WARNING,
+                           fmt::format("field {} is not in {}, and will not be added",
+                                       pg::quoted(name), sync.source_name))
+                     .detail("Only a field that comes after the source's import, or after the "
+                             "sync's first run, is new.")
+                     .hint(add_to_source_command(sync, field) + "; and add it to the target too."));
+    }
+    return known;
+}
+
 } // namespace
 
 void handle_new_fields(const Sync &sync, const Properties &properties, const client::Schema &schema)
 {
-    const std::optional<std::vector<std::string>> before = load_known_fields(sync.id);
-    std::vector<std::string> known = before.value_or(std::vector<std::string>{});
+    // Until the sync has positions, its source may still be pointed at another topic.
+    const auto before = sync.topic_created ? load_known_fields(sync.id) : std::nullopt;
+    std::vector<std::string> known =
+        before ? *before : first_known_fields(sync, properties, schema);
     for (const client::Field &field : schema.fields) {
         const std::string name = comparable(field.name);
         if (std::ranges::count(known, name) > 0)
             continue;
-        if (before && properties.new_fields == NewFields::Add) {
+        if (properties.new_fields == NewFields::Add) {
             add_field(sync, properties, field);
-        } else if (!before) {
-            if (properties.new_fields == NewFields::Add &&
-                !properties.layout->is_extra(field.name) && !source_column_for(sync, field))
-                pg::Error(ERRCODE_WARNING, "field " + pg::quoted(name) + " is not in " +
-                                               sync.source_name + ", and will not be added")
-                    .detail("Only fields that come after the sync's first run are new.")
-                    .hint(add_to_source_command(sync, field) + "; and add it to the target too.")
-                    .report(WARNING);
         } else if (!is_dealt_with(sync, properties, field)) {
             if (properties.new_fields == NewFields::Stop)
                 throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                                "the topic has a new field " + pg::quoted(name) + ", which " +
-                                    sync.source_name + " lacks")
+                                fmt::format("the topic has a new field {}, which {} lacks",
+                                            pg::quoted(name), sync.source_name))
                     .detail("The property new_fields is \"stop\".")
                     .hint(add_to_source_command(sync, field) + "; and add it to the target too.");
             warn_of_ignored_field(sync, field);

@@ -3,6 +3,7 @@
 #include "datahub_fdw/sync/apply/row_builder.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
+#include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
 
 extern "C" {
@@ -34,8 +35,7 @@ bool Opening::ready()
 
 std::unique_ptr<Streaming> Opening::complete()
 {
-    if (!start_)
-        settle_new_fields();
+    settle_new_fields();
     if (!run_.goes_on())
         return nullptr;
 
@@ -81,7 +81,8 @@ void Opening::store_first_positions(const Setup &setup)
     basis_.resets++;
     for (const ShardPosition &position : start_->take_positions(StartSearch::Expired::AreAGap))
         add_position(run_.id, position);
-    handle_new_fields(setup.sync, setup.properties, *survey_->topic.schema);
+    if (needs_initial_load(setup.sync, setup.properties, *start_))
+        warn_of_initial_load(setup.sync);
 }
 
 Merger Opening::make_merger(const Setup &setup, const RowBuilder &builder)

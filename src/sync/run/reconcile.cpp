@@ -1,6 +1,9 @@
-#include "datahub_fdw/sync/run/reconcile.hpp"
+#include <fmt/format.h>
+
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/run/reconcile.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
 namespace datahub::sync {
@@ -29,7 +32,9 @@ bool is_replaced(const ShardPosition &position, const client::ShardExtent &exten
            *position.last_time < *extent.oldest_time;
 }
 
-void report_loss(const Setup &setup, int shard, const std::string &how_many, std::string detail)
+// Throws unless on_gap is skip, and then returns the warning.
+pg::Error accept_loss(const Setup &setup, int shard, const std::string &how_many,
+                      std::string detail)
 {
     pg::Error loss(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                    how_many + " in shard " + std::to_string(shard) + " of " +
@@ -38,7 +43,14 @@ void report_loss(const Setup &setup, int shard, const std::string &how_many, std
     if (!setup.properties.skip_gaps)
         throw loss.hint(reset_hint(setup.sync) + ". Or, to go on without them, " +
                         set_sync_property_command(setup.sync, "on_gap", "skip"));
-    loss.hint("The sync goes on without them, since on_gap is \"skip\".").report(WARNING);
+    return loss.hint("The sync goes on without them, since on_gap is \"skip\".");
+}
+
+// No two gaps begin at the same position, so each is reported.
+void warn_of_loss(const Setup &setup, const ShardPosition &position, const pg::Error &loss)
+{
+    warn(setup.sync.id,
+         fmt::format("gap in shard {} at {}", position.shard, position.next.sequence), loss);
 }
 
 // A closed shard leaves the list once its last record has expired.
@@ -46,10 +58,12 @@ int64 pass_expired_shard(const Setup &setup, const ShardPosition &position, int 
 {
     const int64 known =
         std::max<int64>(0, position.end_sequence.value_or(0) - position.next.sequence);
-    report_loss(setup, position.shard,
-                known > 0 ? "at least " + std::to_string(known) + " records"
-                          : "an unknown number of records",
-                "The shard was closed and has expired whole, and the sync had not seen its end.");
+    const pg::Error loss = accept_loss(
+        setup, position.shard,
+        known > 0 ? "at least " + std::to_string(known) + " records"
+                  : "an unknown number of records",
+        "The shard was closed and has expired whole, and the sync had not seen its end.");
+    warn_of_loss(setup, position, loss);
     ShardPosition passed = position;
     passed.next = {position.next.sequence + known, 0};
     passed.end_sequence = passed.next.sequence;
@@ -59,13 +73,14 @@ int64 pass_expired_shard(const Setup &setup, const ShardPosition &position, int 
     return known;
 }
 
-void report_gap(const Setup &setup, const ShardPosition &position, int64 resume_at)
+pg::Error accept_gap(const Setup &setup, const ShardPosition &position, int64 resume_at)
 {
     const int64 lost = resume_at - position.next.sequence;
-    report_loss(setup, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
-                "The sync is to read sequence " + std::to_string(position.next.sequence) +
-                    " next, and the oldest that is retained is " + std::to_string(resume_at) +
-                    ". Records that share a sequence count as one.");
+    return accept_loss(
+        setup, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
+        "The sync is to read sequence " + std::to_string(position.next.sequence) +
+            " next, and the oldest that is retained is " + std::to_string(resume_at) +
+            ". Records that share a sequence count as one.");
 }
 
 ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
@@ -136,7 +151,7 @@ void check_no_gap(const Setup &setup, const Positions &earlier, const client::To
         if (found == earlier.end() || found->second.finished || found->second.floats)
             continue;
         if (found->second.next.sequence < extent.oldest_sequence)
-            report_gap(setup, found->second, extent.oldest_sequence);
+            accept_gap(setup, found->second, extent.oldest_sequence).report(WARNING);
     }
 }
 
@@ -185,7 +200,7 @@ int64 pass_gap(const Setup &setup, ShardPosition &position, int64 resume_at, int
 {
     const int64 lost = position.floats ? 0 : resume_at - position.next.sequence;
     if (!position.floats)
-        report_gap(setup, position, resume_at);
+        warn_of_loss(setup, position, accept_gap(setup, position, resume_at));
     const ShardPosition before = position;
     position.next = {resume_at, 0};
     position.last_time.reset();

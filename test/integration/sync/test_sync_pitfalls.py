@@ -108,10 +108,10 @@ def test_a_field_that_one_sync_adds_does_not_block_another(db, emulator):
     assert sibling.status("warning") is None
 
 
-def test_new_fields_add_names_a_field_that_came_before_the_first_run(db, emulator):
-    stream = Stream(db, emulator, new_fields="add")
-    stream.append_field("extra")
-    assert '"extra" is not in' in stream.call()
+def test_new_fields_add_names_a_field_that_the_source_leaves_out(db, emulator):
+    stream = Stream(db, emulator, "id bigint PRIMARY KEY", new_fields="add")
+    db.sql("ALTER FOREIGN TABLE src.t DROP v")
+    assert '"v" is not in' in stream.call()
 
 
 @pytest.mark.parametrize("setup, columns", [

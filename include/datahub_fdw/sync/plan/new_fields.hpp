@@ -5,7 +5,8 @@
 
 namespace datahub::sync {
 
-// The first call takes the schema as known. Needs as_sync(), and the target must not be open.
+// At the first run, a field is new only if it came after the source was imported.
+// Needs as_sync(), and the target must not be open.
 void handle_new_fields(const Sync &sync, const Properties &properties,
                        const client::Schema &schema);
 

@@ -1,0 +1,46 @@
+#include <fmt/format.h>
+
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/run/initial_load.hpp"
+
+namespace datahub::sync {
+
+bool has_visible_rows(Oid target)
+{
+    const bool may_select = pg::call([&] {
+        return pg_class_aclcheck(target, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
+               pg_attribute_aclcheck_all(target, GetUserId(), ACL_SELECT, ACLMASK_ANY) ==
+                   ACLCHECK_OK;
+    });
+    return may_select &&
+           pg::execute(fmt::format("SELECT FROM {} LIMIT 1", pg::qualified_name(target))) > 0;
+}
+
+bool needs_initial_load(const Sync &sync, const Properties &properties, const StartSearch &search)
+{
+    return properties.layout->has_changes() && search.misses_history() &&
+           !has_visible_rows(sync.target);
+}
+
+pg::Error initial_load_warning(const Sync &sync)
+{
+    return pg::Error(ERRCODE_WARNING,
+                     fmt::format("{} needs an initial load, because it starts empty and the "
+                                 "topic's oldest changes have expired",
+                                 pg::qualified_name(sync.target)))
+        .detail("Rows that have not changed within the topic's retention will be missing.")
+        .hint(
+            fmt::format("Load a copy of the upstream table while the sync is stopped. Then replay "
+                        "the changes over it with CALL datahub.reset_sync({})",
+                        call_arguments(sync)));
+}
+
+void warn_of_initial_load(const Sync &sync)
+{
+    warn(sync.id, "initial load", initial_load_warning(sync));
+}
+
+} // namespace datahub::sync
