@@ -13,8 +13,7 @@
 #include "datahub_fdw/source/access.hpp"
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
-#include "datahub_fdw/worker/board.hpp"
-#include "datahub_fdw/worker/obstacle.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 namespace datahub::check {
 namespace {
@@ -239,9 +238,9 @@ void Check::check_sync(bool has_options, bool has_topic)
 
 Finding preloading()
 {
-    if (worker::board::exists())
+    if (worker::shmem::exists())
         return {"background syncs are available"};
-    return failure(worker::explain(worker::Obstacle::NotPreloaded));
+    return failure(worker::explain(worker::BlockReason::NotPreloaded));
 }
 
 void Check::run()

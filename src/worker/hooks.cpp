@@ -2,8 +2,8 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
-#include "datahub_fdw/worker/board.hpp"
 #include "datahub_fdw/worker/flags.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 extern "C" {
 #include "access/htup_details.h"
@@ -21,7 +21,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // After this, PostgreSQL's own wait for other sessions takes over, and its error.
-constexpr auto eviction_patience = 10s;
+constexpr auto eviction_timeout = 10s;
 
 ProcessUtility_hook_type next_utility_hook = nullptr;
 
@@ -39,9 +39,9 @@ void note_change()
 void at_transaction_event(XactEvent event, void *)
 {
     if (event == XACT_EVENT_COMMIT && syncs_changed)
-        board::announce(MyDatabaseId);
+        shmem::notify_change(MyDatabaseId);
     if (event == XACT_EVENT_COMMIT && databases_changed)
-        board::wake_launcher();
+        shmem::wake_launcher();
     if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
         syncs_changed = databases_changed = false;
 }
@@ -115,8 +115,8 @@ Oid database_to_reserve(Node *command)
 void evict(Oid database)
 {
     raise_flag(Flag::Reserved, database);
-    const Clock::time_point deadline = Clock::now() + eviction_patience;
-    while (board::terminate_processes(database) && Clock::now() < deadline) {
+    const Clock::time_point deadline = Clock::now() + eviction_timeout;
+    while (shmem::terminate_processes(database) && Clock::now() < deadline) {
         pg_usleep(10'000);
         pg::check_for_interrupts();
     }

@@ -12,7 +12,7 @@ void initialize()
 
     DefineCustomIntVariable(
         "datahub_fdw.max_syncs", "Sets how many syncs can be started in the whole cluster.",
-        "A sync counts once for each of its workers.", &board::capacity, board::capacity, 1,
+        "A sync counts once for each of its workers.", &shmem::capacity, shmem::capacity, 1,
         100'000, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
     DefineCustomIntVariable("datahub_fdw.lock_timeout",
                             "Sets how long a background sync waits for a lock before it lets the "
@@ -23,7 +23,7 @@ void initialize()
     // pg_upgrade copies the data files, and nothing may write to them meanwhile.
     if (IsBinaryUpgrade)
         return;
-    board::install();
+    shmem::install();
     install_hooks();
     register_launcher();
 }

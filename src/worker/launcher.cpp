@@ -20,7 +20,7 @@ using namespace std::chrono_literals;
 constexpr auto watch_interval = 500ms;
 constexpr auto idle_interval = 60s;
 // Scouts go one at a time to spare slots, but one that is stuck must not stop the others.
-constexpr auto scout_patience = 2s;
+constexpr auto scout_timeout = 2s;
 // Well above the longest pause, so that only a process that ran for a while starts afresh.
 constexpr auto backoff_memory = 30s;
 
@@ -45,34 +45,34 @@ std::map<Oid, bool> list_databases()
 }
 
 // A process that is started again and again, with pauses if that happens often.
-struct Post {
+struct Supervisor {
     Child child;
     Backoff backoff;
     Clock::time_point started_at{}, not_before{};
 
-    Obstacle fill(const WorkerKey &key)
+    BlockReason start(const WorkerKey &key)
     {
         const Clock::time_point now = Clock::now();
         if (is_raised(Flag::Reserved, key.database))
-            return Obstacle::DatabaseReserved;
+            return BlockReason::DatabaseReserved;
         if (now < not_before)
-            return Obstacle::WorkerExited;
+            return BlockReason::WorkerExited;
         if (!child.start(key))
-            return Obstacle::NoFreeSlot;
+            return BlockReason::NoFreeSlot;
         if (now - std::exchange(started_at, now) > backoff_memory)
             backoff = {};
         not_before = now + backoff.next();
-        return Obstacle::None;
+        return BlockReason::None;
     }
 };
 
 struct Database {
     bool open = false;
     bool changed = false; // since the last scout set out
-    bool settled = false;
-    Post scout;
+    bool up_to_date = false;
+    Supervisor scout;
 
-    bool needs_scout() const { return open && (changed || !settled); }
+    bool needs_scout() const { return open && (changed || !up_to_date); }
 };
 
 class Launcher {
@@ -81,22 +81,22 @@ public:
 
 private:
     void update_databases();
-    void send_scout();
-    void tend_workers();
-    void tend_worker(const WorkerKey &key, Post &post);
-    bool holds_up_others(const Process &worker) const;
+    void start_scout();
+    void start_workers();
+    void start_worker(const WorkerKey &key, Supervisor &supervisor);
+    bool holds_up_others(const ProcessEntry &worker) const;
 
-    board::Overview overview_;
+    shmem::Overview overview_;
     std::map<Oid, Database> databases_;
-    std::map<WorkerKey, Post> workers_;
-    bool scout_is_out_ = false;
+    std::map<WorkerKey, Supervisor> workers_;
+    bool scout_is_running_ = false;
 };
 
 Clock::time_point Launcher::take_turn()
 {
     update_databases();
-    send_scout();
-    tend_workers();
+    start_scout();
+    start_workers();
     const bool watching =
         !overview_.jobs.empty() || std::ranges::any_of(databases_, [](const auto &database) {
             return database.second.needs_scout();
@@ -109,7 +109,7 @@ void Launcher::update_databases()
     // First, because it can be cancelled, and the news in an overview is given only once.
     const std::map<Oid, bool> existing = list_databases();
     std::erase_if(databases_, [&](const auto &known) { return !existing.contains(known.first); });
-    overview_ = board::take_overview();
+    overview_ = shmem::take_overview();
 
     auto among = [](const std::vector<Oid> &oids, Oid oid) {
         return std::ranges::count(oids, oid);
@@ -117,87 +117,88 @@ void Launcher::update_databases()
     for (const auto &[oid, open] : existing) {
         Database &database = databases_[oid];
         database.open = open;
-        database.settled |= among(overview_.settled, oid) > 0;
+        database.up_to_date |= among(overview_.up_to_date, oid) > 0;
         database.changed |= among(overview_.changed, oid) > 0 || overview_.any_may_have_changed;
     }
-    for (const Job &job : overview_.jobs)
+    for (const JobEntry &job : overview_.jobs)
         if (!existing.contains(job.key.database))
-            board::post(job.key.database, {});
+            shmem::set_jobs(job.key.database, {});
 }
 
-void Launcher::send_scout()
+void Launcher::start_scout()
 {
     std::vector<std::pair<Oid, Database *>> waiting;
-    scout_is_out_ = false;
+    scout_is_running_ = false;
     for (auto &[oid, database] : databases_) {
         if (database.scout.child.pid())
-            scout_is_out_ |= Clock::now() - database.scout.started_at < scout_patience;
+            scout_is_running_ |= Clock::now() - database.scout.started_at < scout_timeout;
         else if (database.needs_scout())
             waiting.emplace_back(oid, &database);
     }
-    if (scout_is_out_)
+    if (scout_is_running_)
         return;
 
     // Somebody may be waiting for a change to take effect. After that, the longest unvisited.
     std::ranges::sort(waiting, {}, [](const auto &each) {
         return std::pair(!each.second->changed, each.second->scout.started_at);
     });
-    Obstacle obstacle = Obstacle::None;
+    BlockReason reason = BlockReason::None;
     for (const auto &[oid, database] : waiting) {
         if (database->changed)
             database->scout = {};
-        obstacle = database->scout.fill({.database = oid});
-        scout_is_out_ = obstacle == Obstacle::None;
-        if (scout_is_out_)
-            database->changed = database->settled = false;
-        if (scout_is_out_ || obstacle == Obstacle::NoFreeSlot)
+        reason = database->scout.start({.database = oid});
+        scout_is_running_ = reason == BlockReason::None;
+        if (scout_is_running_)
+            database->changed = database->up_to_date = false;
+        if (scout_is_running_ || reason == BlockReason::NoFreeSlot)
             break;
     }
-    board::set_scouts_lack_slot(obstacle == Obstacle::NoFreeSlot);
+    shmem::set_scouts_lack_slot(reason == BlockReason::NoFreeSlot);
 }
 
-void Launcher::tend_workers()
+void Launcher::start_workers()
 {
-    std::map<WorkerKey, Post> wanted;
-    for (const Job &job : overview_.jobs)
+    std::map<WorkerKey, Supervisor> wanted;
+    for (const JobEntry &job : overview_.jobs)
         if (databases_.contains(job.key.database) && !wanted.contains(job.key))
             wanted[job.key] = std::move(workers_[job.key]);
     workers_ = std::move(wanted);
-    for (auto &[key, post] : workers_)
-        tend_worker(key, post);
+    for (auto &[key, supervisor] : workers_)
+        start_worker(key, supervisor);
 }
 
-void Launcher::tend_worker(const WorkerKey &key, Post &post)
+void Launcher::start_worker(const WorkerKey &key, Supervisor &supervisor)
 {
-    const std::optional<int> pid = post.child.pid();
-    if (pid && (*pid == 0 || std::ranges::count(overview_.processes, *pid, &Process::pid) == 0))
+    const std::optional<int> pid = supervisor.child.pid();
+    if (pid &&
+        (*pid == 0 || std::ranges::count(overview_.processes, *pid, &ProcessEntry::pid) == 0))
         return; // on its way in or out
-    const bool served = std::ranges::any_of(overview_.processes, [&](const Process &worker) {
-        return worker.key == key && !worker.set_apart && !holds_up_others(worker);
+    const bool served = std::ranges::any_of(overview_.processes, [&](const ProcessEntry &worker) {
+        return worker.key == key && !worker.dedicated && !holds_up_others(worker);
     });
-    const bool wanted = std::ranges::any_of(overview_.jobs, [&](const Job &job) {
-        const auto holder = std::ranges::find(overview_.processes, job.pid, &Process::pid);
-        return job.key == key && (job.pid == 0 || !holder->set_apart);
+    const bool wanted = std::ranges::any_of(overview_.jobs, [&](const JobEntry &job) {
+        const auto holder = std::ranges::find(overview_.processes, job.pid, &ProcessEntry::pid);
+        return job.key == key && (job.pid == 0 || !holder->dedicated);
     });
     if (served || !wanted)
         return;
 
-    const Obstacle obstacle =
-        databases_.at(key.database).open ? post.fill(key) : Obstacle::DatabaseClosed;
-    // The last obstacle stands until a worker is up. The slot that a scout has is about to be free.
-    if (obstacle != Obstacle::None && (obstacle != Obstacle::NoFreeSlot || !scout_is_out_))
-        board::delay_jobs(key, obstacle);
+    const BlockReason reason =
+        databases_.at(key.database).open ? supervisor.start(key) : BlockReason::DatabaseClosed;
+    // The last reason stands until a worker is up. The slot that a scout has is about to be free.
+    if (reason != BlockReason::None && (reason != BlockReason::NoFreeSlot || !scout_is_running_))
+        shmem::delay_jobs(key, reason);
 }
 
-bool Launcher::holds_up_others(const Process &worker) const
+bool Launcher::holds_up_others(const ProcessEntry &worker) const
 {
     if (worker.busy_with == 0 || Clock::now() - worker.busy_since < slow_transaction)
         return false;
     // Slow syncs must not take the slots of other roles, or those of parallel queries.
-    if (std::ranges::count(overview_.processes, true, &Process::set_apart) >=
+    if (std::ranges::count(overview_.processes, true, &ProcessEntry::dedicated) >=
         max_worker_processes / 4)
         return false;
-    return std::ranges::any_of(overview_.jobs, [&](const Job &job) {
+    return std::ranges::any_of(overview_.jobs, [&](const JobEntry &job) {
         return job.key == worker.key && job.sync != worker.busy_with &&
                (job.pid == 0 || job.pid == worker.pid);
     });

@@ -1,7 +1,7 @@
 // datahub.start_sync and datahub.stop_sync.
 #include "datahub_fdw/sync/commands/reset.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
-#include "datahub_fdw/worker/board.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 extern "C" {
 #include "miscadmin.h"
@@ -12,17 +12,17 @@ using namespace datahub;
 DATAHUB_SQL_FUNCTION(datahub_start_sync)
 {
     pg::call([] { PreventCommandIfReadOnly("datahub.start_sync"); });
-    if (!worker::board::exists())
-        throw explain(worker::Obstacle::NotPreloaded);
+    if (!worker::shmem::exists())
+        throw explain(worker::BlockReason::NotPreloaded);
     const sync::Sync sync = sync::lock_for_change(sync::find_or_create_sync(fcinfo));
-    const worker::Obstacle obstacle = worker::obstacle_for_owner(sync.owner);
-    if (obstacle == worker::Obstacle::OwnerGone)
-        throw explain(obstacle);
+    const worker::BlockReason reason = worker::owner_block_reason(sync.owner);
+    if (reason == worker::BlockReason::OwnerGone)
+        throw explain(reason);
     sync::preflight(sync);
     sync::pin_latest(sync);
     sync::set_started(sync.id, true);
-    if (obstacle != worker::Obstacle::None)
-        explain(obstacle).prefix("the sync is blocked").report(WARNING);
+    if (reason != worker::BlockReason::None)
+        explain(reason).prefix("the sync is blocked").report(WARNING);
     PG_RETURN_VOID();
 }
 

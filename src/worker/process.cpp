@@ -104,7 +104,7 @@ std::optional<int> Child::pid() const
 void begin_launcher()
 {
     connect(InvalidOid, InvalidOid);
-    board::join_as_launcher();
+    shmem::register_launcher();
 }
 
 std::optional<WorkerKey> begin_child()
@@ -112,7 +112,7 @@ std::optional<WorkerKey> begin_child()
     WorkerKey key;
     memcpy(&key, MyBgworkerEntry->bgw_extra, sizeof key);
     // A command raises the flag and then reads the board, so one of us sees the other.
-    board::join(key);
+    shmem::register_process(key);
     if (is_raised(Flag::Reserved, key.database))
         return std::nullopt;
     connect(key.database, key.role);

@@ -1,7 +1,7 @@
 // datahub.worker_reports: the part of the status views that comes from shared memory.
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/worker/board.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 extern "C" {
 #include "access/htup_details.h"
@@ -21,26 +21,26 @@ struct Report {
     Progress progress{};
 };
 
-Report obstructed(Obstacle obstacle)
+Report blocked_by(BlockReason reason)
 {
-    return {clears_by_itself(obstacle) ? "retrying" : "blocked", explain(obstacle).full_text()};
+    return {clears_by_itself(reason) ? "retrying" : "blocked", explain(reason).full_text()};
 }
 
 Report report_on(const WorkerKey &key, sync::SyncId sync, bool started)
 {
-    const Obstacle of_owner = obstacle_for_owner(key.role);
-    if (of_owner == Obstacle::OwnerGone)
-        return obstructed(of_owner);
+    const BlockReason of_owner = owner_block_reason(key.role);
+    if (of_owner == BlockReason::OwnerGone)
+        return blocked_by(of_owner);
     if (!started || RecoveryInProgress())
         return {"stopped"};
-    if (!board::exists())
-        return obstructed(Obstacle::NotPreloaded);
-    if (of_owner != Obstacle::None)
-        return obstructed(of_owner);
+    if (!shmem::exists())
+        return blocked_by(BlockReason::NotPreloaded);
+    if (of_owner != BlockReason::None)
+        return blocked_by(of_owner);
 
-    const Job job = board::find_job(key, sync);
-    if (job.delayed_by != Obstacle::None)
-        return obstructed(job.delayed_by);
+    const JobEntry job = shmem::find_job(key, sync);
+    if (job.blocked_by != BlockReason::None)
+        return blocked_by(job.blocked_by);
     static constexpr std::array states{"starting", "running", "retrying", "blocked"};
     return {states.at(static_cast<size_t>(job.progress.state)), job.progress.unsaved_error.data(),
             job.pid, job.progress};
@@ -97,9 +97,9 @@ DATAHUB_SQL_FUNCTION(datahub_worker_reports)
     using namespace datahub::worker;
     FuncCallContext *set = continue_set(fcinfo);
     const WorkerKey key{MyDatabaseId, PG_GETARG_OID(1), static_cast<int>(set->call_cntr)};
-    if (key.share >= PG_GETARG_INT32(2) || !may_see(key.role))
+    if (key.number >= PG_GETARG_INT32(2) || !may_see(key.role))
         SRF_RETURN_DONE(set);
     const Datum row =
-        to_row(set->tuple_desc, key.share, report_on(key, PG_GETARG_INT32(0), PG_GETARG_BOOL(3)));
+        to_row(set->tuple_desc, key.number, report_on(key, PG_GETARG_INT32(0), PG_GETARG_BOOL(3)));
     SRF_RETURN_NEXT(set, row);
 }

@@ -9,7 +9,7 @@ namespace datahub::worker {
 enum class Flag {
     Reserved,     // a command needs the database to itself, so our processes must stay out
     SyncsChanged, // the transaction has changed the database's syncs
-    Surveying,
+    Discovering,
 };
 
 // These two hold until the end of the transaction. The second waits for others that hold the flag.

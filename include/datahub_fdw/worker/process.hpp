@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "datahub_fdw/pg/wait.hpp"
-#include "datahub_fdw/worker/board.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 struct BackgroundWorkerHandle;
 

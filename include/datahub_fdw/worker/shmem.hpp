@@ -8,7 +8,7 @@
 
 #include "datahub_fdw/sync/run/runner.hpp"
 #include "datahub_fdw/worker/backoff.hpp"
-#include "datahub_fdw/worker/obstacle.hpp"
+#include "datahub_fdw/worker/block_reason.hpp"
 
 struct Latch;
 
@@ -18,7 +18,7 @@ namespace datahub::worker {
 struct WorkerKey {
     Oid database = InvalidOid;
     Oid role = InvalidOid; // InvalidOid for a scout
-    int share = 0;
+    int number = 0;
 
     auto operator<=>(const WorkerKey &) const = default;
 };
@@ -39,28 +39,28 @@ struct Progress {
 };
 
 // One share of a started sync whose owner can connect.
-struct Job {
+struct JobEntry {
     WorkerKey key;
     sync::SyncId sync = 0;
-    int shares = 1;
-    Obstacle delayed_by = Obstacle::None; // why the launcher could start no worker for it
+    int workers = 1;
+    BlockReason blocked_by = BlockReason::None; // why the launcher could start no worker for it
     int pid = 0;
     Progress progress{};
 };
 
 // A scout or a worker.
-struct Process {
+struct ProcessEntry {
     WorkerKey key;
     int pid = 0;
     Latch *latch = nullptr;
-    bool has_news = false;
+    bool notified = false;
     // It was held up by one job, so another worker took the rest. It takes no new ones.
-    bool set_apart = false;
+    bool dedicated = false;
     sync::SyncId busy_with = 0; // 0 between transactions
     Clock::time_point busy_since{};
 };
 
-namespace board {
+namespace shmem {
 
 // The setting datahub_fdw.max_syncs.
 inline int capacity = 1000;
@@ -73,27 +73,27 @@ bool exists();
 // For any backend.
 
 // The syncs of the database have changed: its workers look again, and so does a scout.
-void announce(Oid database);
+void notify_change(Oid database);
 void wake_launcher();
 // Sends SIGTERM to our processes in the database; false if there are none.
 bool terminate_processes(Oid database);
-// If it is not on the board, or nobody is there to start its worker, delayed_by says why.
-Job find_job(const WorkerKey &key, sync::SyncId sync);
+// If it is not on the board, or nobody is there to start its worker, blocked_by says why.
+JobEntry find_job(const WorkerKey &key, sync::SyncId sync);
 
 // For scouts and workers.
 
 // Until the process exits.
-void join(const WorkerKey &key);
+void register_process(const WorkerKey &key);
 // Replaces the database's jobs, keeping what is known of those that stay. False if not all fit.
-bool post(Oid database, const std::vector<Job> &jobs);
+bool set_jobs(Oid database, const std::vector<JobEntry> &jobs);
 // The database needs no further scout until something changes.
-void settle(Oid database);
+void mark_up_to_date(Oid database);
 // Sets apart any other worker with our key.
 void take_over();
 // Takes the jobs that wait for us, and gives all that we hold.
-std::vector<Job> claim_jobs();
-// Our own entry; has_news is true once for each time that it was set.
-Process read_own_entry();
+std::vector<JobEntry> claim_jobs();
+// Our own entry; notified is true once for each time that it was set.
+ProcessEntry read_own_entry();
 void set_busy(sync::SyncId sync);
 void report(sync::SyncId sync, const Progress &progress);
 bool fails_elsewhere(sync::SyncId sync);
@@ -101,17 +101,17 @@ bool fails_elsewhere(sync::SyncId sync);
 // For the launcher.
 
 struct Overview {
-    std::vector<Job> jobs;
-    std::vector<Process> processes;
+    std::vector<JobEntry> jobs;
+    std::vector<ProcessEntry> processes;
     // Databases, since the last overview.
-    std::vector<Oid> changed, settled;
+    std::vector<Oid> changed, up_to_date;
     bool any_may_have_changed = false;
 };
 
-void join_as_launcher();
+void register_launcher();
 Overview take_overview();
-void delay_jobs(const WorkerKey &key, Obstacle obstacle);
+void delay_jobs(const WorkerKey &key, BlockReason reason);
 void set_scouts_lack_slot(bool lacking);
 
-} // namespace board
+} // namespace shmem
 } // namespace datahub::worker

@@ -1,4 +1,4 @@
-#include "datahub_fdw/worker/obstacle.hpp"
+#include "datahub_fdw/worker/block_reason.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 
 extern "C" {
@@ -9,35 +9,36 @@ extern "C" {
 
 namespace datahub::worker {
 
-Obstacle obstacle_for_owner(Oid role)
+BlockReason owner_block_reason(Oid role)
 {
     return pg::call([&] {
         HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(role));
         if (!HeapTupleIsValid(tuple))
-            return Obstacle::OwnerGone;
+            return BlockReason::OwnerGone;
         const bool can_log_in = reinterpret_cast<Form_pg_authid>(GETSTRUCT(tuple))->rolcanlogin;
         ReleaseSysCache(tuple);
         if (!can_log_in)
-            return Obstacle::OwnerCannotLogIn;
-        return pg::may_connect(MyDatabaseId, role) ? Obstacle::None : Obstacle::OwnerCannotConnect;
+            return BlockReason::OwnerCannotLogIn;
+        return pg::may_connect(MyDatabaseId, role) ? BlockReason::None
+                                                   : BlockReason::OwnerCannotConnect;
     });
 }
 
-bool clears_by_itself(Obstacle obstacle)
+bool clears_by_itself(BlockReason reason)
 {
-    using enum Obstacle;
-    return obstacle == LauncherExited || obstacle == DatabaseReserved || obstacle == WorkerExited;
+    using enum BlockReason;
+    return reason == LauncherExited || reason == DatabaseReserved || reason == WorkerExited;
 }
 
-pg::Error explain(Obstacle obstacle)
+pg::Error explain(BlockReason reason)
 {
     auto error = [](const char *message, const char *hint) {
         return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).hint(hint);
     };
     const char *const see_log = "It will be started again. The server log says why it exited.";
 
-    using enum Obstacle;
-    switch (obstacle) {
+    using enum BlockReason;
+    switch (reason) {
     case NotPreloaded:
         return error("background syncs need datahub_fdw to be preloaded",
                      "Set shared_preload_libraries = 'datahub_fdw' and restart the server. "
@@ -48,7 +49,7 @@ pg::Error explain(Obstacle obstacle)
                      "max_worker_processes and restart the server.");
     case LauncherExited:
         return error("the datahub_fdw launcher has exited", see_log);
-    case BoardFull:
+    case TooManySyncs:
         return error("too many syncs are started",
                      "Stop another sync, or raise datahub_fdw.max_syncs and restart the server.");
     case OwnerGone:
@@ -77,7 +78,7 @@ pg::Error explain(Obstacle obstacle)
     case None:
         break;
     }
-    return {ERRCODE_INTERNAL_ERROR, "there is no obstacle to explain"};
+    return {ERRCODE_INTERNAL_ERROR, "there is no reason to explain"};
 }
 
 } // namespace datahub::worker

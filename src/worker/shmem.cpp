@@ -1,7 +1,7 @@
 #include <csignal>
 
 #include "datahub_fdw/pg/compat.hpp"
-#include "datahub_fdw/worker/board.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 extern "C" {
 #include "storage/ipc.h"
@@ -10,7 +10,7 @@ extern "C" {
 #include "storage/shmem.h"
 }
 
-namespace datahub::worker::board {
+namespace datahub::worker::shmem {
 namespace {
 
 constexpr const char *name = "datahub_fdw";
@@ -33,18 +33,18 @@ struct Databases {
     }
 };
 
-struct Board {
+struct SharedState {
     LWLock *lock = nullptr;
     Latch *launcher = nullptr;
     bool launcher_has_run = false;
     bool scouts_lack_slot = false;
-    Databases changed{}, settled{};
-    std::span<Process> processes; // a free one has pid 0
-    std::span<Job> jobs;          // grows in place, up to the capacity
+    Databases changed{}, up_to_date{};
+    std::span<ProcessEntry> processes; // a free one has pid 0
+    std::span<JobEntry> jobs;          // grows in place, up to the capacity
 };
 
-Board *shared = nullptr;
-Process *self = nullptr;
+SharedState *shared = nullptr;
+ProcessEntry *self = nullptr;
 shmem_startup_hook_type previous_startup_hook = nullptr;
 
 // An ereport under this would release the lock twice. A C++ exception is fine.
@@ -58,7 +58,8 @@ public:
 
 size_t size()
 {
-    return sizeof(Board) + max_worker_processes * sizeof(Process) + capacity * sizeof(Job);
+    return sizeof(SharedState) + max_worker_processes * sizeof(ProcessEntry) +
+           capacity * sizeof(JobEntry);
 }
 
 void request_memory()
@@ -73,18 +74,18 @@ void attach()
         previous_startup_hook();
     bool found = false;
     LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-    shared = static_cast<Board *>(ShmemInitStruct(name, size(), &found));
+    shared = static_cast<SharedState *>(ShmemInitStruct(name, size(), &found));
     if (!found) {
-        auto *processes = reinterpret_cast<Process *>(shared + 1);
+        auto *processes = reinterpret_cast<ProcessEntry *>(shared + 1);
         auto *jobs = std::uninitialized_value_construct_n(processes, max_worker_processes);
-        new (shared) Board{.lock = &GetNamedLWLockTranche(name)->lock,
-                           .processes = {processes, jobs},
-                           .jobs = {reinterpret_cast<Job *>(jobs), 0}};
+        new (shared) SharedState{.lock = &GetNamedLWLockTranche(name)->lock,
+                                 .processes = {processes, jobs},
+                                 .jobs = {reinterpret_cast<JobEntry *>(jobs), 0}};
     }
     LWLockRelease(AddinShmemInitLock);
 }
 
-// From here to the end of the namespace, the caller holds the lock, leave() aside.
+// From here to the end of the namespace, the caller holds the lock, unregister_process() aside.
 
 bool is_full()
 {
@@ -97,34 +98,35 @@ void set_launcher_latch()
         SetLatch(shared->launcher);
 }
 
-void tell(Process &process)
+void notify(ProcessEntry &process)
 {
-    process.has_news = true;
+    process.notified = true;
     SetLatch(process.latch);
 }
 
-Job *find(const WorkerKey &key, sync::SyncId sync)
+JobEntry *find(const WorkerKey &key, sync::SyncId sync)
 {
     const auto found = std::ranges::find_if(
-        shared->jobs, [&](const Job &job) { return job.sync == sync && job.key == key; });
+        shared->jobs, [&](const JobEntry &job) { return job.sync == sync && job.key == key; });
     return found != shared->jobs.end() ? &*found : nullptr;
 }
 
 void release_jobs(int pid, sync::SyncId except = 0)
 {
-    for (Job &job : shared->jobs)
+    for (JobEntry &job : shared->jobs)
         if (job.pid == pid && job.sync != except)
             job.pid = 0;
 }
 
-Obstacle launcher_obstacle()
+BlockReason launcher_block_reason()
 {
     if (shared->launcher != nullptr)
-        return Obstacle::None;
-    return shared->launcher_has_run ? Obstacle::LauncherExited : Obstacle::LauncherNeverStarted;
+        return BlockReason::None;
+    return shared->launcher_has_run ? BlockReason::LauncherExited
+                                    : BlockReason::LauncherNeverStarted;
 }
 
-void leave(int, Datum)
+void unregister_process(int, Datum)
 {
     const Lock lock;
     release_jobs(self->pid);
@@ -148,14 +150,14 @@ bool exists()
     return shared != nullptr;
 }
 
-void announce(Oid database)
+void notify_change(Oid database)
 {
     const Lock lock;
     shared->changed.add(database);
     set_launcher_latch();
-    for (Process &process : shared->processes)
+    for (ProcessEntry &process : shared->processes)
         if (process.key.database == database)
-            tell(process);
+            notify(process);
 }
 
 void wake_launcher()
@@ -168,51 +170,51 @@ bool terminate_processes(Oid database)
 {
     const Lock lock(LW_SHARED);
     bool any = false;
-    for (const Process &process : shared->processes)
+    for (const ProcessEntry &process : shared->processes)
         if (process.pid != 0 && process.key.database == database)
             any |= kill(process.pid, SIGTERM) == 0;
     return any;
 }
 
-Job find_job(const WorkerKey &key, sync::SyncId sync)
+JobEntry find_job(const WorkerKey &key, sync::SyncId sync)
 {
     const Lock lock(LW_SHARED);
-    const Job *posted = find(key, sync);
-    Job job = posted != nullptr ? *posted : Job{.key = key, .sync = sync};
+    const JobEntry *posted = find(key, sync);
+    JobEntry job = posted != nullptr ? *posted : JobEntry{.key = key, .sync = sync};
     if (job.pid == 0 && shared->launcher == nullptr)
-        job.delayed_by = launcher_obstacle();
+        job.blocked_by = launcher_block_reason();
     else if (posted == nullptr && is_full())
-        job.delayed_by = Obstacle::BoardFull;
+        job.blocked_by = BlockReason::TooManySyncs;
     else if (posted == nullptr && shared->scouts_lack_slot)
-        job.delayed_by = Obstacle::NoFreeSlot;
+        job.blocked_by = BlockReason::NoFreeSlot;
     return job;
 }
 
-void join(const WorkerKey &key)
+void register_process(const WorkerKey &key)
 {
     {
         const Lock lock;
-        const auto vacant = std::ranges::find(shared->processes, 0, &Process::pid);
+        const auto vacant = std::ranges::find(shared->processes, 0, &ProcessEntry::pid);
         if (vacant == shared->processes.end())
             throw pg::Error(ERRCODE_INTERNAL_ERROR, "more datahub_fdw processes than slots");
         self = &*vacant;
         *self = {.key = key, .pid = MyProcPid, .latch = MyLatch};
     }
-    pg::call([] { on_shmem_exit(leave, 0); });
+    pg::call([] { on_shmem_exit(unregister_process, 0); });
 }
 
-bool post(Oid database, const std::vector<Job> &jobs)
+bool set_jobs(Oid database, const std::vector<JobEntry> &jobs)
 {
-    auto is_obsolete = [&](const Job &old) {
-        return old.key.database == database && std::ranges::none_of(jobs, [&](const Job &job) {
-                   return job.sync == old.sync && job.key == old.key && job.shares == old.shares;
+    auto is_obsolete = [&](const JobEntry &old) {
+        return old.key.database == database && std::ranges::none_of(jobs, [&](const JobEntry &job) {
+                   return job.sync == old.sync && job.key == old.key && job.workers == old.workers;
                });
     };
 
     const Lock lock;
     const auto first = shared->jobs.begin();
     shared->jobs = {first, std::remove_if(first, shared->jobs.end(), is_obsolete)};
-    for (const Job &job : jobs) {
+    for (const JobEntry &job : jobs) {
         if (find(job.key, job.sync) != nullptr)
             continue;
         if (is_full())
@@ -224,32 +226,32 @@ bool post(Oid database, const std::vector<Job> &jobs)
     return true;
 }
 
-void settle(Oid database)
+void mark_up_to_date(Oid database)
 {
     const Lock lock;
-    shared->settled.add(database);
+    shared->up_to_date.add(database);
 }
 
 void take_over()
 {
     const Lock lock;
-    for (Process &other : shared->processes) {
-        if (&other == self || other.key != self->key || other.set_apart)
+    for (ProcessEntry &other : shared->processes) {
+        if (&other == self || other.key != self->key || other.dedicated)
             continue;
-        other.set_apart = true;
+        other.dedicated = true;
         release_jobs(other.pid, other.busy_with);
-        tell(other);
+        notify(other);
     }
 }
 
-std::vector<Job> claim_jobs()
+std::vector<JobEntry> claim_jobs()
 {
     const Lock lock;
-    std::vector<Job> held;
-    for (Job &job : shared->jobs) {
-        if (job.pid == 0 && job.key == self->key && !self->set_apart) {
+    std::vector<JobEntry> held;
+    for (JobEntry &job : shared->jobs) {
+        if (job.pid == 0 && job.key == self->key && !self->dedicated) {
             job.pid = self->pid;
-            job.delayed_by = Obstacle::None;
+            job.blocked_by = BlockReason::None;
         }
         if (job.pid == self->pid)
             held.push_back(job);
@@ -257,11 +259,11 @@ std::vector<Job> claim_jobs()
     return held;
 }
 
-Process read_own_entry()
+ProcessEntry read_own_entry()
 {
     const Lock lock;
-    const Process entry = *self;
-    self->has_news = false;
+    const ProcessEntry entry = *self;
+    self->notified = false;
     return entry;
 }
 
@@ -275,26 +277,26 @@ void set_busy(sync::SyncId sync)
 void report(sync::SyncId sync, const Progress &progress)
 {
     const Lock lock;
-    if (Job *job = find(self->key, sync); job != nullptr && job->pid == self->pid)
+    if (JobEntry *job = find(self->key, sync); job != nullptr && job->pid == self->pid)
         job->progress = progress;
 }
 
 bool fails_elsewhere(sync::SyncId sync)
 {
     const Lock lock(LW_SHARED);
-    return std::ranges::any_of(shared->jobs, [&](const Job &job) {
+    return std::ranges::any_of(shared->jobs, [&](const JobEntry &job) {
         return job.sync == sync && job.key.database == self->key.database && job.key != self->key &&
                job.progress.failing();
     });
 }
 
-void join_as_launcher()
+void register_launcher()
 {
-    auto leave_as_launcher = [](int, Datum) {
+    auto unregister_launcher = [](int, Datum) {
         const Lock lock;
         shared->launcher = nullptr;
     };
-    pg::call([&] { on_shmem_exit(leave_as_launcher, 0); });
+    pg::call([&] { on_shmem_exit(unregister_launcher, 0); });
     const Lock lock;
     shared->launcher = MyLatch;
     shared->launcher_has_run = true;
@@ -306,18 +308,18 @@ Overview take_overview()
     Overview overview{.jobs = {shared->jobs.begin(), shared->jobs.end()},
                       .processes = {shared->processes.begin(), shared->processes.end()},
                       .changed = shared->changed.list(),
-                      .settled = shared->settled.list(),
+                      .up_to_date = shared->up_to_date.list(),
                       .any_may_have_changed = shared->changed.overflowed};
-    shared->changed = shared->settled = {};
+    shared->changed = shared->up_to_date = {};
     return overview;
 }
 
-void delay_jobs(const WorkerKey &key, Obstacle obstacle)
+void delay_jobs(const WorkerKey &key, BlockReason reason)
 {
     const Lock lock;
-    for (Job &job : shared->jobs)
+    for (JobEntry &job : shared->jobs)
         if (job.key == key && job.pid == 0)
-            job.delayed_by = obstacle;
+            job.blocked_by = reason;
 }
 
 void set_scouts_lack_slot(bool lacking)
@@ -326,4 +328,4 @@ void set_scouts_lack_slot(bool lacking)
     shared->scouts_lack_slot = lacking;
 }
 
-} // namespace datahub::worker::board
+} // namespace datahub::worker::shmem

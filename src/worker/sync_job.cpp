@@ -1,4 +1,4 @@
-#include "datahub_fdw/worker/follower.hpp"
+#include "datahub_fdw/worker/sync_job.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/worker/process.hpp"
@@ -25,17 +25,17 @@ bool is_collision(const pg::Error &error)
 
 } // namespace
 
-Follower::Follower(const Job &job)
-    : id_(job.sync), share_{job.key.share, job.shares}, progress_(job.progress)
+SyncJob::SyncJob(const JobEntry &job)
+    : id_(job.sync), share_{job.key.number, job.workers}, progress_(job.progress)
 {
 }
 
-bool Follower::follows(const Job &job) const
+bool SyncJob::matches(const JobEntry &job) const
 {
-    return job.sync == id_ && job.shares == share_.count;
+    return job.sync == id_ && job.workers == share_.count;
 }
 
-Clock::time_point Follower::take_turn(size_t read_ahead)
+Clock::time_point SyncJob::take_turn(size_t read_ahead)
 {
     if (Clock::now() < paused_until_)
         return paused_until_;
@@ -49,11 +49,11 @@ Clock::time_point Follower::take_turn(size_t read_ahead)
         next = paused_until_;
     }
     if (progress_ != before)
-        board::report(id_, progress_);
+        shmem::report(id_, progress_);
     return next;
 }
 
-void Follower::end_pause()
+void SyncJob::end_pause()
 {
     paused_until_ = {};
     backoff_ = {};
@@ -61,16 +61,16 @@ void Follower::end_pause()
     stored_.clear();
 }
 
-void Follower::run(const std::function<void()> &body)
+void SyncJob::run(const std::function<void()> &body)
 {
     struct Busy {
-        explicit Busy(sync::SyncId id) { board::set_busy(id); }
-        ~Busy() { board::set_busy(0); }
+        explicit Busy(sync::SyncId id) { shmem::set_busy(id); }
+        ~Busy() { shmem::set_busy(0); }
     } const busy(id_);
     in_transaction(name_.c_str(), body);
 }
 
-Clock::time_point Follower::step(size_t read_ahead)
+Clock::time_point SyncJob::step(size_t read_ahead)
 {
     if (!runner_) {
         look_up_name();
@@ -90,7 +90,7 @@ Clock::time_point Follower::step(size_t read_ahead)
     return Clock::now() + step.timeout;
 }
 
-void Follower::look_up_name()
+void SyncJob::look_up_name()
 {
     name_ = "sync " + std::to_string(id_);
     run([&] {
@@ -99,12 +99,12 @@ void Follower::look_up_name()
     });
 }
 
-void Follower::recover()
+void SyncJob::recover()
 {
     // Reported first, so that of two workers that recover together, one sees that the other has.
     const Progress recovered{.state = State::Running, .checked_at = progress_.checked_at};
-    board::report(id_, recovered);
-    if (!board::fails_elsewhere(id_))
+    shmem::report(id_, recovered);
+    if (!shmem::fails_elsewhere(id_))
         run([&] { sync::note_error(id_, std::nullopt); });
     if (!logged_.empty())
         pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, name_ + " has resumed").report(LOG);
@@ -116,7 +116,7 @@ void Follower::recover()
     stored_.clear();
 }
 
-void Follower::fail(const pg::Error &error)
+void SyncJob::fail(const pg::Error &error)
 {
     const bool collision = is_collision(error);
     const bool quiet = ++failures_ <= quiet_collisions && collision;
@@ -133,7 +133,7 @@ void Follower::fail(const pg::Error &error)
     }
 }
 
-void Follower::record(const pg::Error &error)
+void SyncJob::record(const pg::Error &error)
 {
     if (error.message() != stored_) {
         progress_.unsaved_error = {};

@@ -1,15 +1,15 @@
 // One job in a worker: its runner, and what is done when that fails.
 #pragma once
 
-#include "datahub_fdw/worker/board.hpp"
+#include "datahub_fdw/worker/shmem.hpp"
 
 namespace datahub::worker {
 
-class Follower final : private sync::Transactions {
+class SyncJob final : private sync::Transactions {
 public:
-    explicit Follower(const Job &job);
+    explicit SyncJob(const JobEntry &job);
 
-    bool follows(const Job &job) const;
+    bool matches(const JobEntry &job) const;
     // Takes a step, unless it is pausing after a failure, and says when it wants the next.
     // `read_ahead` is the most that it may fetch before applying it, in bytes.
     Clock::time_point take_turn(size_t read_ahead);

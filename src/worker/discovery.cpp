@@ -1,4 +1,4 @@
-#include "datahub_fdw/worker/survey.hpp"
+#include "datahub_fdw/worker/discovery.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/worker/flags.hpp"
@@ -6,22 +6,22 @@
 
 namespace datahub::worker {
 
-bool survey()
+bool discover_syncs()
 {
     bool all_can_run = true;
     in_transaction("looking for started syncs", [&] {
         // Or an older reading might be posted after a newer one.
-        raise_flag_alone(Flag::Surveying, MyDatabaseId);
-        std::vector<Job> jobs;
+        raise_flag_alone(Flag::Discovering, MyDatabaseId);
+        std::vector<JobEntry> jobs;
         for (const sync::StartedSync &started : sync::started_syncs()) {
-            const Obstacle obstacle = obstacle_for_owner(started.owner);
-            all_can_run &= obstacle == Obstacle::None;
-            for (int share = 0; share < started.workers && obstacle == Obstacle::None; share++)
-                jobs.push_back({.key = {MyDatabaseId, started.owner, share},
+            const BlockReason reason = owner_block_reason(started.owner);
+            all_can_run &= reason == BlockReason::None;
+            for (int number = 0; number < started.workers && reason == BlockReason::None; number++)
+                jobs.push_back({.key = {MyDatabaseId, started.owner, number},
                                 .sync = started.id,
-                                .shares = started.workers});
+                                .workers = started.workers});
         }
-        all_can_run &= board::post(MyDatabaseId, jobs);
+        all_can_run &= shmem::set_jobs(MyDatabaseId, jobs);
     });
     return all_can_run;
 }
@@ -32,8 +32,8 @@ DATAHUB_PROCESS(datahub_scout_main)
 {
     using namespace datahub::worker;
     try {
-        if (begin_child() && survey())
-            board::settle(MyDatabaseId);
+        if (begin_child() && discover_syncs())
+            shmem::mark_up_to_date(MyDatabaseId);
     } catch (const datahub::pg::Error &error) {
         // Somebody has our tables locked, and the launcher will send another scout.
         if (error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE)

@@ -5,12 +5,12 @@
 
 namespace datahub::worker {
 
-enum class Obstacle {
+enum class BlockReason {
     None,
     NotPreloaded,
     LauncherNeverStarted,
     LauncherExited,
-    BoardFull,
+    TooManySyncs,
     OwnerGone,
     OwnerCannotLogIn,
     OwnerCannotConnect,
@@ -21,9 +21,9 @@ enum class Obstacle {
 };
 
 // What keeps a worker from connecting to this database as the role. Needs a transaction.
-Obstacle obstacle_for_owner(Oid role);
+BlockReason owner_block_reason(Oid role);
 
-bool clears_by_itself(Obstacle obstacle);
-pg::Error explain(Obstacle obstacle);
+bool clears_by_itself(BlockReason reason);
+pg::Error explain(BlockReason reason);
 
 } // namespace datahub::worker

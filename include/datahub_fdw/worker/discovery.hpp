@@ -4,6 +4,6 @@
 namespace datahub::worker {
 
 // Runs its own transaction. False if some sync cannot run, for a reason that may go unannounced.
-bool survey();
+bool discover_syncs();
 
 } // namespace datahub::worker
