@@ -269,6 +269,20 @@ Sync lock_for_change(const Sync &sync)
     return *now;
 }
 
+std::vector<Sync> lock_for_drop(FunctionCallInfo fcinfo)
+{
+    const Oid target = relation_argument(fcinfo, 1);
+    std::vector<Sync> syncs;
+    if (pg::call([&] { return pg::owns_relation(target, GetUserId()); }))
+        syncs = find_syncs(PG_ARGISNULL(0) ? InvalidOid : PG_GETARG_OID(0), target);
+    for (const Sync &sync : syncs)
+        lock_sync(sync.id, ExclusiveLock);
+    if (syncs.empty())
+        for (const Sync &sync : require_syncs(fcinfo))
+            syncs.push_back(lock_for_change(sync));
+    return syncs;
+}
+
 void bind_topic(const Sync &sync, const Source &source, int64 topic_created)
 {
     const TopicName name(source);

@@ -8,8 +8,8 @@
 namespace datahub::sync {
 DATAHUB_SQL_FUNCTION(datahub_drop_sync)
 {
-    for (const Sync &sync : require_syncs(fcinfo))
-        pg::query_bookkeeping("SELECT datahub.forget_syncs(ARRAY[$1])", {lock_for_change(sync).id});
+    for (const Sync &sync : lock_for_drop(fcinfo))
+        pg::query_bookkeeping("SELECT datahub.forget_syncs(ARRAY[$1])", {sync.id});
     announce_change();
     PG_RETURN_VOID();
 }

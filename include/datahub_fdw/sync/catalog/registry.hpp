@@ -57,6 +57,8 @@ public:
 };
 // Takes ExclusiveLock, and gives the sync as it is then.
 Sync lock_for_change(const Sync &sync);
+// Locks the syncs that drop_sync's arguments name. The target's owner may drop them too.
+std::vector<Sync> lock_for_drop(FunctionCallInfo fcinfo);
 
 // The sync that find_or_create_sync would give, with nothing stored. A new one has id 0.
 Sync preview_sync(Oid source, Oid target);
@@ -78,8 +80,8 @@ std::string call_arguments(const Sync &sync);
 
 struct StartedSync {
     SyncId id;
-    Oid owner; // InvalidOid if the role is gone
-    int workers;
+    Oid owner;   // InvalidOid if the role is gone
+    int workers; // the property, but no more than the sync has open shards
 };
 // Empty if the extension is not installed in this database.
 std::vector<StartedSync> started_syncs();
