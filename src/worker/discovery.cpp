@@ -16,10 +16,9 @@ bool discover_syncs()
         for (const sync::StartedSync &started : sync::started_syncs()) {
             const BlockReason reason = owner_block_reason(started.owner);
             all_can_run &= reason == BlockReason::None;
-            for (int number = 0; number < started.workers && reason == BlockReason::None; number++)
-                jobs.push_back({.key = {MyDatabaseId, started.owner, number},
-                                .sync = started.id,
-                                .workers = started.workers});
+            const int wanted = std::min(started.workers - 1, max_workers) + 1;
+            for (int number = 0; number < wanted && reason == BlockReason::None; number++)
+                jobs.push_back({.key = {MyDatabaseId, started.owner, number}, .sync = started.id});
         }
         all_can_run &= shmem::set_jobs(MyDatabaseId, jobs);
     });

@@ -1,4 +1,5 @@
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/worker/discovery.hpp"
 #include "datahub_fdw/worker/hooks.hpp"
 #include "datahub_fdw/worker/process.hpp"
 #include "datahub_fdw/worker/worker.hpp"
@@ -14,6 +15,13 @@ void initialize()
         "datahub_fdw.max_syncs", "Sets how many syncs can be started in the whole cluster.",
         "A sync counts once for each of its workers.", &shmem::capacity, shmem::capacity, 1,
         100'000, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
+    // The default is half of the slots that the launcher and one first worker leave.
+    max_workers = std::max(0, (max_worker_processes - 2) / 2);
+    DefineCustomIntVariable("datahub_fdw.max_workers",
+                            "Sets how many extra workers the syncs can use in the whole cluster.",
+                            "The first worker of each role in each database does not count.",
+                            &max_workers, max_workers, 0, INT_MAX, PGC_SIGHUP, 0, nullptr, nullptr,
+                            nullptr);
     DefineCustomIntVariable("datahub_fdw.lock_timeout",
                             "Sets how long a background sync waits for a lock before it lets the "
                             "others take their turn.",

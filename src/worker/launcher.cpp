@@ -1,7 +1,15 @@
-// The launcher: sends a scout to each database that may have news, and a worker to each job.
+// The launcher starts a scout for each database whose syncs may have changed, and the workers.
+//
+// Each role gets a first worker in each database. The extra workers that syncs ask for are granted
+// by number, so that every role has its second before any has a third, until there are
+// datahub_fdw.max_workers of them or no slot is free. A sync's shards are divided among the workers
+// that it was granted. For example, if max_workers is 3 and two roles each ask for four workers,
+// one role reads its shards with three and the other with two. When a scout or a first worker finds
+// no free slot, an extra worker is terminated and its shards go to the others.
 #include <map>
 
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/worker/discovery.hpp"
 #include "datahub_fdw/worker/flags.hpp"
 #include "datahub_fdw/worker/process.hpp"
 
@@ -23,6 +31,10 @@ constexpr auto idle_interval = 60s;
 constexpr auto scout_timeout = 2s;
 // Well above the longest pause, so that only a process that ran for a while starts afresh.
 constexpr auto backoff_memory = 30s;
+// A terminated worker has this long to free its slot before another is terminated.
+constexpr auto eviction_interval = 1s;
+// No extra worker starts for this long after a shortage, so that it cannot take the freed slot.
+constexpr auto shortage_memory = 5s;
 
 // Whether each database accepts connections.
 std::map<Oid, bool> list_databases()
@@ -83,13 +95,18 @@ private:
     void update_databases();
     void start_scout();
     void start_workers();
-    void start_worker(const WorkerKey &key, Supervisor &supervisor);
+    bool start_worker(const WorkerKey &key, Supervisor &supervisor);
     bool holds_up_others(const ProcessEntry &worker) const;
+    bool is_in_transit(const Child &child) const;
+    int count_extras() const;
+    bool make_room();
 
     shmem::Overview overview_;
     std::map<Oid, Database> databases_;
     std::map<WorkerKey, Supervisor> workers_;
     bool scout_is_running_ = false;
+    int extras_ = 0;
+    Clock::time_point next_eviction_{}, shortage_until_{};
 };
 
 Clock::time_point Launcher::take_turn()
@@ -153,7 +170,7 @@ void Launcher::start_scout()
         if (scout_is_running_ || reason == BlockReason::NoFreeSlot)
             break;
     }
-    shmem::set_scouts_lack_slot(reason == BlockReason::NoFreeSlot);
+    shmem::set_scouts_lack_slot(reason == BlockReason::NoFreeSlot && !make_room());
 }
 
 void Launcher::start_workers()
@@ -163,45 +180,100 @@ void Launcher::start_workers()
         if (databases_.contains(job.key.database) && !wanted.contains(job.key))
             wanted[job.key] = std::move(workers_[job.key]);
     workers_ = std::move(wanted);
-    for (auto &[key, supervisor] : workers_)
-        start_worker(key, supervisor);
+    extras_ = count_extras();
+
+    std::vector<WorkerKey> keys;
+    for (const auto &[key, supervisor] : workers_)
+        keys.push_back(key);
+    std::ranges::stable_sort(keys, {}, &WorkerKey::number);
+    auto quota =
+        max_workers - std::ranges::count(overview_.processes, true, &ProcessEntry::dedicated);
+    std::set<WorkerKey> granted;
+    for (const WorkerKey &key : keys) {
+        // Shards are assigned by number, so a role's numbers must have no holes.
+        const bool is_next =
+            key.number == 1 || granted.contains({key.database, key.role, key.number - 1});
+        if (key.number == 0) {
+            start_worker(key, workers_[key]);
+        } else if (is_next && quota > 0) {
+            if (start_worker(key, workers_[key]))
+                granted.insert(key);
+            // A worker that waits for room takes its place now, so that a later one has to exit.
+            quota -= granted.contains(key) || extras_ >= max_workers;
+        }
+    }
+    shmem::grant_workers(granted);
 }
 
-void Launcher::start_worker(const WorkerKey &key, Supervisor &supervisor)
+// Starts a worker if the key's jobs need one. Returns false if they have none for lack of room.
+bool Launcher::start_worker(const WorkerKey &key, Supervisor &supervisor)
 {
-    const std::optional<int> pid = supervisor.child.pid();
-    if (pid &&
-        (*pid == 0 || std::ranges::count(overview_.processes, *pid, &ProcessEntry::pid) == 0))
-        return; // on its way in or out
-    const bool served = std::ranges::any_of(overview_.processes, [&](const ProcessEntry &worker) {
-        return worker.key == key && !worker.dedicated && !holds_up_others(worker);
+    const auto current = std::ranges::find_if(overview_.processes, [&](const ProcessEntry &worker) {
+        return worker.key == key && !worker.dedicated;
     });
-    const bool wanted = std::ranges::any_of(overview_.jobs, [&](const JobEntry &job) {
-        const auto holder = std::ranges::find(overview_.processes, job.pid, &ProcessEntry::pid);
-        return job.key == key && (job.pid == 0 || !holder->dedicated);
-    });
-    if (served || !wanted)
-        return;
+    const bool running = current != overview_.processes.end();
+    const bool needed = running ? holds_up_others(*current)
+                                : std::ranges::any_of(overview_.jobs, [&](const JobEntry &job) {
+                                      return job.key == key && job.pid == 0;
+                                  });
+    if (!needed || is_in_transit(supervisor.child))
+        return true;
+    const bool extra = running || key.number > 0;
+    if (extra && (extras_ >= max_workers || Clock::now() < shortage_until_))
+        return running;
 
     const BlockReason reason =
         databases_.at(key.database).open ? supervisor.start(key) : BlockReason::DatabaseClosed;
-    // The last reason stands until a worker is up. The slot that a scout has is about to be free.
-    if (reason != BlockReason::None && (reason != BlockReason::NoFreeSlot || !scout_is_running_))
+    if (reason == BlockReason::None) {
+        extras_ += extra;
+        return true;
+    }
+    // A scout's slot is about to be free, and so is the one that make_room() finds.
+    const bool no_slot = reason == BlockReason::NoFreeSlot;
+    if (!no_slot || !(extra || scout_is_running_ || make_room()))
         shmem::delay_jobs(key, reason);
+    return running || !no_slot;
 }
 
 bool Launcher::holds_up_others(const ProcessEntry &worker) const
 {
     if (worker.busy_with == 0 || Clock::now() - worker.busy_since < slow_transaction)
         return false;
-    // Slow syncs must not take the slots of other roles, or those of parallel queries.
-    if (std::ranges::count(overview_.processes, true, &ProcessEntry::dedicated) >=
-        max_worker_processes / 4)
-        return false;
     return std::ranges::any_of(overview_.jobs, [&](const JobEntry &job) {
-        return job.key == worker.key && job.sync != worker.busy_with &&
+        return job.key == worker.key && job.granted() && job.sync != worker.busy_with &&
                (job.pid == 0 || job.pid == worker.pid);
     });
+}
+
+// A process that is starting or exiting has a slot, but no entry in shared memory.
+bool Launcher::is_in_transit(const Child &child) const
+{
+    const std::optional<int> pid = child.pid();
+    return pid &&
+           (*pid == 0 || std::ranges::count(overview_.processes, *pid, &ProcessEntry::pid) == 0);
+}
+
+// Counts the workers other than one first worker for each role, and all that are in transit.
+int Launcher::count_extras() const
+{
+    int count = 0;
+    std::set<WorkerKey> firsts;
+    for (const ProcessEntry &process : overview_.processes)
+        if (OidIsValid(process.key.role))
+            count += process.extra() || !firsts.insert(process.key).second;
+    for (const auto &[key, supervisor] : workers_)
+        count += is_in_transit(supervisor.child);
+    return count;
+}
+
+// Takes a slot from an extra worker. Returns false if no slot will come free that way.
+bool Launcher::make_room()
+{
+    const Clock::time_point now = Clock::now();
+    shortage_until_ = now + shortage_memory;
+    if (now >= next_eviction_ && shmem::terminate_extra_worker())
+        next_eviction_ = now + eviction_interval;
+    return now < next_eviction_;
 }
 
 } // namespace

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <map>
 
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
@@ -111,6 +112,23 @@ JobEntry *find(const WorkerKey &key, sync::SyncId sync)
     return found != shared->jobs.end() ? &*found : nullptr;
 }
 
+// When there is no room, a job of a first worker replaces one of an extra worker.
+bool add(const JobEntry &job)
+{
+    if (is_full()) {
+        JobEntry &victim = *std::ranges::max_element(
+            shared->jobs, {}, [](const JobEntry &each) { return each.key.number; });
+        if (job.key.number > 0 || victim.key.number == 0)
+            return false;
+        victim = job;
+    } else {
+        shared->jobs = {shared->jobs.data(), shared->jobs.size() + 1};
+        std::construct_at(&shared->jobs.back(), job);
+    }
+    set_launcher_latch();
+    return true;
+}
+
 void release_jobs(int pid, sync::SyncId except = 0)
 {
     for (JobEntry &job : shared->jobs)
@@ -131,7 +149,7 @@ void unregister_process(int, Datum)
     const Lock lock;
     release_jobs(self->pid);
     // Until now the worker kept watch on the database. A scout also finds why one cannot connect.
-    if (OidIsValid(self->key.role))
+    if (OidIsValid(self->key.role) && !self->extra())
         shared->changed.add(self->key.database);
     *self = {};
     set_launcher_latch();
@@ -207,23 +225,20 @@ bool set_jobs(Oid database, const std::vector<JobEntry> &jobs)
 {
     auto is_obsolete = [&](const JobEntry &old) {
         return old.key.database == database && std::ranges::none_of(jobs, [&](const JobEntry &job) {
-                   return job.sync == old.sync && job.key == old.key && job.workers == old.workers;
+                   return job.sync == old.sync && job.key == old.key;
                });
     };
 
     const Lock lock;
-    const auto first = shared->jobs.begin();
-    shared->jobs = {first, std::remove_if(first, shared->jobs.end(), is_obsolete)};
-    for (const JobEntry &job : jobs) {
-        if (find(job.key, job.sync) != nullptr)
-            continue;
-        if (is_full())
-            return false;
-        shared->jobs = {shared->jobs.data(), shared->jobs.size() + 1};
-        std::construct_at(&shared->jobs.back(), job);
+    if (const auto removed = std::ranges::remove_if(shared->jobs, is_obsolete); !removed.empty()) {
+        shared->jobs = shared->jobs.first(shared->jobs.size() - removed.size());
         set_launcher_latch();
     }
-    return true;
+    bool all_fit = true;
+    for (const JobEntry &job : jobs)
+        if (find(job.key, job.sync) == nullptr && !add(job) && job.key.number == 0)
+            all_fit = false;
+    return all_fit;
 }
 
 void mark_up_to_date(Oid database)
@@ -249,7 +264,7 @@ std::vector<JobEntry> claim_jobs()
     const Lock lock;
     std::vector<JobEntry> held;
     for (JobEntry &job : shared->jobs) {
-        if (job.pid == 0 && job.key == self->key && !self->dedicated) {
+        if (job.pid == 0 && job.key == self->key && job.granted() && !self->dedicated) {
             job.pid = self->pid;
             job.blocked_by = BlockReason::None;
         }
@@ -320,6 +335,37 @@ void delay_jobs(const WorkerKey &key, BlockReason reason)
     for (JobEntry &job : shared->jobs)
         if (job.key == key && job.pid == 0)
             job.blocked_by = reason;
+}
+
+void grant_workers(const std::set<WorkerKey> &extras)
+{
+    const Lock lock;
+    std::map<std::pair<Oid, sync::SyncId>, int> counts;
+    for (const JobEntry &job : shared->jobs)
+        counts[{job.key.database, job.sync}] += job.key.number == 0 || extras.contains(job.key);
+
+    for (JobEntry &job : shared->jobs) {
+        const int workers = counts.at({job.key.database, job.sync});
+        if (std::exchange(job.workers, workers) == workers)
+            continue;
+        // What was reported so far was about other shards.
+        job.progress = {};
+        if (!job.granted())
+            job.pid = 0;
+        for (ProcessEntry &process : shared->processes)
+            if (process.key == job.key)
+                notify(process);
+    }
+}
+
+bool terminate_extra_worker()
+{
+    const Lock lock(LW_SHARED);
+    const ProcessEntry &victim =
+        *std::ranges::max_element(shared->processes, {}, [](const ProcessEntry &each) {
+            return std::pair(each.key.number, each.dedicated);
+        });
+    return victim.extra() && kill(victim.pid, SIGTERM) == 0;
 }
 
 void set_scouts_lack_slot(bool lacking)

@@ -1,13 +1,14 @@
-// datahub.worker_reports: the part of the status views that comes from shared memory.
+// The part of the status views that comes from shared memory.
+#include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
 
 extern "C" {
-#include "access/htup_details.h"
 #include "access/xlog.h"
 #include "catalog/pg_authid.h"
-#include "funcapi.h"
 #include "utils/timestamp.h"
 }
 
@@ -16,7 +17,7 @@ namespace {
 
 struct Report {
     std::string state;
-    std::string reason{}; // if it is not the stored last_error
+    std::string reason{}; // empty if the stored last_error is the reason
     int pid = 0;
     Progress progress{};
 };
@@ -26,19 +27,8 @@ Report blocked_by(BlockReason reason)
     return {clears_by_itself(reason) ? "retrying" : "blocked", explain(reason).full_text()};
 }
 
-Report report_on(const WorkerKey &key, sync::SyncId sync, bool started)
+Report report_on(const JobEntry &job)
 {
-    const BlockReason of_owner = owner_block_reason(key.role);
-    if (of_owner == BlockReason::OwnerGone)
-        return blocked_by(of_owner);
-    if (!started || RecoveryInProgress())
-        return {"stopped"};
-    if (!shmem::exists())
-        return blocked_by(BlockReason::NotPreloaded);
-    if (of_owner != BlockReason::None)
-        return blocked_by(of_owner);
-
-    const JobEntry job = shmem::find_job(key, sync);
     if (job.blocked_by != BlockReason::None)
         return blocked_by(job.blocked_by);
     static constexpr std::array states{"starting", "running", "retrying", "blocked"};
@@ -46,28 +36,28 @@ Report report_on(const WorkerKey &key, sync::SyncId sync, bool started)
             job.pid, job.progress};
 }
 
-Datum to_row(TupleDesc descriptor, int share, const Report &report)
+// Returns a report for each worker of the sync, or a single one if it has no worker.
+std::vector<Report> reports_on(sync::SyncId sync, Oid owner, bool started)
 {
-    const Progress &progress = report.progress;
-    Datum values[] = {Int32GetDatum(share),
-                      pg::text_datum(report.state),
-                      pg::text_datum(report.reason),
-                      Int32GetDatum(report.pid),
-                      TimestampTzGetDatum(progress.checked_at),
-                      TimestampTzGetDatum(progress.failed_at),
-                      TimestampTzGetDatum(progress.next_retry_at)};
-    bool nulls[] = {false,
-                    false,
-                    report.reason.empty(),
-                    report.pid == 0,
-                    progress.checked_at == 0,
-                    progress.failed_at == 0,
-                    progress.next_retry_at == 0};
-    return pg::call([&] { return HeapTupleGetDatum(heap_form_tuple(descriptor, values, nulls)); });
+    const BlockReason of_owner = owner_block_reason(owner);
+    if (of_owner == BlockReason::OwnerGone)
+        return {blocked_by(of_owner)};
+    if (!started || RecoveryInProgress())
+        return {Report{"stopped"}};
+    if (!shmem::exists())
+        return {blocked_by(BlockReason::NotPreloaded)};
+    if (of_owner != BlockReason::None)
+        return {blocked_by(of_owner)};
+
+    const JobEntry first = shmem::find_job({MyDatabaseId, owner, 0}, sync);
+    std::vector<Report> reports{report_on(first)};
+    for (int number = 1; number < first.workers; number++)
+        reports.push_back(report_on(shmem::find_job({MyDatabaseId, owner, number}, sync)));
+    return reports;
 }
 
-// Anyone can call the function, since a view's functions run with the rights of its reader.
-bool may_see(Oid owner)
+// The functions below check privileges themselves, since anyone who reads the views can call them.
+bool may_see_errors(Oid owner)
 {
     return pg::call([&] {
         return has_privs_of_role(GetUserId(), owner) ||
@@ -75,31 +65,62 @@ bool may_see(Oid owner)
     });
 }
 
-FuncCallContext *continue_set(FunctionCallInfo fcinfo)
+bool owns_target(sync::SyncId id)
 {
-    return pg::call([&] {
-        if (SRF_IS_FIRSTCALL()) {
-            FuncCallContext *set = SRF_FIRSTCALL_INIT();
-            MemoryContext previous = MemoryContextSwitchTo(set->multi_call_memory_ctx);
-            get_call_result_type(fcinfo, nullptr, &set->tuple_desc);
-            BlessTupleDesc(set->tuple_desc);
-            MemoryContextSwitchTo(previous);
-        }
-        return SRF_PERCALL_SETUP();
-    });
+    const std::optional<sync::Sync> sync = sync::load_sync(id);
+    return sync && pg::call([&] { return pg::owns_relation(sync->target, GetUserId()); });
+}
+
+std::optional<Datum> text_or_null(const std::string &text)
+{
+    return text.empty() ? std::nullopt : std::optional(pg::text_datum(text));
+}
+
+std::optional<Datum> pid_or_null(int pid)
+{
+    return pid == 0 ? std::nullopt : std::optional(Int32GetDatum(pid));
+}
+
+std::optional<Datum> time_or_null(TimestampTz time)
+{
+    return time == 0 ? std::nullopt : std::optional(TimestampTzGetDatum(time));
 }
 
 } // namespace
-} // namespace datahub::worker
 
+DATAHUB_SQL_FUNCTION(datahub_worker_states)
+{
+    fdw::ResultRows rows(fcinfo);
+    const bool with_errors = may_see_errors(PG_GETARG_OID(1));
+    if (!with_errors && !owns_target(PG_GETARG_INT32(0)))
+        return 0;
+    const auto reports = reports_on(PG_GETARG_INT32(0), PG_GETARG_OID(1), PG_GETARG_BOOL(2));
+    const bool throttled =
+        std::ranges::any_of(reports, [](const Report &each) { return each.progress.throttled; });
+    for (int number = 0; const auto &[state, reason, pid, progress] : reports)
+        rows.add({Int32GetDatum(number++), pg::text_datum(state),
+                  text_or_null(with_errors ? reason : ""), pid_or_null(pid),
+                  time_or_null(progress.checked_at), time_or_null(progress.failed_at),
+                  time_or_null(progress.next_retry_at),
+                  Int32GetDatum(static_cast<int>(reports.size())), BoolGetDatum(throttled)});
+    return 0;
+}
+
+// The views of version 1.0 call this, and expect a row for each worker that the sync asks for.
 DATAHUB_SQL_FUNCTION(datahub_worker_reports)
 {
-    using namespace datahub::worker;
-    FuncCallContext *set = continue_set(fcinfo);
-    const WorkerKey key{MyDatabaseId, PG_GETARG_OID(1), static_cast<int>(set->call_cntr)};
-    if (key.number >= PG_GETARG_INT32(2) || !may_see(key.role))
-        SRF_RETURN_DONE(set);
-    const Datum row =
-        to_row(set->tuple_desc, key.number, report_on(key, PG_GETARG_INT32(0), PG_GETARG_BOOL(3)));
-    SRF_RETURN_NEXT(set, row);
+    fdw::ResultRows rows(fcinfo);
+    if (!may_see_errors(PG_GETARG_OID(1)))
+        return 0;
+    const auto reports = reports_on(PG_GETARG_INT32(0), PG_GETARG_OID(1), PG_GETARG_BOOL(3));
+    for (int number = 0; number < PG_GETARG_INT32(2); number++) {
+        pg::check_for_interrupts();
+        const auto &[state, reason, pid, progress] = reports[number % reports.size()];
+        rows.add({Int32GetDatum(number), pg::text_datum(state), text_or_null(reason),
+                  pid_or_null(pid), time_or_null(progress.checked_at),
+                  time_or_null(progress.failed_at), time_or_null(progress.next_retry_at)});
+    }
+    return 0;
 }
+
+} // namespace datahub::worker

@@ -87,6 +87,7 @@ Clock::time_point SyncJob::step(size_t read_ahead)
     progress_.checked_at = runner_->checked_at().value_or(progress_.checked_at);
     if (runner_->healthy() && (progress_.state != State::Running || failures_ > 0))
         recover();
+    progress_.throttled = runner_->throttled();
     return Clock::now() + step.timeout;
 }
 
@@ -118,6 +119,7 @@ void SyncJob::recover()
 
 void SyncJob::fail(const pg::Error &error)
 {
+    progress_.throttled = false;
     const bool collision = is_collision(error);
     const bool quiet = ++failures_ <= quiet_collisions && collision;
     if (!quiet) {

@@ -46,8 +46,13 @@ std::optional<Clock::time_point> Worker::take_turn()
         return std::nullopt;
 
     Clock::time_point next = next_discovery_;
-    for (SyncJob &sync_job : jobs_)
-        next = std::min(next, sync_job.take_turn(read_ahead / jobs_.size()));
+    for (SyncJob &job : jobs_) {
+        const bool had_seen_shards = job.has_seen_shards();
+        next = std::min(next, job.take_turn(read_ahead / jobs_.size()));
+        // The number of shards limits the sync's workers, and may have become known only now.
+        if (job.has_seen_shards() && !had_seen_shards)
+            next = next_discovery_ = start;
+    }
     if (Clock::now() - start >= slow_transaction)
         last_slow_turn_ = Clock::now();
     return next;

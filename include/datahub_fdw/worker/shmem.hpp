@@ -5,6 +5,7 @@
 
 #include <array>
 #include <compare>
+#include <set>
 
 #include "datahub_fdw/sync/run/runner.hpp"
 #include "datahub_fdw/worker/backoff.hpp"
@@ -18,7 +19,7 @@ namespace datahub::worker {
 struct WorkerKey {
     Oid database = InvalidOid;
     Oid role = InvalidOid; // InvalidOid for a scout
-    int number = 0;
+    int number = 0;        // 0 for the role's first worker in the database
 
     auto operator<=>(const WorkerKey &) const = default;
 };
@@ -28,6 +29,7 @@ struct Progress {
     enum class State { Starting, Running, Retrying, Blocked };
 
     State state = State::Starting;
+    bool throttled = false;
     TimestampTz checked_at = 0;
     TimestampTz failed_at = 0;
     TimestampTz next_retry_at = 0;
@@ -42,10 +44,12 @@ struct Progress {
 struct JobEntry {
     WorkerKey key;
     sync::SyncId sync = 0;
-    int workers = 1;
+    int workers = 1; // how many workers the launcher has granted the sync
     BlockReason blocked_by = BlockReason::None; // why the launcher could start no worker for it
     int pid = 0;
     Progress progress{};
+
+    bool granted() const { return key.number < workers; }
 };
 
 // A scout or a worker.
@@ -58,6 +62,9 @@ struct ProcessEntry {
     bool dedicated = false;
     sync::SyncId busy_with = 0; // 0 between transactions
     Clock::time_point busy_since{};
+
+    // An extra worker counts against datahub_fdw.max_workers.
+    bool extra() const { return key.number > 0 || dedicated; }
 };
 
 namespace shmem {
@@ -111,6 +118,10 @@ struct Overview {
 void register_launcher();
 Overview take_overview();
 void delay_jobs(const WorkerKey &key, BlockReason reason);
+// Divides each sync's shards among its first worker and those of these extra workers that it wants.
+void grant_workers(const std::set<WorkerKey> &extras);
+// Sends SIGTERM to the extra worker with the highest number. Returns false if there is none.
+bool terminate_extra_worker();
 void set_scouts_lack_slot(bool lacking);
 
 } // namespace shmem

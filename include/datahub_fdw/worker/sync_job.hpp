@@ -10,6 +10,7 @@ public:
     explicit SyncJob(const JobEntry &job);
 
     bool matches(const JobEntry &job) const;
+    bool has_seen_shards() const { return progress_.checked_at != 0; }
     // Takes a step, unless it is pausing after a failure, and says when it wants the next.
     // `read_ahead` is the most that it may fetch before applying it, in bytes.
     Clock::time_point take_turn(size_t read_ahead);

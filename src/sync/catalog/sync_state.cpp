@@ -67,7 +67,9 @@ std::vector<StartedSync> started_syncs()
     if (pg::call([] { return get_extension_oid("datahub_fdw", true); }) == InvalidOid)
         return syncs;
     for (const auto &row : pg::query_bookkeeping(
-             "SELECT s.id, COALESCE(s.owner, 0), COALESCE(p.value, '1')::integer"
+             "SELECT s.id, COALESCE(s.owner, 0), LEAST(COALESCE(p.value, '1')::integer,"
+             "    (SELECT GREATEST(count(*), 1)::integer FROM datahub.positions"
+             "     WHERE sync_id = s.id AND NOT finished))"
              " FROM datahub.resolved_syncs s JOIN datahub.sync_states t ON t.sync_id = s.id"
              " LEFT JOIN datahub.resolved_properties p ON p.sync_id = s.id AND p.key = 'workers'"
              " WHERE t.started ORDER BY s.id"))

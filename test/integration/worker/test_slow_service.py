@@ -5,6 +5,7 @@ import re
 import pytest
 
 from background import Pipe
+from harness.hub import PROJECT
 from harness.system import CHECKOUT, wait_until
 
 
@@ -56,7 +57,7 @@ def test_an_idle_sync_keeps_checking(db, emulator):
     t = Pipe(db, emulator, shards=2)
     emulator.configure(latest_fields="absent")
     t.start()
-    emulator.split("shop", "t", 0)
+    emulator.split(PROJECT, "t", 0)
     db.wait_for("SELECT count(*) FROM datahub.shard_status WHERE state = 'running'", 3)
     now = db.value("SELECT clock_timestamp()::text")
     t.reaches(f"checked_at > timestamptz '{now}' + interval '0.5 s'")
@@ -73,9 +74,12 @@ def throttled_pipe(db, emulator):
 def test_a_throttled_sync_slows_down_and_finishes(db, emulator):
     t = throttled_pipe(db, emulator)
     t.call("start_sync")
+    t.reaches("warning LIKE '%throttling%'")
     t.arrives()
     assert t.status("state, last_error") == ("running", None)
     assert emulator.count("records", action="read") == 480
+    emulator.clear_faults()
+    t.reaches("warning IS NULL")
 
 
 def test_a_throttled_call_and_a_throttled_scan_finish(db, emulator):

@@ -126,3 +126,47 @@ def test_who_sees_a_sync(db, emulator):
     as_its_own = reports.replace("ann", "other")
     assert other.value(f"SELECT pid FROM {as_its_own}") is None
     assert db.connect("monitor").error(t.statement("stop_sync")).sqlstate == "42501"
+
+
+def test_the_owner_of_a_target_sees_its_syncs_but_nothing_of_the_source(db, emulator):
+    db.sql("CREATE ROLE ann LOGIN; CREATE ROLE tom LOGIN")
+    t = Pipe(db, emulator, owner="ann", table="(id bigint PRIMARY KEY, v text CHECK (id < 2))")
+    Pipe(db, emulator, "unrelated", owner="ann").start()
+    db.sql("ALTER TABLE t OWNER TO tom")
+    t.set("on_error", "dead_letter")
+    t.set("max_dead_letters", 1)
+    t.start().send(2)
+    t.fails("blocked", "max_dead_letters")
+    db.sql("INSERT INTO datahub.sync_warnings SELECT id, 'secret', 'secret' FROM datahub.syncs")
+    assert t.status("warning") == ("secret",)
+
+    tom = db.connect("tom")
+    assert tom.rows("SELECT target::text, owner::text, state, records, rejected, warning, "
+                    "last_error FROM datahub.sync_status") == [
+        ("t", "ann", "blocked", 1, 1, None, None)]
+    assert tom.rows("SELECT target::text, shard FROM datahub.shard_status") == [("t", 0)]
+    assert tom.rows("SELECT FROM datahub.dead_letters") == []
+
+    # An error that cannot be stored comes from shared memory instead.
+    db.sql("ALTER TABLE datahub.sync_states ADD CHECK (last_error IS NULL) NOT VALID")
+    t.set("max_dead_letters", 2)
+    reasons = ("SELECT reason IS NOT NULL FROM generate_series(1, 2) id, "
+               "datahub.worker_states(id, 'ann'::regrole, true) WHERE state = 'blocked'")
+    db.wait_for(reasons)
+    assert tom.column(reasons) == [False]
+
+
+def test_the_owner_of_a_target_can_drop_its_syncs_and_no_more(db, emulator):
+    db.sql("CREATE ROLE ann LOGIN; CREATE ROLE tom LOGIN")
+    t, orphan, unrelated = (Pipe(db, emulator, name, owner="ann").start()
+                            for name in ("t", "orphan", "unrelated"))
+    db.sql("ALTER TABLE t OWNER TO tom; ALTER TABLE orphan OWNER TO tom; "
+           "DROP FOREIGN TABLE orphan_src; GRANT ALL ON unrelated TO tom")
+    tom = db.connect("tom")
+    for procedure in ("sync", "stop_sync", "reset_sync", "purge_dead_letters", "clear_warnings"):
+        assert tom.error(t.statement(procedure)).sqlstate == "42501"
+    assert tom.error(unrelated.statement("drop_sync")).sqlstate == "42501"
+    assert tom.error("CALL datahub.drop_sync(NULL, 't')").sqlstate == "42704"
+    tom.sql(t.statement("drop_sync"))
+    tom.sql("CALL datahub.drop_sync(NULL, 'orphan')")
+    assert db.column("SELECT target::text FROM datahub.sync_status") == ["unrelated"]
