@@ -16,7 +16,7 @@ CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer
 # The parsers that need a backend. They are linked with the rest of the extension as it is.
 BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so
 BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text convert/cell_text convert/conversion \
-	convert/numeric source/options sync/catalog/properties sync/run/start) \
+	convert/numeric source/options sync/catalog/properties sync/catalog/start_at) \
 	 test/fuzz/backend_fuzzer.cpp
 BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 LIBFUZZER = $(shell $(FUZZ_CXX) -print-file-name=libclang_rt.fuzzer_no_main-$(shell uname -m).a)

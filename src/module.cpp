@@ -2,7 +2,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/transaction.hpp"
-#include "datahub_fdw/sync/write/writer.hpp"
+#include "datahub_fdw/sync/write/target_writer.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 
 extern "C" {

@@ -18,7 +18,7 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
             fields.push_back(*field);
         }
     }
-    prefetcher_ = convert::Prefetcher(std::move(fields));
+    prefetcher_ = client::Prefetcher(std::move(fields));
 }
 
 void RowReader::read(const client::Page &page, const client::Record &record, Datum *values,

@@ -1,4 +1,5 @@
 // datahub.start_sync and datahub.stop_sync.
+#include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/reset.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
@@ -18,7 +19,7 @@ DATAHUB_SQL_FUNCTION(datahub_start_sync)
     const worker::BlockReason reason = worker::owner_block_reason(sync.owner);
     if (reason == worker::BlockReason::OwnerGone)
         throw explain(reason);
-    sync::preflight(sync);
+    sync::validate(sync);
     sync::pin_latest(sync);
     sync::set_started(sync.id, true);
     if (reason != worker::BlockReason::None)

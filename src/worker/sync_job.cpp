@@ -1,6 +1,7 @@
 #include "datahub_fdw/worker/sync_job.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
+#include "datahub_fdw/sync/error_policy.hpp"
 #include "datahub_fdw/worker/process.hpp"
 
 extern "C" {
@@ -123,7 +124,7 @@ void SyncJob::fail(const pg::Error &error)
     const bool collision = is_collision(error);
     const bool quiet = ++failures_ <= quiet_collisions && collision;
     if (!quiet) {
-        const bool passing = collision || sync::may_mend_by_itself(error);
+        const bool passing = collision || sync::is_transient(error);
         progress_.state = passing ? State::Retrying : State::Blocked;
         record(error);
     }

@@ -1,8 +1,8 @@
 // From a record to a row of the foreign table.
 #pragma once
 
+#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/convert/column_reader.hpp"
-#include "datahub_fdw/convert/prefetcher.hpp"
 
 namespace datahub::fdw {
 
@@ -29,7 +29,7 @@ private:
     const client::TopicRef *topic_;
     std::vector<Column> columns_;
     std::vector<bool> wanted_fields_;
-    convert::Prefetcher prefetcher_;
+    client::Prefetcher prefetcher_;
 };
 
 } // namespace datahub::fdw

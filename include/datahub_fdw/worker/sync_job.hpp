@@ -28,7 +28,7 @@ private:
     void record(const pg::Error &error);
 
     sync::SyncId id_;
-    sync::Share share_;
+    sync::ShardSubset share_;
     std::string name_;
     std::unique_ptr<sync::Runner> runner_;
     Progress progress_;

@@ -1,221 +1,124 @@
 #include "datahub_fdw/sync/apply/batch.hpp"
-#include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/apply/applier.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
+#include "datahub_fdw/sync/catalog/skips.hpp"
+#include "datahub_fdw/sync/error_policy.hpp"
 
 namespace datahub::sync {
 namespace {
 
-// The records that skip_record has named.
-class Skips {
-public:
-    explicit Skips(SyncId id) : id_(id)
-    {
-        for (const pg::ResultRow &row : pg::query_bookkeeping(
-                 "SELECT shard, sequence, batch_index FROM datahub.skips WHERE sync_id = $1", {id}))
-            records_.emplace(row.get<int>(0),
-                             client::Position{row.get<int64>(1), row.get<uint32>(2)});
-    }
-
-    bool name(const Change &change) const
-    {
-        return !records_.empty() &&
-               (records_.contains({change.shard(), change.first->position()}) ||
-                records_.contains({change.shard(), change.last()->position()}));
-    }
-
-    void forget_before(int shard, client::Position next) const
-    {
-        if (!records_.empty())
-            pg::query_bookkeeping(
-                "DELETE FROM datahub.skips WHERE sync_id = $1 AND shard = $2"
-                " AND (sequence, batch_index) < ($3, $4)",
-                {id_, shard, next.sequence, static_cast<int32>(next.batch_index)});
-    }
-
-private:
-    SyncId id_;
-    std::set<std::pair<int, client::Position>> records_;
-};
-
-pg::Error stopping_error(const Setup &setup, const Failure &failure)
+pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
 {
-    const client::Record &record = *failure.entry.record;
-    std::string place =
-        convert::describe_record(setup.source.topic, failure.change.shard(), record);
+    const client::Record &record = failure.entry.record();
+    const int shard = failure.entry.shard();
+    std::string place = convert::describe_record(config.source.topic, shard, record);
     if (!failure.column.empty())
-        place += ", column " + pg::quoted(failure.column);
+        place += fmt::format(", column {}", pg::quoted(failure.column));
 
-    const std::string skip =
-        "CALL datahub.skip_record(" + call_arguments(setup.sync) + ", " +
-        std::to_string(failure.change.shard()) + ", " + std::to_string(record.sequence) +
-        (record.batch_index > 0 ? ", " + std::to_string(record.batch_index) : "") + ")";
     pg::Error error = failure.error;
     // PostgreSQL suggests another DateStyle, but a sync's is fixed.
     if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW && !error.hint().empty())
         error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
-    std::string hint = error.hint().empty() ? "" : error.hint() + "\n";
-    hint += "Once the cause is mended, the sync goes on from this record. To set it aside: " + skip;
+    std::string hint = fmt::format(
+        "{}{}Once the cause is fixed, the sync goes on from this record. To move it to the dead "
+        "letters instead: CALL datahub.skip_record({}, {}, {}{})",
+        error.hint(), error.hint().empty() ? "" : "\n", call_arguments(config.sync), shard,
+        record.sequence, record.batch_index > 0 ? fmt::format(", {}", record.batch_index) : "");
     if (failure.bad_record)
-        hint += "\nTo set all bad records aside: " +
-                set_sync_property_command(setup.sync, "on_error", "dead_letter");
-    return error.prefix("could not apply the record at " + place).hint(hint);
+        hint += fmt::format("\nTo do that with all bad records: {}",
+                            set_sync_property_command(config.sync, "on_error", "dead_letter"));
+    return error.prefix(fmt::format("could not apply the record at {}", place)).hint(hint);
 }
 
 class BatchRun {
 public:
-    BatchRun(const Setup &setup, const client::Topic &topic, const Batch &batch)
-        : setup_(setup), topic_(topic), batch_(batch), changes_(batch.changes),
-          skips_(setup.sync.id)
+    BatchRun(Router &router, const std::function<bool(const Change &)> &is_in_turn)
+        : router_(router), config_(router.config()), is_in_turn_(is_in_turn),
+          skips_(load_skips(config_.sync.id))
     {
+        result_.has_skips = !skips_.empty();
     }
 
-    void apply()
+    BatchResult apply(std::span<const Change> changes)
     {
-        if (changes_.empty())
-            return;
-        Applier applier(setup_, topic_);
-        while (done_ < changes_.size() && !result_.stop) {
-            const auto rest = changes_.subspan(done_);
+        Applier applier(router_);
+        size_t &done = result_.done;
+        while (done < changes.size() && !result_.stop && !result_.postponed) {
+            const auto rest = changes.subspan(done);
             const size_t before_skip =
-                std::ranges::find_if(rest, [&](const Change &c) { return skips_.name(c); }) -
+                std::ranges::find_if(rest, [&](const Change &c) { return is_skipped(c); }) -
                 rest.begin();
             if (before_skip == 0) {
                 reject(rest.front(), ERRCODE_SUCCESSFUL_COMPLETION,
                        "skipped by datahub.skip_record");
-                done_++;
+                done++;
                 continue;
             }
-            done_ += applier.apply(rest.first(before_skip),
-                                   [&](const Failure &failure) { return handle(failure); });
-            // The applier counts a failure that it stopped at as not behind it.
-            if (full_) {
-                done_++;
-                result_.stop = too_many_dead_letters(setup_);
-            }
+            done += applier.apply(rest.first(before_skip),
+                                  [&](const Failure &failure) { return handle(failure); });
+            // The applier does not count the failure that it stopped at, though that was rejected.
+            if (filled_last_room_)
+                done++;
         }
-    }
-
-    BatchResult save_positions(std::vector<Lane> &lanes)
-    {
-        for (const Change &change : changes_.first(done_)) {
-            Progress &progress = progress_of(change);
-            progress.last = change.last().record;
-            progress.counts.records += change.records();
-        }
-        for (const Change &change : changes_.subspan(done_))
-            if (Progress &progress = progress_of(change); progress.unread == nullptr)
-                progress.unread = change.first.record;
-        for (const int shard : batch_.finished)
-            progress_[shard].finished = done_ == changes_.size();
-
-        for (Lane &lane : lanes)
-            if (const auto found = progress_.find(lane.shard()); found != progress_.end())
-                save(lane, found->second);
-        result_.totals.transactions = done_ > 0 ? 1 : 0;
         return std::move(result_);
     }
 
 private:
-    struct Progress {
-        const client::Record *last = nullptr;
-        const client::Record *unread = nullptr;
-        Totals counts;
-        bool finished = false;
-    };
-
-    Progress &progress_of(const Change &change)
+    bool is_skipped(const Change &change) const
     {
-        if (recent_ == nullptr || recent_shard_ != change.shard()) {
-            recent_shard_ = change.shard();
-            recent_ = &progress_[recent_shard_];
-        }
-        return *recent_;
+        return !skips_.empty() && (skips_.contains(RecordId::of(change.first)) ||
+                                   skips_.contains(RecordId::of(change.last())));
     }
 
     // Returns whether to go on.
     bool handle(const Failure &failure)
     {
-        if (!failure.bad_record || !setup_.properties.dead_letter) {
-            result_.stop = stopping_error(setup_, failure);
+        result_.postponed = is_conflict(failure.error) && !is_in_turn_(failure.change);
+        if (result_.postponed)
+            return false;
+        if (!failure.bad_record || !config_.properties.dead_letter) {
+            result_.stop = stopping_error(config_, failure);
             return false;
         }
         if (!room_)
-            room_ = dead_letter_room(setup_);
-        if (*room_ <= 0) {
-            result_.stop = too_many_dead_letters(setup_);
-            return false;
+            room_ = dead_letter_room(config_);
+        if (*room_ > 0) {
+            reject(failure.change, failure.error.sqlstate(), failure.summary());
+            filled_last_room_ = *room_ <= 0;
         }
-        reject(failure.change, failure.error.sqlstate(), failure.summary());
-        full_ = *room_ <= 0;
-        return !full_;
+        if (*room_ <= 0)
+            result_.stop = too_many_dead_letters(config_);
+        return !result_.stop;
     }
 
     void reject(const Change &change, int sqlstate, const std::string &message)
     {
-        if (!legible_)
-            legible_ = legible_parts(setup_, topic_);
-        store_dead_letter(setup_.sync.id, topic_, *legible_, change, sqlstate, message);
-        Totals &counts = progress_of(change).counts;
-        counts.rejected += change.records();
-        counts.records -= change.records();
+        if (!visible_)
+            visible_ = visible_fields(config_, router_.topic());
+        store_dead_letter(config_.sync.id, router_.topic(), *visible_, change, sqlstate, message);
+        result_.rejected.push_back(&change);
         if (room_)
             *room_ -= change.records();
     }
 
-    void save(Lane &lane, const Progress &progress)
-    {
-        ShardPosition to = lane.stored;
-        if (progress.last != nullptr) {
-            to.next = progress.last->next_position();
-            to.last_time = progress.last->system_time;
-            to.floats = false;
-        }
-        to.finished = progress.finished;
-        to.end_seen_time = lane.end_seen_time();
-        to.end_sequence =
-            std::max(lane.end_sequence(), to.next.sequence + (to.next.batch_index > 0 ? 1 : 0));
-        const client::Record *unread =
-            progress.unread != nullptr ? progress.unread : lane.peek().record;
-        to.unread_time.reset();
-        if (unread != nullptr) {
-            to.unread_time = unread->system_time;
-            to.end_sequence = std::max(*to.end_sequence, unread->sequence + 1);
-        } else if (to.next.sequence < *to.end_sequence) {
-            to.unread_time = to.last_time;
-        }
+    Router &router_;
+    const SyncConfig &config_;
+    const std::function<bool(const Change &)> &is_in_turn_;
+    const std::set<RecordId> skips_;
 
-        move_position(setup_.sync.id, lane.stored, to, progress.counts, topic_.lifecycle_days);
-        skips_.forget_before(lane.shard(), to.next);
-        lane.stored = to;
-        result_.totals += progress.counts;
-    }
-
-    const Setup &setup_;
-    const client::Topic &topic_;
-    const Batch &batch_;
-    const std::span<const Change> changes_;
-    const Skips skips_;
-
-    size_t done_ = 0;
     std::optional<int64> room_; // for dead letters
-    bool full_ = false;
-    std::optional<Legible> legible_;
-    std::map<int, Progress> progress_;
-    int recent_shard_ = 0;
-    Progress *recent_ = nullptr;
+    bool filled_last_room_ = false;
+    std::optional<VisibleFields> visible_;
     BatchResult result_;
 };
 
 } // namespace
 
-BatchResult apply_batch(const Setup &setup, const client::Topic &topic, const Batch &batch,
-                        std::vector<Lane> &lanes)
+BatchResult apply_batch(Router &router, std::span<const Change> changes,
+                        const std::function<bool(const Change &)> &is_in_turn)
 {
-    BatchRun run(setup, topic, batch);
-    run.apply();
-    return run.save_positions(lanes);
+    return BatchRun(router, is_in_turn).apply(changes);
 }
 
 } // namespace datahub::sync

@@ -1,12 +1,11 @@
 #include "datahub_fdw/sync/apply/row_builder.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
 #include "access/table.h"
 #include "catalog/pg_type.h"
-#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
@@ -34,13 +33,24 @@ bool prefers_direct(const Source &source, const SourceColumn &column, const clie
     return column.type == natural_type(type) && (column.type == TEXTOID || !to_string);
 }
 
-Expr *assignment_cast(const SourceColumn &column, Form_pg_attribute target)
+Expr *column_value(const SourceColumn &column)
 {
-    Var *value = pg::call([&] {
-        return makeVar(1, column.attnum, column.type, column.typmod, get_typcollation(column.type),
-                       0);
-    });
-    return convert_expression(&value->xpr, target->atttypid, target->atttypmod);
+    return &pg::call([&] {
+                return makeVar(1, column.attnum, column.type, column.typmod,
+                               get_typcollation(column.type), 0);
+            })->xpr;
+}
+
+// Stands for the caseValue of the ExprContext.
+Expr *placeholder_for(Expr *value)
+{
+    return &pg::call([&] {
+                CaseTestExpr *placeholder = makeNode(CaseTestExpr);
+                placeholder->typeId = exprType(reinterpret_cast<Node *>(value));
+                placeholder->typeMod = -1;
+                placeholder->collation = exprCollation(reinterpret_cast<Node *>(value));
+                return placeholder;
+            })->xpr;
 }
 
 ExprContext *make_expression_context(Oid source)
@@ -56,196 +66,231 @@ ExprContext *make_expression_context(Oid source)
 
 } // namespace
 
-RowBuilder::RowBuilder(const Setup &setup, const client::Topic &topic)
-    : setup_(setup), operations_(setup.layout(), *topic.schema),
-      context_(pg::call([&] { return make_expression_context(setup.source.relid); }))
+// A row is its values, followed by its null flags.
+Row RowArena::new_row(size_t width)
 {
-    std::vector<std::string> fields;
-    for (const client::Field &field : topic.schema->fields)
-        fields.push_back(field.name);
-    setup.check_mode_was_chosen(fields);
-
-    if (setup.filter != nullptr)
-        filter_ = compile(setup.filter, topic);
-    for (const Fill &fill : setup.fills) {
-        const Output &output = outputs_.emplace_back(bind(fill, topic));
-        if (!setup.target.is_key(fill.target))
-            continue;
-        key_outputs_.push_back(output);
-        if (output.reader && output.reader->field())
-            key_fields_.push_back(*output.reader->field());
-        for (const size_t input : output.computation.inputs)
-            if (const auto field = inputs_[input].reader.field())
-                key_fields_.push_back(*field);
-    }
-    prefetcher_ = convert::Prefetcher(fields_read());
+    constexpr size_t block_words = (1 << 20) / sizeof(Datum);
+    const size_t words = width + (width + sizeof(Datum) - 1) / sizeof(Datum);
+    if (blocks_.empty() || !blocks_.back().has_room(words))
+        blocks_.emplace_back().reserve(bytes_ == 0 ? block_words / 8 : block_words);
+    bytes_ += words * sizeof(Datum);
+    Datum *values = blocks_.back().extend(words);
+    return {values, reinterpret_cast<bool *>(values + width)};
 }
 
-std::vector<size_t> RowBuilder::fields_read() const
+RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic)
+    : plan_(plan), topic_(topic), source_(plan.config.source),
+      source_role_(role_for(plan.config.sync, plan.properties, source_.relid)),
+      context_(pg::call([&] { return make_expression_context(source_.relid); }))
 {
     std::vector<size_t> fields;
-    for (const Output &output : outputs_)
-        if (const auto field = output.reader ? output.reader->field() : std::nullopt)
-            fields.push_back(*field);
-    for (const Input &input : inputs_)
-        if (const auto field = input.reader.field())
+    if (plan.filter != nullptr)
+        filter_ = compile(plan.filter, role_to_evaluate(plan.filter));
+    for (const ColumnSource &source : plan.sources) {
+        const Output &output = outputs_.emplace_back(bind(source));
+        std::ranges::copy(fields_of(output), std::back_inserter(fields));
+        if (plan.target.is_key(source.target))
+            std::ranges::copy(fields_of(key_outputs_.emplace_back(output)),
+                              std::back_inserter(key_fields_));
+    }
+    prefetcher_ = client::Prefetcher(std::move(fields));
+}
+
+std::vector<size_t> RowBuilder::fields_of(const Output &output) const
+{
+    std::vector<size_t> fields;
+    if (output.reader && output.reader->field())
+        fields.push_back(*output.reader->field());
+    for (const size_t input : output.computation.inputs)
+        if (const auto field = inputs_[input].reader.field())
             fields.push_back(*field);
     return fields;
 }
 
-RowBuilder::Output RowBuilder::bind(const Fill &fill, const client::Topic &topic)
+RowBuilder::Output RowBuilder::bind(const ColumnSource &source)
 {
-    if (fill.column == nullptr)
-        return {fill.target, std::nullopt, compile(fill.expression, topic)};
+    const Form_pg_attribute target = plan_.target.column(source.target);
+    Output output{source.target, NameStr(target->attname)};
+    if (source.column == nullptr) {
+        bind_expression(source.expression, output);
+        return output;
+    }
 
-    const Form_pg_attribute target = setup_.target.column(fill.target);
-    const SourceColumn &column = *fill.column;
-    const auto direct = convert::ColumnReader::bind(setup_.source, column, topic, target->atttypid,
-                                                    target->atttypmod);
-    if (direct && prefers_direct(setup_.source, column, topic, target))
-        return {fill.target, direct, {}};
-    if (Expr *cast = assignment_cast(column, target))
-        return {fill.target, std::nullopt, compile(cast, topic)};
-    if (direct)
-        return {fill.target, direct, {}};
-    throw type_mismatch("source column " + pg::quoted(column.name), column.type, setup_.target,
-                        fill.target);
+    const SourceColumn &column = *source.column;
+    const auto direct =
+        convert::ColumnReader::bind(source_, column, topic_, target->atttypid, target->atttypmod);
+    if (!(direct && prefers_direct(source_, column, topic_, target)) &&
+        convert_expression(column_value(column), target->atttypid, target->atttypmod) != nullptr) {
+        bind_expression(column_value(column), output);
+        return output;
+    }
+    if (!direct)
+        throw type_mismatch(fmt::format("source column {}", pg::quoted(column.name)), column.type,
+                            plan_.target, source.target);
+    output.reader = direct;
+    // create_target gives a table the types that the source's owner chose.
+    if (!is_builtin_type(target->atttypid))
+        output.reader_role =
+            column.type == target->atttypid ? lesser_role(plan_.role, source_role_) : plan_.role;
+    return output;
 }
 
-RowBuilder::Computation RowBuilder::compile(Expr *expression, const client::Topic &topic)
+// The cast to a type that is not built in can run code of the target's owner, and so is a step of
+// its own if the value is computed by another role.
+void RowBuilder::bind_expression(Expr *value, Output &output)
+{
+    const Form_pg_attribute target = plan_.target.column(output.column);
+    auto to_target = [&](Expr *from, Oid role) {
+        run_as(plan_.config.sync, role,
+               [&] { from = convert_expression(from, target->atttypid, target->atttypmod); });
+        return compile(from, role);
+    };
+    const Oid role = IsA(value, Const) ? plan_.role : role_to_evaluate(value);
+    if (role == plan_.role || is_builtin_type(target->atttypid)) {
+        output.computation = to_target(value, role);
+        return;
+    }
+
+    const Oid base = pg::call([&] { return getBaseType(target->atttypid); });
+    if (is_builtin_type(base))
+        value = convert_expression(value, base, -1);
+    const Oid type = value != nullptr ? type_of(value) : InvalidOid;
+    if (value == nullptr || (role != plan_.config.sync.owner && !is_builtin_type(type) &&
+                             type != base && type != target->atttypid))
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        fmt::format("the cast into column {} of {} could run code of the source's "
+                                    "owner as the target's owner",
+                                    pg::quoted(output.name), plan_.target.name()))
+            .hint(fmt::format("Declare the source's column as text. Or, if you trust both roles "
+                              "with all the rights of the sync's owner: {}",
+                              set_sync_property_command(plan_.config.sync, "run_as_owner", "on")));
+    output.computation = compile(value, role);
+    output.cast = to_target(placeholder_for(value), plan_.role);
+}
+
+Oid RowBuilder::role_to_evaluate(Expr *expression) const
+{
+    const bool reads_user_type =
+        reads_column(expression, InvalidAttrNumber) ||
+        std::ranges::any_of(source_.columns, [&](const SourceColumn &column) {
+            return !is_builtin_type(column.type) && reads_column(expression, column.attnum);
+        });
+    return reads_user_type ? source_role_ : plan_.config.sync.owner;
+}
+
+RowBuilder::Computation RowBuilder::compile(Expr *expression, Oid role)
 {
     Computation computation;
-    for (const SourceColumn &column : setup_.source.columns) {
+    computation.role = role;
+    for (const SourceColumn &column : source_.columns) {
         if (!reads_column(expression, column.attnum))
             continue;
         const size_t index = std::ranges::find(inputs_, &column, &Input::column) - inputs_.begin();
         if (index == inputs_.size())
             inputs_.push_back(
-                {&column, convert::ColumnReader::bind(setup_.source, column, topic), false});
+                {&column, convert::ColumnReader::bind(source_, column, topic_), false});
         computation.inputs.push_back(index);
     }
-    computation.state =
-        pg::call([&] { return ExecInitExpr(expression_planner(expression), nullptr); });
+    run_as(plan_.config.sync, role, [&] {
+        computation.state =
+            pg::call([&] { return ExecInitExpr(expression_planner(expression), nullptr); });
+    });
     return computation;
 }
 
-void RowBuilder::build(std::span<const Change> changes, std::vector<Edit> &edits)
+template <class Body>
+Datum RowBuilder::as_role(Oid role, Body body) const
 {
-    size_t records = 0;
-    for (const Change &change : changes)
-        records += change.records();
-    edits.reserve(records);
-    rows_.truncate(0);
-    rows_.reserve(records * row_words());
-    pg::call([&] {
-        for (const Change &change : changes) {
-            CHECK_FOR_INTERRUPTS();
-            place_.change = &change;
-            build_change(change, edits);
-        }
-    });
-    forget_place();
+    if (role == InvalidOid || role == plan_.config.sync.owner)
+        return body();
+    Datum value = 0;
+    run_as(plan_.config.sync, role, [&] { value = pg::call(body); });
+    return value;
 }
 
-void RowBuilder::build_change(const Change &change, std::vector<Edit> &edits)
+bool RowBuilder::turn_to(BuildPlace &place, Side side)
 {
-    const bool deletes =
-        change.operation == Operation::Delete || change.operation == Operation::BeforeImage;
-    const bool first_passes = turn_to(change.first, deletes);
-    if (first_passes && change.operation == Operation::Invalid)
-        throw operations_.invalid(*change.first.record);
-    if (first_passes)
-        edits.push_back({deletes ? Edit::Kind::Delete : Edit::Kind::Write,
-                         make_row(deletes ? key_outputs_ : outputs_)});
-
-    if (change.after && turn_to(change.after, false)) {
-        if (first_passes)
-            edits.back().kind = Edit::Kind::Before;
-        edits.push_back({first_passes ? Edit::Kind::After : Edit::Kind::Write, make_row(outputs_)});
-    }
-}
-
-bool RowBuilder::turn_to(const Entry &entry, bool is_delete)
-{
-    prefetcher_.look_past(*entry.page, *entry.record);
-    place_.entry = entry;
-    place_.column = InvalidAttrNumber;
-    if (context_is_used_) {
+    place_ = &place;
+    place.column = nullptr;
+    prefetcher_.look_past(place.entry.page->page(), place.entry.record());
+    record_ = place.entry.record();
+    record_.cells = place.image;
+    if (std::exchange(context_is_used_, false)) {
         ResetExprContext(context_);
         for (Input &input : inputs_)
             input.loaded = false;
-        context_is_used_ = false;
     }
     if (filter_.state == nullptr)
         return true;
     // A delete often carries only its key, and must not be lost for that.
     bool unknown = false;
     const Datum verdict = evaluate(filter_, &unknown);
-    return unknown ? is_delete : DatumGetBool(verdict);
+    return unknown ? side == Side::Before : DatumGetBool(verdict);
 }
 
-// A row is its values, followed by its null flags.
-size_t RowBuilder::row_words() const
+Row RowBuilder::make_row(Side side, RowArena &arena)
 {
-    const size_t width = setup_.target.descriptor()->natts;
-    return width + (width + sizeof(Datum) - 1) / sizeof(Datum);
-}
-
-Row RowBuilder::make_row(const std::vector<Output> &outputs)
-{
-    const size_t width = setup_.target.descriptor()->natts;
-    auto *values = rows_.extend(row_words());
-    auto *nulls = reinterpret_cast<bool *>(values + width);
+    const std::vector<Output> &outputs = side == Side::Before ? key_outputs_ : outputs_;
+    const size_t width = plan_.target.descriptor()->natts;
+    const Row row = arena.new_row(width);
     if (outputs.size() < width) {
-        memset(values, 0, width * sizeof(Datum));
-        memset(nulls, true, width);
+        memset(row.values, 0, width * sizeof(Datum));
+        memset(row.nulls, true, width);
     }
 
-    const client::Page &page = *place_.entry.page;
-    const client::Record &record = *place_.entry.record;
+    const client::Page &page = place_->entry.page->page();
     for (const Output &output : outputs) {
-        const int i = output.column - 1;
-        place_.column = output.column;
-        if (output.reader) {
-            values[i] = output.reader->read(page, record, &nulls[i]);
-            continue;
-        }
-        const Form_pg_attribute form = setup_.target.column(output.column);
-        values[i] = evaluate(output.computation, &nulls[i]);
-        if (!nulls[i])
-            values[i] = datumCopy(values[i], form->attbyval, form->attlen);
+        bool *isnull = &row.nulls[output.column - 1];
+        place_->column = output.name;
+        row.values[output.column - 1] =
+            output.reader ? as_role(output.reader_role,
+                                    [&] { return output.reader->read(page, record_, isnull); })
+                          : compute(output, isnull);
     }
-
     for (const Output &output : key_outputs_) {
-        place_.column = output.column;
-        if (nulls[output.column - 1])
+        place_->column = output.name;
+        if (row.nulls[output.column - 1])
             ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
                     errmsg("null value in the primary key"));
     }
-    return {values, nulls};
+    return row;
+}
+
+Datum RowBuilder::compute(const Output &output, bool *isnull)
+{
+    Datum value = evaluate(output.computation, isnull);
+    if (output.cast.state != nullptr) {
+        context_->caseValue_datum = value;
+        context_->caseValue_isNull = *isnull;
+        value = evaluate(output.cast, isnull);
+    }
+    const Form_pg_attribute form = plan_.target.column(output.column);
+    return *isnull ? 0 : datumCopy(value, form->attbyval, form->attlen);
 }
 
 Datum RowBuilder::evaluate(const Computation &computation, bool *isnull)
 {
     context_is_used_ = true;
-    MemoryContext rows = MemoryContextSwitchTo(context_->ecxt_per_tuple_memory);
-    TupleTableSlot *slot = context_->ecxt_scantuple;
-    for (const size_t index : computation.inputs) {
-        Input &input = inputs_[index];
-        if (input.loaded)
-            continue;
-        const int i = input.column->attnum - 1;
-        place_.input = input.column;
-        slot->tts_values[i] =
-            input.reader.read(*place_.entry.page, *place_.entry.record, &slot->tts_isnull[i]);
-        input.loaded = true;
-    }
-    place_.input = nullptr;
-    place_.in_expression = true;
-    const Datum value = ExecEvalExpr(computation.state, context_, isnull);
-    place_.in_expression = false;
-    MemoryContextSwitchTo(rows);
-    return value;
+    return as_role(computation.role, [&] {
+        MemoryContext rows = MemoryContextSwitchTo(context_->ecxt_per_tuple_memory);
+        TupleTableSlot *slot = context_->ecxt_scantuple;
+        const char *column = place_->column;
+        for (const size_t index : computation.inputs) {
+            Input &input = inputs_[index];
+            if (std::exchange(input.loaded, true))
+                continue;
+            const int i = input.column->attnum - 1;
+            place_->column = input.column->name.c_str();
+            slot->tts_values[i] =
+                input.reader.read(place_->entry.page->page(), record_, &slot->tts_isnull[i]);
+        }
+        place_->column = column;
+        place_->in_expression = true;
+        const Datum value = ExecEvalExpr(computation.state, context_, isnull);
+        place_->in_expression = false;
+        MemoryContextSwitchTo(rows);
+        return value;
+    });
 }
 
 } // namespace datahub::sync

@@ -1,4 +1,3 @@
-// A record as the columns `record` and `raw` of a dead letter, and back.
 #include <deque>
 #include <stdexcept>
 
@@ -8,7 +7,7 @@
 #include <rapidjson/writer.h>
 
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/catalog/dead_letters.hpp"
+#include "datahub_fdw/sync/catalog/dead_letter_json.hpp"
 
 namespace datahub::sync {
 namespace {
@@ -18,7 +17,7 @@ constexpr std::string_view payload_key = "_data";
 
 // `spell` gives the form of each string. RapidJSON copies bytes without judging their encoding.
 template <class Spell>
-std::string to_json(const client::Topic &topic, const Legible &legible,
+std::string to_json(const client::Topic &topic, const VisibleFields &visible,
                     const client::Record &record, Spell spell)
 {
     rapidjson::StringBuffer buffer;
@@ -29,7 +28,7 @@ std::string to_json(const client::Topic &topic, const Legible &legible,
     };
 
     writer.StartObject();
-    for (const size_t field : legible.fields) {
+    for (const size_t field : visible.fields) {
         client::CellScratch scratch;
         write(topic.blob ? payload_key : topic.schema->fields[field].name);
         if (record.cell(field).is_null())
@@ -37,7 +36,7 @@ std::string to_json(const client::Topic &topic, const Legible &legible,
         else
             write(cell_text(record.cell(field), scratch));
     }
-    if (legible.attributes && !record.attributes.empty()) {
+    if (visible.attributes && !record.attributes.empty()) {
         write(attributes_key);
         writer.StartObject();
         for (const client::Attribute &attribute : record.attributes) {
@@ -51,10 +50,10 @@ std::string to_json(const client::Topic &topic, const Legible &legible,
 }
 
 // Fills itself in as RapidJSON's handler.
-class LetterPage : public client::Page,
-                   public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, LetterPage> {
+class JsonPage : public client::Page,
+                 public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonPage> {
 public:
-    explicit LetterPage(const client::Topic &topic)
+    explicit JsonPage(const client::Topic &topic)
         : cells_(topic.blob ? 1 : topic.schema->fields.size())
     {
         schema = topic.schema;
@@ -105,34 +104,35 @@ private:
 
 } // namespace
 
-Letter write_letter(const client::Topic &topic, const Legible &legible,
-                    const client::Record &record)
+RecordJson write_record_json(const client::Topic &topic, const VisibleFields &visible,
+                             const client::Record &record)
 {
-    Letter letter;
-    letter.record = to_json(topic, legible, record, pg::printable);
+    RecordJson content;
+    content.record = to_json(topic, visible, record, pg::printable);
     if (topic.blob) {
-        if (!legible.fields.empty() && !record.cell(0).is_null())
-            letter.raw = record.cell(0).text();
-        return letter;
+        if (!visible.fields.empty() && !record.cell(0).is_null())
+            content.raw = record.cell(0).text();
+        return content;
     }
     std::string exact =
-        to_json(topic, legible, record, [](auto bytes) { return std::string(bytes); });
-    if (exact != pg::to_utf8(letter.record))
-        letter.raw = std::move(exact);
-    return letter;
+        to_json(topic, visible, record, [](auto bytes) { return std::string(bytes); });
+    if (exact != pg::to_utf8(content.record))
+        content.raw = std::move(exact);
+    return content;
 }
 
-client::PagePtr read_letter(const client::Topic &topic, const Letter &letter, int shard,
-                            client::Position position, int64 system_time)
+client::PagePtr read_record_json(const client::Topic &topic, const RecordJson &content, int shard,
+                                 client::Position position, int64 system_time)
 {
-    auto page = std::make_shared<LetterPage>(topic);
-    const std::string json = letter.raw && !topic.blob ? *letter.raw : pg::to_utf8(letter.record);
+    auto page = std::make_shared<JsonPage>(topic);
+    const std::string json =
+        content.raw && !topic.blob ? *content.raw : pg::to_utf8(content.record);
     rapidjson::StringStream stream(json.c_str());
     if (rapidjson::Reader().Parse<rapidjson::kParseIterativeFlag>(stream, *page).IsError())
         throw pg::Error(ERRCODE_DATA_CORRUPTED, "a dead letter does not fit the topic")
             .hint("If the topic was created anew, purge the dead letters of the old one.");
-    if (letter.raw && topic.blob)
-        page->set_cell(0, *letter.raw);
+    if (content.raw && topic.blob)
+        page->set_cell(0, *content.raw);
     page->shard = shard;
     page->seal(position, system_time);
     return page;

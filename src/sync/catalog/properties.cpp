@@ -6,7 +6,7 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
-#include "datahub_fdw/sync/run/start.hpp"
+#include "datahub_fdw/sync/catalog/start_at.hpp"
 
 extern "C" {
 #include "utils/builtins.h"
@@ -61,14 +61,21 @@ std::string parse_count(Value value, int &result, int most)
     return std::to_string(result);
 }
 
+std::string parse_switch(Value value, bool &result)
+{
+    if (!parse_bool(pg::keyword(value).c_str(), &result))
+        throw bad_value(value, "Valid values are: on, off.");
+    return result ? "on" : "off";
+}
+
 std::string parse_sync_mode(Value value, Properties &properties)
 {
     std::vector<std::string> modes;
-    for (const Layout &layout : layouts())
-        modes.emplace_back(layout.mode);
+    for (const Format &format : formats())
+        modes.emplace_back(format.mode);
     size_t index = 0;
     std::string mode = choose(value, index, modes, {{"default", "none"}});
-    properties.layout = &layouts()[index];
+    properties.format = &formats()[index];
     properties.sync_mode_was_set = true;
     return mode;
 }
@@ -204,6 +211,8 @@ const PropertyKey property_keys[] = {
      [](Value v, Properties &p) { return parse_count(v, p.batch_size, INT_MAX); }},
     {"workers", false,
      [](Value v, Properties &p) { return parse_count(v, p.workers, most_workers); }},
+    {"run_as_owner", true,
+     [](Value v, Properties &p) { return parse_switch(v, p.run_as_owner.emplace()); }},
     {"filter", true, [](Value v, Properties &p) { return p.filter = v; }},
     {"mapping", true, parse_mapping},
 };

@@ -5,7 +5,6 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
-#include "datahub_fdw/sync/plan/target.hpp"
 
 extern "C" {
 #include "catalog/pg_extension.h"
@@ -17,11 +16,6 @@ namespace datahub::sync {
 namespace {
 
 std::vector<SyncId> being_applied;
-
-Oid relation_argument(FunctionCallInfo fcinfo, int index)
-{
-    return DatumGetObjectId(pg::required_argument(fcinfo, index, index == 0 ? "source" : "target"));
-}
 
 std::string describe_pair(const std::string &source, Oid target)
 {
@@ -44,27 +38,6 @@ std::vector<Sync> find_syncs(Oid source, Oid target)
         if (auto sync = load_sync(row.get<SyncId>(0)))
             syncs.push_back(std::move(*sync));
     return syncs;
-}
-
-std::optional<Sync> find_own_sync(Oid source, Oid target)
-{
-    std::vector<Sync> syncs = find_syncs(source, target);
-    if (syncs.empty() || source == InvalidOid)
-        return std::nullopt;
-    check_may_manage(syncs.front());
-    return syncs.front();
-}
-
-// A stranger's table takes the place of a dropped source only when the sync's owner names it.
-void adopt_source(Oid source, Oid target)
-{
-    const std::string name = pg::qualified_name(source);
-    for (Sync &sync : find_syncs(InvalidOid, target)) {
-        if (sync.source_name == name && may_manage(sync)) {
-            sync.source = source;
-            return remember_source(sync);
-        }
-    }
 }
 
 pg::Error no_such_sync(const std::string &source, Oid target)
@@ -117,24 +90,6 @@ void refuse_second_sync(const Sync &sync, const TopicName &name)
                       ")");
 }
 
-Sync new_sync(Oid source, Oid target)
-{
-    // A role that could never run the sync must not take the pair, nor any lock.
-    require_some_privilege(source, ACL_SELECT, "SELECT");
-    require_some_privilege(target, ACL_INSERT, "INSERT");
-    pg::call([&] { LockRelationOid(source, AccessShareLock); });
-    load_source_definition(source);
-    const Target checked(target);
-
-    Sync sync{};
-    sync.source = source;
-    sync.source_name = pg::qualified_name(source);
-    sync.target = target;
-    sync.owner = GetUserId();
-    sync.timezone = pg::call([] { return GetConfigOption("timezone", false, false); });
-    return sync;
-}
-
 } // namespace
 
 std::optional<Sync> load_sync(SyncId id)
@@ -143,7 +98,7 @@ std::optional<Sync> load_sync(SyncId id)
         "SELECT COALESCE(r.source, 0), COALESCE(r.source::regclass::text,"
         "           format('%I.%I', s.source_schema, s.source_name)),"
         "       r.target, COALESCE(r.owner, 0), s.timezone, s.project, s.topic, s.topic_created,"
-        "       s.resets, COALESCE(t.started, false)"
+        "       s.resets, COALESCE(t.started, false), r.target::regclass::text, s.made_by_1_0"
         " FROM datahub.syncs s JOIN datahub.resolved_syncs r USING (id)"
         " LEFT JOIN datahub.sync_states t ON t.sync_id = s.id WHERE s.id = $1",
         {id});
@@ -154,13 +109,15 @@ std::optional<Sync> load_sync(SyncId id)
                 .source = row.get<Oid>(0),
                 .source_name = row.get<std::string>(1),
                 .target = row.get<Oid>(2),
+                .target_name = row.get<std::string>(10),
                 .owner = row.get<Oid>(3),
                 .timezone = row.get<std::string>(4),
                 .project = row.get<std::string>(5),
                 .topic = row.get<std::string>(6),
                 .topic_created = row.nullable<int64>(7),
                 .resets = row.get<int32>(8),
-                .started = row.get<bool>(9)};
+                .started = row.get<bool>(9),
+                .made_by_1_0 = row.get<bool>(11)};
 }
 
 void check_may_manage(const Sync &sync)
@@ -177,18 +134,37 @@ void check_may_manage(const Sync &sync)
         .hint("Its owner or a superuser can hand it over with datahub.set_sync_owner.");
 }
 
+std::optional<Sync> find_sync(Oid source, Oid target)
+{
+    std::vector<Sync> syncs = find_syncs(source, target);
+    if (syncs.empty() || source == InvalidOid)
+        return std::nullopt;
+    check_may_manage(syncs.front());
+    return syncs.front();
+}
+
+void adopt_source(Oid source, Oid target)
+{
+    const std::string name = pg::qualified_name(source);
+    for (Sync &sync : find_syncs(InvalidOid, target)) {
+        if (sync.source_name == name && may_manage(sync)) {
+            sync.source = source;
+            return remember_source(sync);
+        }
+    }
+}
+
+Oid relation_argument(FunctionCallInfo fcinfo, int index)
+{
+    return DatumGetObjectId(pg::required_argument(fcinfo, index, index == 0 ? "source" : "target"));
+}
+
 Sync require_sync(Oid source, Oid target)
 {
     adopt_source(source, target);
-    if (auto sync = find_own_sync(source, target))
+    if (auto sync = find_sync(source, target))
         return *sync;
     throw no_such_sync(pg::qualified_name(source), target);
-}
-
-Sync preview_sync(Oid source, Oid target)
-{
-    auto sync = find_own_sync(source, target);
-    return sync ? *sync : new_sync(source, target);
 }
 
 void refuse_second_sync(const Sync &sync, const Source &source)
@@ -196,22 +172,20 @@ void refuse_second_sync(const Sync &sync, const Source &source)
     refuse_second_sync(sync, TopicName(source));
 }
 
-Sync find_or_create_sync(Oid source, Oid target)
+Sync store_sync(const Sync &sync)
 {
-    adopt_source(source, target);
-    Sync sync = preview_sync(source, target);
-    if (sync.id != 0)
-        return sync;
+    const Oid source = sync.source;
+    const Oid target = sync.target;
     lock_feeds_of(target);
-    if (auto rival = find_own_sync(source, target))
-        return *rival;
+    if (auto other = find_sync(source, target))
+        return *other;
 
     const TopicName name(load_source(source, GetUserId()));
     refuse_second_sync(sync, name);
     pg::query_bookkeeping(
         "INSERT INTO datahub.syncs (source, source_schema, source_name, target, owner, timezone,"
-        "                           endpoint, project, topic, source_owner)"
-        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7, c.relowner"
+        "                           endpoint, project, topic, source_owner, made_by_1_0)"
+        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7, c.relowner, false"
         " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1"
         " ON CONFLICT DO NOTHING",
         {source, target, sync.owner, sync.timezone, name.endpoint, name.project, name.topic});
@@ -221,11 +195,6 @@ Sync find_or_create_sync(Oid source, Oid target)
 Sync require_sync(FunctionCallInfo fcinfo)
 {
     return require_sync(relation_argument(fcinfo, 0), relation_argument(fcinfo, 1));
-}
-
-Sync find_or_create_sync(FunctionCallInfo fcinfo)
-{
-    return find_or_create_sync(relation_argument(fcinfo, 0), relation_argument(fcinfo, 1));
 }
 
 std::vector<Sync> require_syncs(FunctionCallInfo fcinfo)
@@ -314,7 +283,7 @@ void remember_source(const Sync &sync)
 std::string call_arguments(const Sync &sync)
 {
     return (sync.source != InvalidOid ? pg::sql_literal(sync.source_name) : "NULL") + ", " +
-           pg::sql_literal(pg::qualified_name(sync.target));
+           pg::sql_literal(sync.target_name);
 }
 
 } // namespace datahub::sync

@@ -42,25 +42,6 @@ void note_error(SyncId id, const std::optional<pg::Error> &error)
                           {id, error->full_text()});
 }
 
-bool may_mend_by_itself(const pg::Error &error)
-{
-    switch (error.sqlstate()) {
-    case ERRCODE_T_R_SERIALIZATION_FAILURE:
-    case ERRCODE_T_R_DEADLOCK_DETECTED:
-    case ERRCODE_LOCK_NOT_AVAILABLE:
-    case ERRCODE_QUERY_CANCELED:
-    case ERRCODE_OUT_OF_MEMORY:
-    case ERRCODE_TOO_MANY_CONNECTIONS:
-    case ERRCODE_CONNECTION_FAILURE:
-    // Another sync may yet bring the row that is referred to, or delete the one that refers.
-    case ERRCODE_FOREIGN_KEY_VIOLATION:
-    case ERRCODE_RESTRICT_VIOLATION:
-        return true;
-    default:
-        return error.passing_outage();
-    }
-}
-
 std::vector<StartedSync> started_syncs()
 {
     std::vector<StartedSync> syncs;

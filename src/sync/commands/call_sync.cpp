@@ -4,7 +4,9 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/transaction.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
+#include "datahub_fdw/sync/run/runner.hpp"
 
 extern "C" {
 #include "access/xact.h"
@@ -129,7 +131,7 @@ void run_with_retries(CallTransactions &transactions, const std::function<void()
 
 Totals catch_up(SyncId id, const std::string &name, CallTransactions &transactions)
 {
-    Runner runner(id, Runner::Goal::CatchUp, Share{}, transactions);
+    Runner runner(id, Runner::Goal::CatchUp, ShardSubset{}, transactions);
     Clock::time_point next_progress = Clock::now() + progress_interval;
     int retries = 0;
     for (;;) {
@@ -181,7 +183,7 @@ DATAHUB_SQL_FUNCTION(datahub_sync)
             const Sync sync = find_or_create_sync(fcinfo);
             id = sync.id;
             name = "sync of " + sync.source_name + " into " + pg::qualified_name(sync.target);
-            preflight(sync);
+            validate(sync);
         });
         const Totals totals = catch_up(*id, name, transactions);
         run_with_retries(transactions, [&] { note_error(*id, std::nullopt); });

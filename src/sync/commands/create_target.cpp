@@ -3,7 +3,8 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
 
 extern "C" {
 #include "catalog/namespace.h"
@@ -38,7 +39,7 @@ std::vector<std::string> key_argument(FunctionCallInfo fcinfo, int index)
     return names;
 }
 
-std::vector<NewColumn> choose_columns(const Source &source, const Layout &layout,
+std::vector<NewColumn> choose_columns(const Source &source, const Format &format,
                                       const std::vector<std::string> &key)
 {
     std::vector<NewColumn> columns;
@@ -47,13 +48,13 @@ std::vector<NewColumn> choose_columns(const Source &source, const Layout &layout
         const bool in_key = std::ranges::any_of(key, [&](const std::string &name) {
             return client::equal_ignoring_case(name, column.name);
         });
-        if (is_extra(layout, column) || !(is_data || in_key))
+        if (is_control_column(format, column) || !(is_data || in_key))
             continue;
-        const std::string name(layout.strip_prefix(column.name));
+        const std::string name(format.control.strip_prefix(column.name));
         const auto twin = std::ranges::find(columns, name, &NewColumn::name);
         if (twin == columns.end())
             columns.push_back({name, &column});
-        else if (layout.prefers_prefix == (name != column.name))
+        else if (format.control.prefers_prefix == (name != column.name))
             twin->source = &column;
     }
     return columns;
@@ -99,22 +100,22 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     const std::string mode =
         parse_property(find_property_key("sync_mode"),
                        pg::datum_string(pg::required_argument(fcinfo, 3, "sync_mode")), properties);
-    const Layout &layout = *properties.layout;
-    if (layout.has_changes() && key.empty())
+    const Format &format = *properties.format;
+    if (format.has_changes && key.empty())
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                         "sync_mode " + pg::quoted(mode) + " needs a primary key")
             .hint("Name its columns, as in primary_key => ARRAY['id'].");
 
-    require_some_privilege(relid, ACL_SELECT, "SELECT");
+    require_privilege(relid, ACL_SELECT);
     pg::call([&] { LockRelationOid(relid, AccessShareLock); });
     const Source source = load_source_definition(relid);
 
     const std::vector<std::string> fields = field_names(source);
-    const Layout *likely = recognize_layout(fields);
+    const Format *likely = recognize_format(fields);
     const auto is_its_operation = [&](const std::string &field) {
-        return client::equal_ignoring_case(field, layout.operation_field());
+        return client::equal_ignoring_case(field, format.control.name(0));
     };
-    if (layout.has_changes() && likely != nullptr && std::ranges::none_of(fields, is_its_operation))
+    if (format.has_changes && likely != nullptr && std::ranges::none_of(fields, is_its_operation))
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                         "the source is not a change stream of sync_mode " + pg::quoted(mode))
             .hint("Give sync_mode => '" + std::string(likely->mode) + "'.");
@@ -126,11 +127,11 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     pg::execute("CREATE TABLE " + std::string(pg::call([&] {
                     return quote_qualified_identifier(get_namespace_name(schema), target->relname);
                 })) +
-                " " + table_body(choose_columns(source, layout, key), key));
+                " " + table_body(choose_columns(source, format, key), key));
 
     // 'none' may be just the default. Left unset, the mode keeps a change stream from being
     // synced as plain writes.
-    if (layout.has_changes())
+    if (format.has_changes)
         store_table_property(pg::call([&] { return get_relname_relid(target->relname, schema); }),
                              std::string(property_prefix) + "sync_mode", mode);
     else if (likely != nullptr)

@@ -2,8 +2,11 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/catalog/positions.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
+#include "datahub_fdw/sync/catalog/skips.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
 
 namespace datahub::sync {
 DATAHUB_SQL_FUNCTION(datahub_drop_sync)
@@ -17,7 +20,7 @@ DATAHUB_SQL_FUNCTION(datahub_drop_sync)
 DATAHUB_SQL_FUNCTION(datahub_purge_dead_letters)
 {
     for (const Sync &sync : require_syncs(fcinfo))
-        pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1", {sync.id});
+        delete_dead_letters(sync.id);
     announce_change();
     PG_RETURN_VOID();
 }
@@ -46,9 +49,7 @@ DATAHUB_SQL_FUNCTION(datahub_skip_record)
         pg::Error(ERRCODE_WARNING, "the sync knows of no shard " + std::to_string(shard))
             .hint("The record will be skipped if that shard appears.")
             .report(WARNING);
-    pg::query_bookkeeping(
-        "INSERT INTO datahub.skips VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-        {sync.id, shard, sequence, batch_index});
+    add_skip(sync.id, {shard, {sequence, static_cast<uint32>(batch_index)}});
     announce_change();
     PG_RETURN_VOID();
 }

@@ -2,9 +2,13 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/known_fields.hpp"
+#include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/skips.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
-#include "datahub_fdw/sync/plan/new_fields.hpp"
-#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/plan/target.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
@@ -33,10 +37,10 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     const Properties properties = load_properties(sync);
     as_sync(sync, properties, [&] {
         start = start_at();
-        require_some_privilege(sync.source, ACL_SELECT, "SELECT");
+        require_privilege(sync.source, ACL_SELECT);
         pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
         source = load_source(sync.source, sync.owner);
-        appends_to_rows = Target(sync.target).key().empty() && has_visible_rows(sync.target);
+        appends_to_rows = Target(sync.target).key().empty() && has_visible_rows(sync, properties);
     });
 
     const client::Client client = pg::open_client(source.settings);
@@ -55,7 +59,7 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
         forget_known_fields(sync.id);
     bind_topic(sync, source, survey.topic.create_time);
     delete_positions(sync.id);
-    pg::query_bookkeeping("DELETE FROM datahub.skips WHERE sync_id = $1", {sync.id});
+    delete_skips(sync.id);
     for (const ShardPosition &position : search.take_positions(StartSearch::Expired::ArePassed)) {
         add_position(sync.id, position);
         // These records will be read again, and a retry would apply them a second time.

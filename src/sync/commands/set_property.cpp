@@ -4,7 +4,9 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
 #include "storage/lmgr.h"
@@ -89,16 +91,18 @@ std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
     std::string stored;
     Properties given;
     parse_property(key, value, given);
-    as_sync(sync, load_properties(sync), [&] {
-        if (key.name == "filter") {
-            stored = normalize_expression(given.filter, sync.source);
-            parse_condition(stored, sync.source);
-            return;
-        }
+    with_config(sync, [&](const SyncConfig &config) {
+        if (key.name == "filter")
+            return as_source_owner(config, [&] {
+                stored = normalize_expression(given.filter, sync.source);
+                parse_condition(stored, sync.source);
+            });
         const Target target(sync.target);
         for (MappedColumn &mapped : given.mapping) {
-            mapped.expression = normalize_expression(mapped.expression, sync.source);
-            mapped.column = target.column_name(parse_mapping(mapped, sync.source, target).target);
+            as_source_owner(config, [&] {
+                mapped.expression = normalize_expression(mapped.expression, sync.source);
+            });
+            mapped.column = target.column_name(parse_mapping(config, mapped, target).target);
             if (std::ranges::count(given.mapping.data(), &mapped, mapped.column,
                                    &MappedColumn::column) > 0)
                 throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
@@ -159,7 +163,6 @@ DATAHUB_SQL_FUNCTION(datahub_set_table_property)
         if (key.sync_only)
             throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                             "property " + pg::quoted(name) + " cannot be set on a table")
-                .detail("It refers to the columns of one source.")
                 .hint("Use datahub.set_sync_property.");
         if (value)
             value = normalize(key, *value);
@@ -183,7 +186,8 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
 
     const Sync sync = find_or_create_sync(fcinfo);
     if (value)
-        value = key.sync_only ? normalize_expressions(sync, key, *value) : normalize(key, *value);
+        value = name == "filter" || name == "mapping" ? normalize_expressions(sync, key, *value)
+                                                      : normalize(key, *value);
     if (value && name == "start_at")
         warn_if_begun(sync, *value);
     store_sync_property(sync.id, name, value);

@@ -1,3 +1,8 @@
+#include <cassert>
+#include <utility>
+
+#include <fmt/core.h>
+
 #include "datahub_fdw/sync/order/shard_queue.hpp"
 
 namespace datahub::sync {
@@ -15,67 +20,56 @@ std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &surve
     return ancestors;
 }
 
-Lane::Lane(const client::ShardExtent &extent, std::set<int> ancestors,
-           const ShardPosition &position, std::optional<int64> cut_off)
-    : stored(position), ancestors_(std::move(ancestors)), surveyed_end_(extent.end_sequence),
-      surveyed_closed_(extent.shard.state == client::ShardState::Closed), cut_off_(cut_off),
-      next_(position.next)
+ShardQueue::State ShardQueue::state()
 {
-}
-
-Lane::State Lane::state()
-{
-    if (stored.finished || (surveyed_closed_ && next_.sequence >= surveyed_end_))
-        return State::Finished;
-    if (cut_off_ && next_.sequence >= *cut_off_)
-        return State::Idle;
-    if (!feed_)
+    const bool at_surveyed_end = next_.sequence >= outline_.end_sequence;
+    if (at_surveyed_end && (outline_.closed || outline_.cut_off))
+        return outline_.closed ? State::Finished : State::Idle;
+    if (!is_open_)
         return State::Unopened;
     if (peek())
         return State::Ready;
 
-    if (!failure_ && feed_state_ == client::FeedState::Ended && next_.sequence < surveyed_end_)
+    if (!failure_ && has_ended() && !at_surveyed_end)
         failure_.emplace(client::ErrorKind::BadReply,
-                         "shard " + std::to_string(shard()) + " ended at sequence " +
-                             std::to_string(next_.sequence) + ", before its newest record",
+                         fmt::format("shard {} ended at sequence {}, before its newest record",
+                                     shard(), next_.sequence),
                          "", "Try again: the sync goes on from there.");
     if (failure_)
         return State::Failed;
-    if (feed_state_ == client::FeedState::Ended)
+    if (has_ended())
         return State::Finished;
-    return feed_state_ == client::FeedState::CaughtUp && next_.sequence >= surveyed_end_
-               ? State::Idle
-               : State::Fetching;
+    return feed_state_ == client::FeedState::CaughtUp && at_surveyed_end ? State::Idle
+                                                                         : State::Fetching;
 }
 
-void Lane::open(client::TopicReader &reader, bool stop_at_cut_off)
+void ShardQueue::open()
 {
-    feed_ = reader.open(shard(), next_, stop_at_cut_off ? cut_off_ : std::nullopt, stored.last_time,
-                        stored.floats);
+    if (!std::exchange(is_open_, true))
+        feed_->open();
 }
 
-Entry Lane::peek_further(size_t ahead)
+Entry ShardQueue::peek_further(size_t ahead)
 {
     size_t index = offset_ + ahead;
     for (size_t page = 0; page < pages_.size() || take_page(); page++) {
-        const auto records = pages_[page]->records();
-        if (index < records.size())
-            return {pages_[page].get(), &records[index]};
-        index -= records.size();
+        if (index < pages_[page]->size())
+            return {pages_[page].get(), index};
+        index -= pages_[page]->size();
     }
     return {};
 }
 
-bool Lane::take_page()
+bool ShardQueue::take_page()
 {
-    if (!feed_ || failure_)
+    if (!is_open_ || failure_)
         return false;
     // The state is read first and once: if it is not Ready, it describes the end of what we hold.
     feed_state_ = feed_->state();
     if (feed_state_ != client::FeedState::Ready)
         return false;
     try {
-        pages_.push_back(feed_->take());
+        bytes_ += pages_.emplace_back(feed_->take())->bytes();
         unseen_pages_++;
         return true;
     } catch (const client::Error &error) {
@@ -84,68 +78,61 @@ bool Lane::take_page()
     }
 }
 
-void Lane::pop()
+void ShardQueue::pop()
 {
-    const auto records = pages_.front()->records();
-    next_ = records[offset_].next_position();
-    if (++offset_ == records.size()) {
+    assert(!pages_.empty());
+    next_ = peek()->next_position();
+    if (++offset_ == page()->size()) {
+        bytes_ -= page()->bytes();
         pages_.pop_front();
         unseen_pages_ = std::min(unseen_pages_, pages_.size());
         offset_ = 0;
     }
-    partner_deadline_.reset();
-    asked_for_partner_ = false;
+    wait_until_.reset();
+    asked_again_ = false;
 }
 
-Lane::Sight Lane::look_beyond(int64 time, size_t most_bytes)
+ShardQueue::Lookahead ShardQueue::look_beyond(int64_t time, size_t most_bytes)
 {
     while (horizon() <= time) {
-        size_t bytes = 0;
-        for (const client::PagePtr &page : pages_)
-            bytes += page->bytes();
-        if (bytes >= most_bytes)
-            return Sight::TooFar;
+        if (bytes_ >= most_bytes)
+            return Lookahead::TooFar;
         if (!take_page())
-            return feed_ && !failure_ && feed_state_ == client::FeedState::Fetching ? Sight::Pending
-                                                                                    : Sight::Clear;
+            return is_open_ && !failure_ && feed_state_ == client::FeedState::Fetching
+                       ? Lookahead::Pending
+                       : Lookahead::Complete;
     }
-    return Sight::Clear;
+    return Lookahead::Complete;
 }
 
-std::optional<int64> Lane::horizon() const
+std::optional<int64_t> ShardQueue::horizon() const
 {
     if (pages_.empty())
         return std::nullopt;
-    return pages_.back()->records().back().system_time;
+    return pages_.back()->page().records().back().system_time;
 }
 
-bool Lane::partner_overdue(std::chrono::milliseconds patience, Clock::time_point &recheck)
+bool ShardQueue::stays_empty(std::chrono::milliseconds patience, Clock::time_point &recheck)
 {
-    // After a gap there is no partner to be had. After another failure there may be.
+    // After a gap there is no next record to be had. After another failure there may be.
     if (failure_)
         return failure_->kind() == client::ErrorKind::Gap;
     if (feed_state_ != client::FeedState::CaughtUp)
-        return feed_state_ == client::FeedState::Ended;
+        return has_ended();
 
     const Clock::time_point now = Clock::now();
-    if (!partner_deadline_)
-        partner_deadline_ = now + patience;
-    if (now < *partner_deadline_) {
-        recheck = std::min(recheck, *partner_deadline_);
+    if (!wait_until_)
+        wait_until_ = now + patience;
+    if (now < *wait_until_) {
+        recheck = std::min(recheck, *wait_until_);
         return false;
     }
     // The last reply may be old, as in an outage. Only one asked for from now on settles it.
-    if (!std::exchange(asked_for_partner_, true)) {
+    if (!std::exchange(asked_again_, true)) {
         feed_->hurry();
         return false;
     }
     return true;
-}
-
-int64 Lane::end_sequence() const
-{
-    const int64 heard = feed_ ? feed_->end_sequence().value_or(0) : 0;
-    return std::max({surveyed_end_, heard, stored.end_sequence.value_or(0)});
 }
 
 } // namespace datahub::sync

@@ -1,75 +1,86 @@
+#include <algorithm>
+
 #include "datahub_fdw/sync/order/unpaired_images.hpp"
-#include "datahub_fdw/convert/prefetcher.hpp"
 
 namespace datahub::sync {
+namespace {
 
-// The halves of a pair that a page boundary divides count as strays. That is harmless, since only
-// their key in another shard would find them.
-void Strays::note(const client::Page &page)
+std::string_view value_of(const Entry &entry, size_t field, client::CellScratch &scratch)
 {
-    convert::Prefetcher prefetcher(operations_.fields_with(key_fields_));
-    const std::span<const client::Record> records = page.records();
-    for (size_t i = 0; i < records.size(); i++) {
-        const client::Record &record = records[i];
-        prefetcher.look_past(page, record);
-        const Operation operation = operations_.read(record);
-        if (operation == Operation::BeforeImage && i + 1 < records.size() &&
-            operations_.read(records[i + 1]) == Operation::AfterImage &&
-            same_key(record, records[i + 1])) {
-            prefetcher.look_past(page, records[++i]);
-        } else if (operation == Operation::BeforeImage || operation == Operation::AfterImage) {
-            by_key_.emplace(hash(record), Stray{{&page, &record}, operation});
-            by_shard_[page.shard].push_back(&record);
+    const Event &event = entry.events().front();
+    const Image image = event.after.empty() ? event.before : event.after;
+    if (field >= image.size())
+        return {};
+    return image[field].kind == client::CellKind::Text ? image[field].text()
+                                                       : cell_text(image[field], scratch);
+}
+
+} // namespace
+
+// Two images of one key count as unpaired if their times differ, since the row may have moved away
+// and back. So do those that a page boundary divides. Only their key in another shard finds them.
+void UnpairedImages::note(const DecodedPage &page)
+{
+    for (size_t i = 0; i < page.size(); i++) {
+        const Entry entry{&page, i};
+        const Entry next{&page, i + 1};
+        if (entry.is(Operation::BeforeImage) && i + 1 < page.size() &&
+            next.is(Operation::AfterImage) && next->system_time == entry->system_time &&
+            same_key(entry, next)) {
+            i++;
+        } else if (entry.is(Operation::BeforeImage) || entry.is(Operation::AfterImage)) {
+            by_key_[key_of(entry)][{entry.events().front().operation, page.shard()}].push_back(
+                entry->system_time);
+            by_shard_[page.shard()].push_back(entry);
         }
     }
 }
 
-bool Strays::forget_slowly(const Entry &entry)
+bool UnpairedImages::forget_slowly(const Entry &entry)
 {
-    std::deque<const client::Record *> &queue = by_shard_[entry.page->shard];
-    if (queue.empty() || queue.front() != entry.record)
+    std::deque<Entry> &queue = by_shard_[entry.shard()];
+    if (queue.empty() || queue.front() != entry)
         return false;
     queue.pop_front();
-    auto found = by_key_.equal_range(hash(*entry.record)).first;
-    while (found->second.entry.record != entry.record)
-        ++found;
-    by_key_.erase(found);
+
+    const auto of_key = by_key_.find(key_of(entry));
+    const auto times = of_key->second.find({entry.events().front().operation, entry.shard()});
+    times->second.pop_front();
+    if (times->second.empty())
+        of_key->second.erase(times);
+    if (of_key->second.empty())
+        by_key_.erase(of_key);
     return true;
 }
 
-bool Strays::elsewhere(Operation operation, const Entry &entry, int64 until) const
+bool UnpairedImages::elsewhere(Operation operation, const Entry &entry, int64_t until) const
 {
-    if (by_key_.empty())
-        return false;
-    const auto [first, last] = by_key_.equal_range(hash(*entry.record));
-    return std::any_of(first, last, [&](const auto &each) {
-        const Stray &stray = each.second;
-        return stray.operation == operation && stray.entry.page->shard != entry.page->shard &&
-               stray.entry->system_time <= until && same_key(*stray.entry.record, *entry.record);
-    });
+    const auto of_key = by_key_.empty() ? by_key_.end() : by_key_.find(key_of(entry));
+    return of_key != by_key_.end() && std::ranges::any_of(of_key->second, [&](const auto &each) {
+               const auto &[where, times] = each;
+               return where.first == operation && where.second != entry.shard() &&
+                      times.front() <= until;
+           });
 }
 
-bool Strays::same_key(const client::Record &a, const client::Record &b) const
+bool UnpairedImages::same_key(const Entry &a, const Entry &b) const
 {
+    client::CellScratch left;
+    client::CellScratch right;
     return std::ranges::all_of(key_fields_, [&](size_t field) {
-        const client::Cell &one = a.cell(field);
-        const client::Cell &other = b.cell(field);
-        if (one.kind == client::CellKind::Text && other.kind == client::CellKind::Text)
-            return one.text() == other.text();
-        client::CellScratch left;
-        client::CellScratch right;
-        return cell_text(one, left) == cell_text(other, right);
+        return value_of(a, field, left) == value_of(b, field, right);
     });
 }
 
-size_t Strays::hash(const client::Record &record) const
+std::string UnpairedImages::key_of(const Entry &entry) const
 {
-    size_t sum = 0;
+    std::string key;
     for (const size_t field : key_fields_) {
         client::CellScratch scratch;
-        sum = sum * 31 + std::hash<std::string_view>()(cell_text(record.cell(field), scratch));
+        const std::string_view value = value_of(entry, field, scratch);
+        key.append(std::to_string(value.size())).append(":").append(value);
     }
-    return sum;
+    return key;
 }
 
 } // namespace datahub::sync

@@ -3,17 +3,15 @@
 
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/known_fields.hpp"
+#include "datahub_fdw/sync/decode/formats.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
-#include "datahub_fdw/sync/plan/new_fields.hpp"
-
-extern "C" {
-#include "nodes/nodeFuncs.h"
-}
+#include "datahub_fdw/sync/plan/rights.hpp"
 
 namespace datahub::sync {
 namespace {
 
-// A target's columns by name. It is built for every batch, and tables can be wide.
+// A target's columns by name, since tables can be wide.
 class ColumnIndex {
 public:
     explicit ColumnIndex(const Target &target) : target_(target)
@@ -42,27 +40,28 @@ private:
 
 class Matcher {
 public:
-    explicit Matcher(const Setup &setup)
-        : setup_(setup), target_(setup.target), layout_(setup.layout()), index_(setup.target)
+    Matcher(const SyncConfig &config, const Target &target, Expr *filter)
+        : config_(config), target_(target), filter_(filter), control_(config.format().control),
+          index_(target)
     {
     }
 
-    std::vector<Fill> match()
+    std::vector<ColumnSource> match()
     {
-        for (const MappedColumn &mapped : setup_.properties.mapping) {
-            const Fill fill = parse_mapping(mapped, setup_.source.relid, target_);
-            fills_[fill.target] = fill;
+        for (const MappedColumn &mapped : config_.properties.mapping) {
+            const ColumnSource fill = parse_mapping(config_, mapped, target_);
+            sources_[fill.target] = fill;
         }
-        for (const std::string &name : setup_.properties.columns)
+        for (const std::string &name : config_.properties.columns)
             chosen_.push_back(require_column(target_, name));
-        refuse_extra_columns();
+        refuse_control_columns();
 
         // A column that only one spelling names gets it; one that both do gets the preferred.
         std::vector<const SourceColumn *> unmatched;
-        for (const SourceColumn &column : setup_.source.columns)
-            if (!is_extra(layout_, column))
+        for (const SourceColumn &column : config_.source.columns)
+            if (!is_control_column(config_.format(), column))
                 unmatched.push_back(&column);
-        for (const bool stripped : {layout_.prefers_prefix, !layout_.prefers_prefix})
+        for (const bool stripped : {control_.prefers_prefix, !control_.prefers_prefix})
             std::erase_if(unmatched, [&](auto *column) { return place(*column, stripped); });
 
         std::erase_if(unmatched, [&](auto *column) { return may_go_unused(*column); });
@@ -70,10 +69,10 @@ public:
             throw import_field_not_found(unmatched);
         refuse_unfilled_choices();
 
-        std::vector<Fill> fills;
-        for (const auto &[column, fill] : fills_)
-            fills.push_back(fill);
-        return fills;
+        std::vector<ColumnSource> sources;
+        for (const auto &[column, fill] : sources_)
+            sources.push_back(fill);
+        return sources;
     }
 
 private:
@@ -85,7 +84,7 @@ private:
     // Whether the source column has found its place.
     bool place(const SourceColumn &source, bool stripped)
     {
-        const std::string_view name = stripped ? layout_.strip_prefix(source.name) : source.name;
+        const std::string_view name = stripped ? control_.strip_prefix(source.name) : source.name;
         if (stripped && name.size() == source.name.size())
             return false;
         const AttrNumber column = index_.find(name);
@@ -94,17 +93,18 @@ private:
         if (!is_chosen(column) || target_.column(column)->attgenerated != '\0')
             return true;
 
-        const auto [fill, added] = fills_.try_emplace(column, Fill{column, &source, nullptr});
-        const SourceColumn *rival = added ? nullptr : fill->second.column;
-        if (rival != nullptr && client::equal_ignoring_case(rival->name, source.name))
-            throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN, "source columns " + pg::quoted(rival->name) +
+        const auto [fill, added] =
+            sources_.try_emplace(column, ColumnSource{column, &source, nullptr});
+        const SourceColumn *other = added ? nullptr : fill->second.column;
+        if (other != nullptr && client::equal_ignoring_case(other->name, source.name))
+            throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN, "source columns " + pg::quoted(other->name) +
                                                           " and " + pg::quoted(source.name) +
                                                           " would fill the same column")
                 .hint("Names match whatever their case: rename one of the columns.");
         // One that lost to the other spelling may still have a column of its own.
-        if (rival != nullptr)
+        if (other != nullptr)
             outranked_.push_back(&source);
-        return rival == nullptr;
+        return other == nullptr;
     }
 
     bool may_go_unused(const SourceColumn &source) const
@@ -112,41 +112,41 @@ private:
         if (source.origin != Origin::Field || !chosen_.empty() ||
             std::ranges::count(outranked_, &source) > 0)
             return true;
-        if (setup_.filter != nullptr && reads_column(setup_.filter, source.attnum))
+        if (filter_ != nullptr && reads_column(filter_, source.attnum))
             return true;
-        if (std::ranges::any_of(fills_, [&](auto &fill) { return fill.second.reads(source); }))
+        if (std::ranges::any_of(sources_, [&](auto &fill) { return fill.second.reads(source); }))
             return true;
         // Another sync of this source may have added it. Ours will follow, or warn.
-        return setup_.properties.new_fields != NewFields::Stop &&
-               is_new_field(setup_.sync.id, source.field);
+        return config_.properties.new_fields != NewFields::Stop &&
+               is_new_field(config_.sync.id, source.field);
     }
 
-    void refuse_extra_columns() const
+    void refuse_control_columns() const
     {
         for (const AttrNumber column : target_.columns()) {
             const std::string name = target_.column_name(column);
-            if (layout_.is_extra(name) && !fills_.contains(column))
+            if (control_.has(name) && !sources_.contains(column))
                 throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
                                 "Field already exists: " + pg::quoted(name) + " in " +
                                     target_.name())
-                    .detail("In sync_mode " + pg::quoted(layout_.mode) +
-                            " this field steers the replay, and is not copied.")
+                    .detail("In sync_mode " + pg::quoted(config_.format().mode) +
+                            " this field describes the change, and is not copied.")
                     .hint("ALTER TABLE " + target_.name() + " DROP COLUMN " +
                           pg::sql_identifier(name) + "; or, to keep a log of the changes, " +
-                          setup_.set_mode_command("none"));
+                          config_.set_mode_command("none"));
         }
     }
 
     void refuse_unfilled_choices() const
     {
         for (const AttrNumber column : chosen_)
-            if (!fills_.contains(column) && target_.column(column)->attgenerated == '\0')
+            if (!sources_.contains(column) && target_.column(column)->attgenerated == '\0')
                 throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                                "source " + setup_.sync.source_name + " has no column for " +
+                                "source " + config_.sync.source_name + " has no column for " +
                                     pg::quoted(target_.column_name(column)))
                     .hint("Take it out of the property datahub_columns, or give it a mapping.");
-        if (fills_.empty())
-            throw pg::Error(ERRCODE_UNDEFINED_COLUMN, "no column of " + setup_.sync.source_name +
+        if (sources_.empty())
+            throw pg::Error(ERRCODE_UNDEFINED_COLUMN, "no column of " + config_.sync.source_name +
                                                           " has a match in " + target_.name())
                 .hint("Columns match by name. For others, set the sync's property \"mapping\".");
     }
@@ -159,34 +159,36 @@ private:
             names.push_back(pg::quoted(column->name));
             additions.push_back(
                 "ADD COLUMN " +
-                pg::sql_identifier(std::string(layout_.strip_prefix(column->name))) + " " +
+                pg::sql_identifier(std::string(control_.strip_prefix(column->name))) + " " +
                 pg::type_name(column->type, column->typmod));
         }
-        const Layout *likely = recognize_layout(field_names(setup_.source));
+        const Format *likely = recognize_format(field_names(config_.source));
         return pg::Error(ERRCODE_UNDEFINED_COLUMN,
                          "Import field not found in dest schema: " + client::join(names))
-            .detail("Source " + setup_.sync.source_name + " has columns that " + target_.name() +
+            .detail("Source " + config_.sync.source_name + " has columns that " + target_.name() +
                     " lacks.")
-            .hint(likely != nullptr && likely != &layout_
-                      ? "The topic is a change stream: " + setup_.set_mode_command(likely->mode)
+            .hint(likely != nullptr && likely != &config_.format()
+                      ? "The topic is a change stream: " + config_.set_mode_command(likely->mode)
                       : "ALTER TABLE " + target_.name() + " " + client::join(additions) +
                             "; or name the columns to fill in the property datahub_columns.");
     }
 
-    const Setup &setup_;
+    const SyncConfig &config_;
     const Target &target_;
-    const Layout &layout_;
+    Expr *const filter_;
+    const ControlFields &control_;
     const ColumnIndex index_;
     std::vector<AttrNumber> chosen_;
     std::vector<const SourceColumn *> outranked_;
-    std::map<AttrNumber, Fill> fills_;
+    std::map<AttrNumber, ColumnSource> sources_;
 };
 
 } // namespace
 
-std::vector<Fill> match_columns(const Setup &setup)
+std::vector<ColumnSource> match_columns(const SyncConfig &config, const Target &target,
+                                        Expr *filter)
 {
-    return Matcher(setup).match();
+    return Matcher(config, target, filter).match();
 }
 
 AttrNumber find_column(const Target &target, std::string_view name)
@@ -211,35 +213,24 @@ AttrNumber require_column(const Target &target, const std::string &name)
               "by plain commas.");
 }
 
-Fill parse_mapping(const MappedColumn &mapped, Oid source, const Target &target)
+ColumnSource parse_mapping(const SyncConfig &config, const MappedColumn &mapped,
+                           const Target &target)
 {
     const AttrNumber number = require_column(target, mapped.column);
     const Form_pg_attribute column = target.column(number);
-    if (column->attgenerated != '\0')
+    if (target.is_generated(number))
         throw pg::Error(ERRCODE_GENERATED_ALWAYS,
-                        "cannot map to generated column " + pg::quoted(mapped.column))
+                        fmt::format("cannot map to generated column {}", pg::quoted(mapped.column)))
             .hint("Take it out of the mapping: PostgreSQL computes it.");
-    Expr *given = parse_expression(mapped.expression, source);
-    Expr *converted = convert_expression(given, column->atttypid, column->atttypmod);
-    if (converted == nullptr)
-        throw type_mismatch("expression " + mapped.expression,
-                            pg::call([&] { return exprType(reinterpret_cast<Node *>(given)); }),
-                            target, number);
-    return {number, nullptr, converted};
-}
-
-bool is_extra(const Layout &layout, const SourceColumn &column)
-{
-    return column.origin == Origin::Field && layout.is_extra(column.field);
-}
-
-std::vector<std::string> field_names(const Source &source)
-{
-    std::vector<std::string> names;
-    for (const SourceColumn &column : source.columns)
-        if (column.origin == Origin::Field)
-            names.push_back(column.field);
-    return names;
+    Expr *given = nullptr;
+    as_source_owner(config,
+                    [&] { given = parse_expression(mapped.expression, config.sync.source); });
+    // A literal is converted at once, by the input function of the column's type.
+    run_as(config.sync, role_for(config.sync, config.properties, target.family()), [&] {
+        if (convert_expression(given, column->atttypid, column->atttypmod) == nullptr)
+            throw type_mismatch("expression " + mapped.expression, type_of(given), target, number);
+    });
+    return {number, nullptr, given};
 }
 
 pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &target,

@@ -220,6 +220,11 @@ Expr *parse_condition(const std::string &text, Oid source)
     return reinterpret_cast<Expr *>(parse_stored(text, source, true));
 }
 
+Oid type_of(Expr *expression)
+{
+    return pg::call([&] { return exprType(reinterpret_cast<Node *>(expression)); });
+}
+
 Expr *convert_expression(Expr *expression, Oid type, int32 typmod)
 {
     return pg::call([&] {

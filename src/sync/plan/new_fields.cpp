@@ -4,33 +4,14 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/imported_fields.hpp"
+#include "datahub_fdw/sync/catalog/known_fields.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
-#include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/plan/table_plan.hpp"
 
 namespace datahub::sync {
 namespace {
-
-std::string comparable(const std::string &field)
-{
-    return client::to_lower(pg::printable(field));
-}
-
-// Unset before the sync's first run.
-std::optional<std::vector<std::string>> load_known_fields(SyncId id)
-{
-    const auto rows = pg::query_bookkeeping(
-        "SELECT field FROM datahub.syncs LEFT JOIN unnest(known_fields) AS field ON true"
-        " WHERE id = $1 AND known_fields IS NOT NULL",
-        {id});
-    if (rows.empty())
-        return std::nullopt;
-    std::vector<std::string> fields;
-    for (const pg::ResultRow &row : rows)
-        if (auto field = row.nullable<std::string>(0))
-            fields.push_back(std::move(*field));
-    return fields;
-}
 
 std::optional<std::string> source_column_for(const Sync &sync, const client::Field &field)
 {
@@ -50,14 +31,17 @@ std::string add_to_source_command(const Sync &sync, client::Field field)
 void add_to_target(const Sync &sync, const Properties &properties, const client::Field &field,
                    const std::string &source_column)
 {
-    const std::string name(properties.layout->strip_prefix(source_column));
-    if (properties.layout->is_extra(field.name))
+    const std::string name(properties.format->control.strip_prefix(source_column));
+    if (properties.format->control.has(field.name))
         return;
     const bool is_there = find_column(Target(sync.target), source_column) != InvalidAttrNumber ||
                           find_column(Target(sync.target), name) != InvalidAttrNumber;
     if (!is_there)
-        pg::execute("ALTER TABLE " + pg::qualified_name(sync.target) + " ADD COLUMN " +
-                    pg::sql_identifier(name) + " " + pg::type_name(natural_type(field.type)));
+        run_as(sync, role_for(sync, properties, sync.target), [&] {
+            pg::execute(fmt::format("ALTER TABLE {} ADD COLUMN {} {}", sync.target_name,
+                                    pg::sql_identifier(name),
+                                    pg::type_name(natural_type(field.type))));
+        });
 
     // Or the column would stay empty, and nobody would be told.
     if (!properties.columns.empty()) {
@@ -73,7 +57,8 @@ void add_field(const Sync &sync, const Properties &properties, const client::Fie
     try {
         const std::optional<std::string> column = source_column_for(sync, field);
         if (!column)
-            pg::execute(add_to_source_command(sync, field));
+            run_as(sync, role_for(sync, properties, sync.source),
+                   [&] { pg::execute(add_to_source_command(sync, field)); });
         add_to_target(sync, properties, field, column.value_or(column_name_for(field)));
     } catch (pg::Error &error) {
         if (error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE)
@@ -91,9 +76,10 @@ bool is_dealt_with(const Sync &sync, const Properties &properties, const client:
     const std::optional<std::string> name = source_column_for(sync, field);
     if (!name || !properties.columns.empty())
         return name.has_value();
-    const Setup setup(sync, properties);
-    return setup.reads(*std::ranges::find(setup.source.columns, *name, &SourceColumn::name)) ||
-           find_column(setup.target, *name) != InvalidAttrNumber;
+    const SyncConfig config(sync, properties);
+    const TablePlan plan(config, sync.target);
+    return plan.reads(*std::ranges::find(config.source.columns, *name, &SourceColumn::name)) ||
+           find_column(plan.target, *name) != InvalidAttrNumber;
 }
 
 // The warning outlasts its cause, since the rows that were written meanwhile still lack the values.
@@ -124,7 +110,7 @@ std::vector<std::string> first_known_fields(const Sync &sync, const Properties &
             continue;
         const std::string &name = known.emplace_back(comparable(field.name));
         if (is_left_out && properties.new_fields == NewFields::Add &&
-            !properties.layout->is_extra(field.name))
+            !properties.format->control.has(field.name))
             warn(sync.id, fmt::format("new field {}", name),
                  pg::Error(ERRCODE_WARNING,
                            fmt::format("field {} is not in {}, and will not be added",
@@ -164,19 +150,7 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
     }
 
     if (known != before)
-        pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = $2 WHERE id = $1",
-                              {sync.id, known});
-}
-
-void forget_known_fields(SyncId id)
-{
-    pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = NULL WHERE id = $1", {id});
-}
-
-bool is_new_field(SyncId id, const std::string &field)
-{
-    const auto known = load_known_fields(id);
-    return known && std::ranges::count(*known, comparable(field)) == 0;
+        store_known_fields(sync.id, known);
 }
 
 } // namespace datahub::sync

@@ -10,6 +10,8 @@ extern "C" {
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 }
 
@@ -19,7 +21,7 @@ namespace {
 pg::Error unfit(Oid relid, const char *what, std::string why, std::string hint)
 {
     return pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
-                     "cannot sync into " + std::string(what) + " " + pg::qualified_name(relid))
+                     fmt::format("cannot sync into {} {}", what, pg::qualified_name(relid)))
         .detail(std::move(why))
         .hint(std::move(hint));
 }
@@ -40,7 +42,7 @@ void check_storage(Oid relid)
     if (persistence == RELPERSISTENCE_UNLOGGED)
         throw unfit(relid, "unlogged table",
                     "A crash would empty it, while the sync's positions stayed.",
-                    "ALTER TABLE " + pg::qualified_name(relid) + " SET LOGGED");
+                    fmt::format("ALTER TABLE {} SET LOGGED", pg::qualified_name(relid)));
     if (persistence == RELPERSISTENCE_TEMP)
         throw unfit(relid, "temporary table", "Its rows would not last as the sync's positions do.",
                     "Sync into a permanent table, or use INSERT ... SELECT from the source.");
@@ -57,11 +59,6 @@ void check_relation(Relation relation)
         throw unfit(relid, "bookkeeping table", "The extension keeps its own state in that schema.",
                     "Sync into a table of your own.");
     check_storage(relid);
-    if (relation->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
-        return;
-    List *family = pg::call([&] { return find_all_inheritors(relid, AccessShareLock, nullptr); });
-    for (int i = 1; i < list_length(family); i++)
-        check_storage(list_nth_oid(family, i));
 }
 
 bool has_one_image(Relation index, int column)
@@ -76,28 +73,37 @@ bool has_one_image(Relation index, int column)
 
 } // namespace
 
-Target::Target(Oid relid)
-    : relation_(pg::call([&] { return relation_open(relid, RowExclusiveLock); })),
-      name_(pg::qualified_name(relid))
+// After an error, the abort closes what is open.
+Target::Target(Oid relid) : relid_(relid)
 {
-    check_relation(relation_);
-    read_key();
+    Relation table = pg::call([&] { return relation_open(relid, RowExclusiveLock); });
+    check_relation(table);
+    name_ = pg::qualified_name(relid);
+    is_partitioned_ = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
+    pg::call([&] {
+        const List *family = find_all_inheritors(relid, AccessShareLock, nullptr);
+        for (int i = 0; i < list_length(family); i++)
+            family_.push_back(list_nth_oid(family, i));
+        descriptor_ = CreateTupleDescCopyConstr(RelationGetDescr(table));
+        for (int number = 1; number <= descriptor_->natts; number++) {
+            const bool dropped = column(number)->attisdropped;
+            defaults_.push_back(dropped ? nullptr : build_column_default(table, number));
+            if (!dropped)
+                columns_.push_back(number);
+        }
+    });
+    if (is_partitioned_)
+        std::ranges::for_each(family_, check_storage);
+    read_key(table);
+    pg::call([&] { relation_close(table, NoLock); });
 }
 
-Target::~Target()
+bool Target::is_serial_or_identity(AttrNumber number) const
 {
-    // After an error, the abort closes it.
-    if (std::uncaught_exceptions() == exceptions_)
-        relation_close(relation_, NoLock);
-}
-
-std::vector<AttrNumber> Target::columns() const
-{
-    std::vector<AttrNumber> numbers;
-    for (int number = 1; number <= descriptor()->natts; number++)
-        if (!column(static_cast<AttrNumber>(number))->attisdropped)
-            numbers.push_back(static_cast<AttrNumber>(number));
-    return numbers;
+    const Node *value = strip_implicit_coercions(default_of(number));
+    return column(number)->attidentity != '\0' ||
+           (value != nullptr && IsA(value, FuncExpr) &&
+            reinterpret_cast<const FuncExpr *>(value)->funcid == F_NEXTVAL);
 }
 
 bool Target::is_key(AttrNumber number) const
@@ -105,54 +111,32 @@ bool Target::is_key(AttrNumber number) const
     return std::ranges::find(key_, number, &KeyColumn::number) != key_.end();
 }
 
-void Target::read_key()
+void Target::read_key(Relation table)
 {
-    List *indexes = pg::call([&] { return RelationGetIndexList(relation_); });
+    List *indexes = pg::call([&] { return RelationGetIndexList(table); });
     for (int i = 0; i < list_length(indexes); i++) {
         Relation index =
             pg::call([&] { return index_open(list_nth_oid(indexes, i), AccessShareLock); });
         const auto *form = index->rd_index;
         if (form->indisprimary && (!form->indimmediate || index->rd_rel->relam != BTREE_AM_OID))
             throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                            "cannot sync into " + name_ + ", whose primary key is " +
-                                (form->indimmediate ? "temporal" : "deferrable"))
+                            fmt::format("cannot sync into {}, whose primary key is {}", name_,
+                                        form->indimmediate ? "temporal" : "deferrable"))
                 .detail("INSERT ... ON CONFLICT cannot use such a key.")
                 .hint("Drop the primary key, and add it again as a plain one.");
         pg::call([&] {
             for (int k = 0; form->indisprimary && k < form->indnkeyatts; k++) {
                 const Oid family = index->rd_opfamily[k];
                 const Oid type = index->rd_opcintype[k];
-                const KeyColumn column{
-                    form->indkey.values[k], index->rd_indcollation[k],
-                    get_opfamily_member(family, type, type, BTLessStrategyNumber),
-                    get_opfamily_member(family, type, type, BTEqualStrategyNumber),
-                    has_one_image(index, k)};
-                key_.push_back(column);
+                key_.push_back({form->indkey.values[k], index->rd_indcollation[k],
+                                get_opfamily_member(family, type, type, BTLessStrategyNumber),
+                                get_opfamily_member(family, type, type, BTEqualStrategyNumber),
+                                has_one_image(index, k)});
                 key_index_ = RelationGetRelid(index);
             }
             index_close(index, NoLock);
         });
     }
-}
-
-void require_some_privilege(Oid relation, AclMode mode, const char *privilege)
-{
-    const bool allowed = pg::call([&] {
-        return pg_class_aclcheck(relation, GetUserId(), mode) == ACLCHECK_OK ||
-               pg_attribute_aclcheck_all(relation, GetUserId(), mode, ACLMASK_ANY) == ACLCHECK_OK;
-    });
-    if (!allowed)
-        throw missing_privilege(relation, privilege);
-}
-
-pg::Error missing_privilege(Oid relation, const std::string &privilege)
-{
-    const std::string name = pg::qualified_name(relation);
-    const std::string role =
-        pg::sql_identifier(pg::call([] { return GetUserNameFromId(GetUserId(), false); }));
-    return pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE, "permission denied for table " + name)
-        .detail("The sync runs as " + role + ", and needs " + privilege + ".")
-        .hint("GRANT " + privilege + " ON " + name + " TO " + role);
 }
 
 } // namespace datahub::sync

@@ -4,25 +4,32 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/plan/target.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 
 namespace datahub::sync {
 
-bool has_visible_rows(Oid target)
+bool has_visible_rows(const Sync &sync, const Properties &properties)
 {
-    const bool may_select = pg::call([&] {
+    const Oid target = sync.target;
+    auto may_select = [&] {
         return pg_class_aclcheck(target, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
                pg_attribute_aclcheck_all(target, GetUserId(), ACL_SELECT, ACLMASK_ANY) ==
                    ACLCHECK_OK;
+    };
+    bool has_rows = false;
+    run_as(sync, role_for(sync, properties, Target(target).family()), [&] {
+        has_rows = pg::call(may_select) &&
+                   pg::execute(fmt::format("SELECT FROM {} LIMIT 1", sync.target_name)) > 0;
     });
-    return may_select &&
-           pg::execute(fmt::format("SELECT FROM {} LIMIT 1", pg::qualified_name(target))) > 0;
+    return has_rows;
 }
 
 bool needs_initial_load(const Sync &sync, const Properties &properties, const StartSearch &search)
 {
-    return properties.layout->has_changes() && search.misses_history() &&
-           !has_visible_rows(sync.target);
+    return properties.format->has_changes && search.misses_history() &&
+           !has_visible_rows(sync, properties);
 }
 
 pg::Error initial_load_warning(const Sync &sync)

@@ -33,51 +33,52 @@ bool is_replaced(const ShardPosition &position, const client::ShardExtent &exten
 }
 
 // Throws unless on_gap is skip, and then returns the warning.
-pg::Error accept_loss(const Setup &setup, int shard, const std::string &how_many,
+pg::Error accept_loss(const SyncConfig &config, int shard, const std::string &how_many,
                       std::string detail)
 {
     pg::Error loss(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                    how_many + " in shard " + std::to_string(shard) + " of " +
-                       topic_name(setup.sync) + " expired before being read");
+                       topic_name(config.sync) + " expired before being read");
     loss.detail(std::move(detail));
-    if (!setup.properties.skip_gaps)
-        throw loss.hint(reset_hint(setup.sync) + ". Or, to go on without them, " +
-                        set_sync_property_command(setup.sync, "on_gap", "skip"));
+    if (!config.properties.skip_gaps)
+        throw loss.hint(reset_hint(config.sync) + ". Or, to go on without them, " +
+                        set_sync_property_command(config.sync, "on_gap", "skip"));
     return loss.hint("The sync goes on without them, since on_gap is \"skip\".");
 }
 
 // No two gaps begin at the same position, so each is reported.
-void warn_of_loss(const Setup &setup, const ShardPosition &position, const pg::Error &loss)
+void warn_of_loss(const SyncConfig &config, const ShardPosition &position, const pg::Error &loss)
 {
-    warn(setup.sync.id,
+    warn(config.sync.id,
          fmt::format("gap in shard {} at {}", position.shard, position.next.sequence), loss);
 }
 
 // A closed shard leaves the list once its last record has expired.
-int64 pass_expired_shard(const Setup &setup, const ShardPosition &position, int lifecycle_days)
+int64 pass_expired_shard(const SyncConfig &config, const ShardPosition &position,
+                         int lifecycle_days)
 {
     const int64 known =
         std::max<int64>(0, position.end_sequence.value_or(0) - position.next.sequence);
     const pg::Error loss = accept_loss(
-        setup, position.shard,
+        config, position.shard,
         known > 0 ? "at least " + std::to_string(known) + " records"
                   : "an unknown number of records",
         "The shard was closed and has expired whole, and the sync had not seen its end.");
-    warn_of_loss(setup, position, loss);
+    warn_of_loss(config, position, loss);
     ShardPosition passed = position;
     passed.next = {position.next.sequence + known, 0};
     passed.end_sequence = passed.next.sequence;
     passed.unread_time.reset();
     passed.finished = true;
-    move_position(setup.sync.id, position, passed, {.lost = known}, lifecycle_days);
+    move_position(config.sync.id, position, passed, {.lost = known}, lifecycle_days);
     return known;
 }
 
-pg::Error accept_gap(const Setup &setup, const ShardPosition &position, int64 resume_at)
+pg::Error accept_gap(const SyncConfig &config, const ShardPosition &position, int64 resume_at)
 {
     const int64 lost = resume_at - position.next.sequence;
     return accept_loss(
-        setup, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
+        config, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
         "The sync is to read sequence " + std::to_string(position.next.sequence) +
             " next, and the oldest that is retained is " + std::to_string(resume_at) +
             ". Records that share a sequence count as one.");
@@ -144,21 +145,22 @@ void check_same_topic(const Sync &sync, const Positions &earlier, const client::
     }
 }
 
-void check_no_gap(const Setup &setup, const Positions &earlier, const client::TopicSurvey &survey)
+void check_no_gap(const SyncConfig &config, const Positions &earlier,
+                  const client::TopicSurvey &survey)
 {
     for (const client::ShardExtent &extent : survey.shards) {
         const auto found = earlier.find(extent.shard.id);
         if (found == earlier.end() || found->second.finished || found->second.floats)
             continue;
         if (found->second.next.sequence < extent.oldest_sequence)
-            accept_gap(setup, found->second, extent.oldest_sequence).report(WARNING);
+            accept_gap(config, found->second, extent.oldest_sequence).report(WARNING);
     }
 }
 
-int64 reconcile(const Setup &setup, Share share, const Positions &earlier,
+int64 reconcile(const SyncConfig &config, ShardSubset shards, const Positions &earlier,
                 const client::TopicSurvey &survey, bool stamp_all)
 {
-    const SyncId id = setup.sync.id;
+    const SyncId id = config.sync.id;
     const int lifecycle = survey.topic.lifecycle_days;
     Positions positions = load_positions(id);
     // A shard that was born after the first run starts at its first record.
@@ -179,33 +181,34 @@ int64 reconcile(const Setup &setup, Share share, const Positions &earlier,
     int64 lost = 0;
     for (const client::ShardExtent &extent : survey.shards) {
         std::erase(unlisted, extent.shard.id);
-        if (!share.has(extent.shard.id))
+        if (!shards.has(extent.shard.id))
             continue;
         ShardPosition &position = position_of(extent.shard.id);
         if (position.finished)
             continue;
         if (position.next.sequence < extent.oldest_sequence)
-            lost += pass_gap(setup, position, extent.oldest_sequence, lifecycle);
+            lost += pass_gap(config, position, extent.oldest_sequence, lifecycle);
         const ShardPosition observed = observe(position, extent);
         if (stamp_all || observed != position)
             move_position(id, position, observed, {}, lifecycle);
     }
     for (const int shard : unlisted)
-        if (share.has(shard) && !position_of(shard).finished)
-            lost += pass_expired_shard(setup, position_of(shard), lifecycle);
+        if (shards.has(shard) && !position_of(shard).finished)
+            lost += pass_expired_shard(config, position_of(shard), lifecycle);
     return lost;
 }
 
-int64 pass_gap(const Setup &setup, ShardPosition &position, int64 resume_at, int lifecycle_days)
+int64 pass_gap(const SyncConfig &config, ShardPosition &position, int64 resume_at,
+               int lifecycle_days)
 {
     const int64 lost = position.floats ? 0 : resume_at - position.next.sequence;
     if (!position.floats)
-        warn_of_loss(setup, position, accept_gap(setup, position, resume_at));
+        warn_of_loss(config, position, accept_gap(config, position, resume_at));
     const ShardPosition before = position;
     position.next = {resume_at, 0};
     position.last_time.reset();
     position.end_sequence = std::max(position.end_sequence.value_or(0), resume_at);
-    move_position(setup.sync.id, before, position, {.lost = lost}, lifecycle_days);
+    move_position(config.sync.id, before, position, {.lost = lost}, lifecycle_days);
     return lost;
 }
 

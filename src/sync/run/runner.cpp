@@ -5,7 +5,7 @@ namespace datahub::sync {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = Streaming::Clock;
+using Clock = PassLoop::Clock;
 
 // So that two runners of one sync, or a topic in flux, cannot make us spin.
 constexpr auto pause_between_passes = 20ms;
@@ -16,8 +16,8 @@ constexpr auto longest_wait = 1s;
 
 class Runner::State {
 public:
-    State(SyncId id, Goal goal, Share share, Transactions &transactions)
-        : run(id, goal, share, transactions)
+    State(SyncId id, Goal goal, ShardSubset shards, Transactions &transactions)
+        : run(id, goal == Goal::Follow, shards, transactions)
     {
     }
 
@@ -29,6 +29,7 @@ public:
             idle_until = advance();
         } catch (...) {
             end_pass();
+            run.forget_plans();
             run.healthy = false;
             throw pg::current_error();
         }
@@ -42,20 +43,20 @@ public:
                                                           *idle_until - Clock::now()))};
     }
 
-    int64 backlog() { return streaming_ ? streaming_->backlog() : 0; }
-    bool throttled() const { return streaming_ && streaming_->throttled(); }
+    int64 backlog() { return loop_ ? loop_->backlog() : 0; }
+    bool throttled() const { return loop_ && loop_->throttled(); }
 
     Run run;
 
 private:
     std::optional<Clock::time_point> advance()
     {
-        if (streaming_)
-            return streaming_->step();
-        if (opening_ && !opening_->ready())
+        if (loop_)
+            return loop_->step();
+        if (startup_ && !startup_->ready())
             return Clock::now() + longest_wait;
-        if (opening_)
-            streaming_ = std::exchange(opening_, nullptr)->complete();
+        if (startup_)
+            loop_ = std::exchange(startup_, nullptr)->complete();
         else if (Clock::now() < next_pass_)
             return next_pass_;
         else
@@ -65,24 +66,25 @@ private:
 
     void open(const Sync &sync)
     {
-        with_setup(sync,
-                   [&](const Setup &setup) { opening_ = std::make_unique<Opening>(run, setup); });
+        with_config(sync, [&](const SyncConfig &config) {
+            startup_ = std::make_unique<PassStartup>(run, config);
+        });
     }
 
     void end_pass()
     {
-        opening_.reset();
-        streaming_.reset();
+        startup_.reset();
+        loop_.reset();
         next_pass_ = Clock::now() + pause_between_passes;
     }
 
-    std::unique_ptr<Opening> opening_;
-    std::unique_ptr<Streaming> streaming_;
+    std::unique_ptr<PassStartup> startup_;
+    std::unique_ptr<PassLoop> loop_;
     Clock::time_point next_pass_;
 };
 
-Runner::Runner(SyncId id, Goal goal, Share share, Transactions &transactions)
-    : state_(std::make_unique<State>(id, goal, share, transactions))
+Runner::Runner(SyncId id, Goal goal, ShardSubset shards, Transactions &transactions)
+    : state_(std::make_unique<State>(id, goal, shards, transactions))
 {
 }
 

@@ -1,9 +1,8 @@
-// Writes with prepared statements over arrays, which get privileges, row security, partitions,
-// triggers and other extensions' tables right by themselves.
-#include <array>
+#include <map>
 
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/write/citus.hpp"
+#include "datahub_fdw/sync/write/sql_writer.hpp"
 #include "datahub_fdw/sync/write/statements.hpp"
 
 extern "C" {
@@ -26,12 +25,10 @@ constexpr size_t rows_worth_planning = 32;
 
 class SqlWriter final : public Writer {
 public:
-    SqlWriter(const Target &target, const WriteShape &shape)
-        : target_(target), shape_(shape), row_type_(target.descriptor()->tdtypeid)
+    explicit SqlWriter(const Target &target)
+        : target_(target), row_type_(target.descriptor()->tdtypeid)
     {
-        const pg::UseMemory restore(CurrentMemoryContext);
         pg::call([&] {
-            SPI_connect();
             const Oid type = target.key().size() == 1
                                  ? getBaseType(target.column(target.key().front().number)->atttypid)
                                  : InvalidOid;
@@ -41,34 +38,15 @@ public:
         });
     }
 
-    void write(Action action, std::span<const Row> rows) override
+    size_t write(const Write &write, std::span<const Row> rows) override
     {
-        Statement &statement = statements_.at(static_cast<size_t>(action));
-        if (statement.text.empty()) {
-            if (action == Action::Delete && citus_)
-                await_citus_commits(target_);
-            statement = describe(action);
-        }
-        while (!rows.empty())
-            rows = rows.subspan(run(statement, rows));
-    }
-
-    void update(const Row &row) override
-    {
-        if (!update_)
-            update_ = Statement{update_statement(target_, shape_), row_type_};
-        if (!update_->text.empty()) {
-            run(*update_, {&row, 1});
-            if (SPI_processed > 0 || is_present(row))
-                return;
-        }
-        write(Action::Overwrite, {&row, 1});
-    }
-
-    void finish() override
-    {
-        const pg::UseMemory restore(CurrentMemoryContext);
-        pg::call([] { SPI_finish(); });
+        Statements &statements = statements_[&write];
+        if (statements.write.text.empty())
+            statements = describe(write);
+        const size_t written = run_all(statements.write, rows);
+        // A row that a trigger has skipped is there all the same.
+        const bool in_doubt = write.kind == Write::Kind::Update && written < rows.size();
+        return in_doubt ? run_all(statements.lookup, rows) : written;
     }
 
 private:
@@ -78,23 +56,26 @@ private:
         SPIPlanPtr generic_plan = nullptr;
         SPIPlanPtr custom_plan = nullptr;
     };
+    struct Statements {
+        Statement write, lookup;
+    };
 
-    Statement describe(Action action) const
+    Statements describe(const Write &write) const
     {
-        if (action != Action::Delete)
-            return {insert_statement(target_, shape_, action), row_type_};
-        if (listed_key_type_ != InvalidOid)
-            return {delete_by_list_statement(target_), listed_key_type_};
-        return {delete_statement(target_), row_type_};
+        if (write.kind == Write::Kind::Delete && citus_)
+            await_citus_commits(target_);
+        if (write.kind == Write::Kind::Delete && listed_key_type_ != InvalidOid)
+            return {{delete_by_list_statement(target_), listed_key_type_}, {}};
+        return {{write_statement(target_, write), row_type_},
+                {lookup_statement(target_, write), row_type_}};
     }
 
-    // An update that a trigger has skipped must not be tried again as an insert.
-    bool is_present(const Row &row)
+    size_t run_all(Statement &statement, std::span<const Row> rows)
     {
-        if (!lookup_)
-            lookup_ = Statement{lookup_statement(target_, shape_), row_type_};
-        run(*lookup_, {&row, 1});
-        return SPI_processed > 0;
+        size_t processed = 0;
+        for (; !rows.empty(); processed += SPI_processed)
+            rows = rows.subspan(run(statement, rows));
+        return processed;
     }
 
     // Runs the statement for some of the first rows, and returns how many.
@@ -155,21 +136,18 @@ private:
     }
 
     const Target &target_;
-    const WriteShape &shape_;
     const Oid row_type_;
     const bool citus_ = citus_is_installed();
     Oid listed_key_type_ = InvalidOid; // if deletes can take a plain array of keys
     pg::ScratchMemory scratch_;
-    std::array<Statement, 4> statements_; // by Action
-    std::optional<Statement> update_;
-    std::optional<Statement> lookup_;
+    std::map<const Write *, Statements> statements_;
 };
 
 } // namespace
 
-std::unique_ptr<Writer> make_sql_writer(const Target &target, const WriteShape &shape)
+std::unique_ptr<Writer> make_sql_writer(const Target &target)
 {
-    return std::make_unique<SqlWriter>(target, shape);
+    return std::make_unique<SqlWriter>(target);
 }
 
 } // namespace datahub::sync

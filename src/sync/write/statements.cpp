@@ -60,110 +60,89 @@ std::string key_operand(const Target &target, const char *row, AttrNumber number
     return text;
 }
 
-std::vector<std::string> key_conditions(const Target &target)
+// Identity columns are integers.
+std::vector<std::string> identities_unchanged(const Target &target, const Write &write,
+                                              const char *row)
 {
     std::vector<std::string> conditions;
+    for (const AttrNumber number : write.immutable)
+        conditions.push_back(
+            fmt::format("t.{0} OPERATOR(pg_catalog.=) {1}.{0}", column(target, number), row));
+    return conditions;
+}
+
+std::string finds_row(const Target &target, const Write &write)
+{
+    std::vector<std::string> conditions = identities_unchanged(target, write, "r");
     for (const Target::KeyColumn &key : target.key())
         conditions.push_back(key_operand(target, "t", key.number) + operator_name(key.equals) +
                              key_operand(target, "r", key.number));
-    return conditions;
-}
-
-// Identity columns are integers.
-std::vector<std::string> identities_unchanged(const Target &target, const WriteShape &shape,
-                                              const std::string &row)
-{
-    std::vector<std::string> conditions;
-    for (const AttrNumber number : shape.immutable)
-        conditions.push_back("t." + column(target, number) + " OPERATOR(pg_catalog.=) " + row +
-                             "." + column(target, number));
-    return conditions;
-}
-
-std::string updatable_row(const Target &target, const WriteShape &shape)
-{
-    std::vector<std::string> conditions = key_conditions(target);
-    for (std::string &condition : identities_unchanged(target, shape, "r"))
-        conditions.push_back(std::move(condition));
     return client::join(conditions, " AND ");
 }
 
-// With nothing else to set, an update that someone watches sets a key column to itself.
-std::vector<AttrNumber> columns_to_set(const Target &target, const WriteShape &shape)
+std::string assignments(const Target &target, const Write &write)
 {
-    if (!shape.overwritten.empty() ||
-        (target.relation()->trigdesc == nullptr && shape.immutable.empty()))
-        return shape.overwritten;
-    for (const Target::KeyColumn &key : target.key()) {
-        const Form_pg_attribute form = target.column(key.number);
-        if (form->attidentity != ATTRIBUTE_IDENTITY_ALWAYS && form->attgenerated == '\0')
-            return {key.number};
+    std::vector<std::string> items;
+    for (const AttrNumber number : write.updated) {
+        const char *pattern = write.kind == Write::Kind::Upsert ? "{0} = excluded.{0}"
+                              : contains(write.filled, number)  ? "{0} = r.{0}"
+                                                                : "{0} = DEFAULT";
+        items.push_back(fmt::format(fmt::runtime(pattern), column(target, number)));
     }
-    return {};
+    return client::join(items);
 }
 
-std::string conflict_action(const Target &target, const WriteShape &shape, Action action)
+std::string insert_statement(const Target &target, const Write &write)
 {
-    std::vector<std::string> assignments;
-    for (const AttrNumber number : columns_to_set(target, shape))
-        assignments.push_back(column(target, number) + " = excluded." + column(target, number));
-    if (action == Action::InsertIfAbsent || assignments.empty())
-        return "DO NOTHING";
+    return fmt::format("INSERT INTO {} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {}",
+                       target.name(), column_list(target, write.filled),
+                       column_list(target, write.filled, "r."), rows);
+}
 
-    std::string text = "DO UPDATE SET " + client::join(assignments);
-    if (!shape.immutable.empty())
-        text += " WHERE datahub.require_same_identity(" +
-                client::join(identities_unchanged(target, shape, "excluded"), " AND ") + ")";
+std::string conflict_clause(const Target &target, const Write &write)
+{
+    std::vector<AttrNumber> key;
+    for (const Target::KeyColumn &part : target.key())
+        key.push_back(part.number);
+    std::string text = fmt::format(" ON CONFLICT ({}) DO ", column_list(target, key));
+    if (write.updated.empty())
+        return text + "NOTHING";
+    text += "UPDATE SET " + assignments(target, write);
+    if (!write.immutable.empty())
+        text += fmt::format(" WHERE datahub.require_same_identity({})",
+                            client::join(identities_unchanged(target, write, "excluded"), " AND "));
     return text;
 }
 
 } // namespace
 
-std::string insert_statement(const Target &target, const WriteShape &shape, Action action)
+std::string write_statement(const Target &target, const Write &write)
 {
-    std::string text = "INSERT INTO " + target.name() + " AS t (" +
-                       column_list(target, shape.filled) + ") OVERRIDING SYSTEM VALUE SELECT " +
-                       column_list(target, shape.filled, "r.") + " FROM " + rows;
-    if (action == Action::Append)
-        return text;
-    std::vector<AttrNumber> key;
-    for (const Target::KeyColumn &part : target.key())
-        key.push_back(part.number);
-    return text + " ON CONFLICT (" + column_list(target, key) + ") " +
-           conflict_action(target, shape, action);
+    switch (write.kind) {
+    case Write::Kind::Insert:
+        return insert_statement(target, write);
+    case Write::Kind::Upsert:
+        return insert_statement(target, write) + conflict_clause(target, write);
+    case Write::Kind::Update:
+        return fmt::format("UPDATE {} AS t SET {} FROM {} WHERE {}", target.name(),
+                           assignments(target, write), rows, finds_row(target, write));
+    default:
+        return fmt::format("DELETE FROM {} AS t USING {} WHERE {}", target.name(), rows,
+                           finds_row(target, write));
+    }
 }
 
-std::string delete_statement(const Target &target)
+std::string lookup_statement(const Target &target, const Write &write)
 {
-    return "DELETE FROM " + target.name() + " AS t USING " + rows + " WHERE " +
-           client::join(key_conditions(target), " AND ");
-}
-
-std::string update_statement(const Target &target, const WriteShape &shape)
-{
-    std::vector<std::string> assignments;
-    for (const AttrNumber number : columns_to_set(target, shape))
-        assignments.push_back(column(target, number) + " = " +
-                              (std::ranges::binary_search(shape.filled, number)
-                                   ? "r." + column(target, number)
-                                   : "DEFAULT"));
-    if (assignments.empty())
-        return "";
-    return "UPDATE " + target.name() + " AS t SET " + client::join(assignments) + " FROM " + rows +
-           " WHERE " + updatable_row(target, shape);
-}
-
-std::string lookup_statement(const Target &target, const WriteShape &shape)
-{
-    return "SELECT FROM " + target.name() + " AS t, " + rows + " WHERE " +
-           updatable_row(target, shape);
+    return fmt::format("SELECT FROM {} AS t, {} WHERE {}", target.name(), rows,
+                       finds_row(target, write));
 }
 
 std::string delete_by_list_statement(const Target &target)
 {
     const Target::KeyColumn &key = target.key().front();
-    return "DELETE FROM " + target.name() + " AS t WHERE " + key_operand(target, "t", key.number) +
-           operator_name(key.equals) + "ANY ($1)";
+    return fmt::format("DELETE FROM {} AS t WHERE {}{}ANY ($1)", target.name(),
+                       key_operand(target, "t", key.number), operator_name(key.equals));
 }
 
 } // namespace datahub::sync

@@ -49,3 +49,62 @@ def test_a_backlog_of_random_moves_equals_its_model(db, emulator, seed):
         homes[key], model[key] = home, str(now)
     publish_at(stream, timed)
     assert stream.synced() == sorted(model.items())
+
+
+def test_a_row_that_moves_away_and_back_is_not_lost(db, emulator):
+    stream = Stream(db, emulator, shards=2, pair_timeout=0)
+    publish_at(stream, [(0, 0, before(1)), (1, 0, after(1, "a")), (1, 1, before(1)),
+                        (0, 1, after(1, "b")), (0, 2, before(1)), (1, 2, after(1, "c"))])
+    assert stream.synced() == [(1, "c")]
+
+
+CONFLICTS = ["UNIQUE (v)", "EXCLUDE USING btree (v WITH =)"]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("constraint", CONFLICTS)
+def test_a_value_that_passes_between_shards_is_no_conflict(db, emulator, constraint, workers):
+    stream = Stream(db, emulator, f"id bigint PRIMARY KEY, v text, {constraint}", shards=2,
+                    on_error="dead_letter", workers=workers)
+    db.sql("INSERT INTO t SELECT n, n FROM generate_series(1, 5) n")
+    stream.call("start_sync")
+    db.wait_for("SELECT checked_at IS NOT NULL FROM datahub.sync_status")
+    emulator.fault("latency", action="read", shard=0, ms=150)
+    for n in range(1, 6):
+        stream.publish(delete(n), shard=0)
+        time.sleep(0.005)
+        stream.publish(insert(10 + n, str(n)), shard=1)
+        db.wait_for("SELECT records + rejected FROM datahub.sync_status", 2 * n)
+    assert (stream.ids(), stream.dead_letters()) == ([11, 12, 13, 14, 15], [])
+
+
+@pytest.mark.parametrize("on_error", ["stop", "dead_letter"])
+@pytest.mark.parametrize("delete_shard", [0, 1])
+def test_a_value_that_passes_within_a_millisecond_is_no_conflict(db, emulator, delete_shard,
+                                                                 on_error):
+    stream = Stream(db, emulator, "id bigint PRIMARY KEY, v text UNIQUE", shards=2,
+                    on_error=on_error)
+    db.sql("INSERT INTO t VALUES (1, 'x')")
+    publish_at(stream, [(delete_shard, 0, insert(3, "y")), (delete_shard, 0, delete(1)),
+                        (1 - delete_shard, 0, insert(2, "x"))])
+    assert stream.synced() == [(2, "x"), (3, "y")]
+
+
+@pytest.mark.parametrize("procedure, workers", [("sync", 1), ("start_sync", 2)])
+def test_real_conflicts_are_still_rejected(db, emulator, procedure, workers):
+    stream = Stream(db, emulator, "id bigint PRIMARY KEY, v text UNIQUE", shards=2,
+                    on_error="dead_letter", workers=workers)
+    db.sql("INSERT INTO t VALUES (0, 'x')")
+    publish_at(stream, [(n % 2, n // 4, insert(n, "x")) for n in range(1, 9)])
+    stream.call(procedure)
+    db.wait_for("SELECT rejected FROM datahub.sync_status", 8)
+    assert stream.ids() == [0]
+
+
+def test_many_lone_images_of_one_key_end_before_a_timeout(db, emulator):
+    """A merge that is quadratic in them takes minutes, and one without interrupts ignores this."""
+    stream = Stream(db, emulator, shards=8, pair_timeout=0)
+    publish_at(stream, [(n % 8, n // 1200, after(1, "v") if n % 2 else before(1))
+                        for n in range(120_000)])
+    db.sql("SET statement_timeout = '60s'")
+    assert stream.synced() == [(1, "v")]

@@ -44,10 +44,70 @@ def test_a_before_image_is_applied_alone_after_pair_timeout(stream):
     assert stream.synced() == [(1, "b")]
 
 
-def test_a_before_image_does_not_wait_in_a_closed_shard(emulator, stream):
+def test_a_before_image_that_ends_a_closed_shard_is_applied_alone_in_time(emulator, stream):
+    stream.set(pair_timeout="200ms")
     stream.publish(before(1))
     emulator.split(*stream.topic, 0)
     assert stream.synced() == []
+
+
+@pytest.fixture
+def child(db, stream):
+    db.sql("""INSERT INTO t VALUES (2, 'a');
+              CREATE TABLE child (id bigint REFERENCES t ON DELETE CASCADE);
+              INSERT INTO child VALUES (1), (2)""")
+    return lambda: db.column("SELECT id FROM child ORDER BY id")
+
+
+def finish(db, stream, procedure, records):
+    stream.call(procedure)
+    db.wait_for("SELECT records FROM datahub.sync_status", records)
+
+
+@pytest.mark.parametrize("procedure, workers", [("sync", 1), ("start_sync", 1), ("start_sync", 2)])
+@pytest.mark.parametrize("heir", [0, 1])
+def test_a_split_does_not_divide_a_pair(db, emulator, stream, child, procedure, workers, heir):
+    stream.set(workers=workers)
+    stream.publish(before(1))
+    heirs = emulator.split(*stream.topic, 0)
+    stream.publish(after(1, "b"), insert(3), shard=heirs[heir])
+    finish(db, stream, procedure, 3)
+    assert (stream.rows()[0], child()) == ((1, "b"), [1, 2])
+
+
+def test_a_merge_does_not_divide_two_pairs(db, emulator, stream, child):
+    stream.publish(before(1), shard=0)
+    stream.publish(before(2), shard=1)
+    merged = emulator.merge(*stream.topic, 0, 1)
+    stream.publish(insert(3), after(2, "c"), after(1, "b"), shard=merged)
+    assert (stream.synced(), child()) == ([(1, "b"), (2, "c"), (3, None)], [1, 2])
+
+
+@pytest.mark.parametrize("procedure", ["sync", "start_sync"])
+def test_a_waiting_before_image_follows_its_shard_through_a_split(db, emulator, stream, child,
+                                                                  procedure):
+    stream.publish(before(1))
+    call = db.background(stream.statement(procedure))
+    read_to_the_end(emulator)
+    heir = emulator.split(*stream.topic, 0)[1]
+    wait_until(lambda: emulator.count(action="read", shard=heir) > 0)
+    stream.publish(after(1, "b"), shard=heir)
+    call.result()
+    db.wait_for("SELECT records FROM datahub.sync_status", 2)
+    assert (stream.rows()[0], child()) == ((1, "b"), [1, 2])
+
+
+def test_a_divided_pair_is_rejected_as_one(db, emulator, stream):
+    db.sql("ALTER TABLE t ADD CONSTRAINT c CHECK (v <> 'b')")
+    stream.set(on_error="dead_letter")
+    stream.publish(before(1))
+    heir = emulator.split(*stream.topic, 0)[0]
+    stream.publish(after(1, "b"), shard=heir)
+    assert stream.synced() == [(1, "a")]
+    assert stream.dead_letters("shard") == [0, heir]
+    db.sql("ALTER TABLE t DROP CONSTRAINT c")
+    stream.call("retry_dead_letters")
+    assert stream.rows() == [(1, "b")]
 
 
 def test_a_cancelled_wait_leaves_the_pair_whole(emulator, stream):

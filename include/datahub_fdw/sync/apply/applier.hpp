@@ -1,8 +1,13 @@
-// Applies changes to the target as a set, and singles out those that fail.
+// Applies changes as a set, and singles out those that fail.
+//
+// A subtransaction for each change would be slow, so a whole span is tried at once. If that fails
+// while a row is being made, the culprit is known. If it fails while rows are being written, the
+// span is halved until one change fails alone. With a bad change 5 among 8:
+//
+//     [1..8] fails, [1..4] is applied, [5..6] fails, [5] fails alone, [6..8] is applied
 #pragma once
 
-#include "datahub_fdw/sync/apply/row_builder.hpp"
-#include "datahub_fdw/sync/plan/reordering.hpp"
+#include "datahub_fdw/sync/apply/attempt.hpp"
 
 namespace datahub::sync {
 
@@ -20,7 +25,7 @@ struct Failure {
 
 class Applier {
 public:
-    Applier(const Setup &setup, const client::Topic &topic);
+    explicit Applier(Router &router) : router_(router), applying_(router.config().sync.id) {}
 
     // Applies the changes in order. One that fails leaves no trace and goes to on_failure, which
     // says whether to go on past it. Returns how many changes are behind.
@@ -28,22 +33,12 @@ public:
     size_t apply(std::span<const Change> changes,
                  const std::function<bool(const Failure &)> &on_failure);
 
-    const OperationReader &operations() const { return builder_.operations(); }
-
 private:
-    void write(std::span<const Change> changes);
-    Failure describe(const Change &change, pg::Error error) const;
+    static constexpr size_t longest_span = 1 << 20;
 
-    const Setup &setup_;
+    Router &router_;
     const Applying applying_;
-    RowBuilder builder_;
-    TableLeeway table_;
-    bool expressions_see_target_;
-    size_t longest_span_;
-    size_t span_;
+    size_t span_ = longest_span;
 };
-
-// Makes deferred constraints fail with the row that breaks them. Only for a transaction of our own.
-void check_constraints_at_once();
 
 } // namespace datahub::sync

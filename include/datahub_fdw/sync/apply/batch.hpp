@@ -1,19 +1,23 @@
-// The one function that applies a batch: rows, dead letters and positions, in one transaction.
+// Applies the changes of a batch, and deals with those that fail as on_error says.
 #pragma once
 
-#include "datahub_fdw/sync/order/merger.hpp"
-#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/apply/router.hpp"
 
 namespace datahub::sync {
 
 struct BatchResult {
-    Totals totals;
-    // Why the sync stops here. What came before is in the transaction, to be committed first.
+    // So many of the first changes are applied or rejected. They are to be committed in any case.
+    size_t done = 0;
+    std::vector<const Change *> rejected;
+    bool has_skips = false;
+    // Why the sync stops at the next change.
     std::optional<pg::Error> stop;
+    // The next change is to be tried again once the other shards have been read up to its time.
+    bool postponed = false;
 };
 
-// Updates the lanes' stored positions, so the lanes must be dropped if the commit fails.
-BatchResult apply_batch(const Setup &setup, const client::Topic &topic, const Batch &batch,
-                        std::vector<Lane> &lanes);
+// `is_in_turn` says whether all that precedes a change in time is known to have come before it.
+BatchResult apply_batch(Router &router, std::span<const Change> changes,
+                        const std::function<bool(const Change &)> &is_in_turn);
 
 } // namespace datahub::sync

@@ -1,11 +1,10 @@
-// From records to rows of the target: conversion, `filter` and `mapping`.
+// From images to rows of the target: conversion, `filter` and `mapping`.
 #pragma once
 
 #include "datahub_fdw/client/array.hpp"
+#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/convert/column_reader.hpp"
-#include "datahub_fdw/convert/prefetcher.hpp"
-#include "datahub_fdw/sync/order/change.hpp"
-#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/plan/table_plan.hpp"
 
 extern "C" {
 #include "nodes/execnodes.h"
@@ -13,41 +12,41 @@ extern "C" {
 
 namespace datahub::sync {
 
-// A change in the target's terms.
-struct Edit {
-    enum class Kind : uint8_t {
-        Write,
-        Delete,
-        Before, // a delete that the next Edit, an After, may turn into an update
-        After,
-    };
-    Kind kind;
-    Row row;
+// Room for the arrays of rows. Its blocks are recycled, where palloc would fault in new pages.
+class RowArena {
+public:
+    Row new_row(size_t width);
+    size_t bytes() const { return bytes_; }
+    void clear() { *this = {}; }
+
+private:
+    std::vector<client::Array<Datum>> blocks_;
+    size_t bytes_ = 0;
+};
+
+// What a builder is working on, so that an error can say where it arose.
+struct BuildPlace {
+    Entry entry;
+    const Event *event = nullptr;
+    Image image;
+    const char *column = nullptr;
+    bool in_expression = false; // as against converting a value
 };
 
 // Lives within a transaction, in the memory context that was current when it was made.
 class RowBuilder {
 public:
     // Throws the set-up mistakes that only the topic can show.
-    RowBuilder(const Setup &setup, const client::Topic &topic);
+    RowBuilder(const TablePlan &plan, const client::Topic &topic);
     RowBuilder(const RowBuilder &) = delete;
     RowBuilder &operator=(const RowBuilder &) = delete;
 
-    // Appends the edits. Their rows last until the next call, with values in CurrentMemoryContext.
-    void build(std::span<const Change> changes, std::vector<Edit> &edits);
+    // These two run inside pg::call. The first makes the place's image the current one, and says
+    // whether it passes the filter. The second puts its values in CurrentMemoryContext.
+    enum class Side { Before, After };
+    bool turn_to(BuildPlace &place, Side side);
+    Row make_row(Side side, RowArena &arena);
 
-    // After build() has thrown, where it was.
-    struct Place {
-        const Change *change = nullptr;
-        Entry entry;
-        AttrNumber column = InvalidAttrNumber; // of the target
-        const SourceColumn *input = nullptr;
-        bool in_expression = false; // as against converting a value
-    };
-    const Place &place() const { return place_; }
-    void forget_place() { place_ = {}; }
-
-    const OperationReader &operations() const { return operations_; }
     // The fields from which the key is made.
     const std::vector<size_t> &key_fields() const { return key_fields_; }
 
@@ -56,42 +55,48 @@ private:
     struct Input {
         const SourceColumn *column;
         convert::ColumnReader reader;
-        bool loaded; // from the current record
+        bool loaded; // from the current image
     };
     struct Computation {
         ExprState *state = nullptr;
         std::vector<size_t> inputs;
+        Oid role = InvalidOid;
     };
+    // A column's value is read, or else computed and then perhaps cast by another role.
     struct Output {
         AttrNumber column;
-        std::optional<convert::ColumnReader> reader; // or else
-        Computation computation;
+        const char *name;
+        std::optional<convert::ColumnReader> reader{};
+        Oid reader_role = InvalidOid; // if it is not the sync's owner
+        Computation computation{};
+        Computation cast{};
     };
 
-    size_t row_words() const;
-    std::vector<size_t> fields_read() const;
-    Output bind(const Fill &fill, const client::Topic &topic);
-    Computation compile(Expr *expression, const client::Topic &topic);
+    Output bind(const ColumnSource &source);
+    void bind_expression(Expr *value, Output &output);
+    Oid role_to_evaluate(Expr *expression) const;
+    Computation compile(Expr *expression, Oid role);
+    std::vector<size_t> fields_of(const Output &output) const;
 
-    // These run inside pg::call.
-    void build_change(const Change &change, std::vector<Edit> &edits);
-    // Makes the record the current one, and says whether it passes the filter.
-    bool turn_to(const Entry &entry, bool is_delete);
-    Row make_row(const std::vector<Output> &outputs);
+    Datum compute(const Output &output, bool *isnull);
     Datum evaluate(const Computation &computation, bool *isnull);
+    template <class Body>
+    Datum as_role(Oid role, Body body) const;
 
-    const Setup &setup_;
-    OperationReader operations_;
+    const TablePlan &plan_;
+    const client::Topic &topic_;
+    const Source &source_;
+    const Oid source_role_;
     std::vector<Input> inputs_;
     std::vector<Output> outputs_;
     std::vector<Output> key_outputs_;
     std::vector<size_t> key_fields_;
-    convert::Prefetcher prefetcher_;
-    client::Array<Datum> rows_; // recycled between batches, where palloc would fault in new pages
+    client::Prefetcher prefetcher_;
     Computation filter_;
     ExprContext *context_;
     bool context_is_used_ = false;
-    Place place_;
+    BuildPlace *place_ = nullptr;
+    client::Record record_; // the current one, with the cells of the current image
 };
 
 } // namespace datahub::sync

@@ -1,13 +1,11 @@
-// The law of replay: edits become as few sets of rows as will leave the target as if each had run
-// alone, in order.
+// The law of replay: steps become as few sets of rows as will leave the target as if each step had
+// run alone, in order.
 #pragma once
 
-#include "datahub_fdw/sync/apply/row_builder.hpp"
-#include "datahub_fdw/sync/plan/reordering.hpp"
+#include "datahub_fdw/sync/write/target_writer.hpp"
 
 namespace datahub::sync {
 
-void write_edits(std::span<const Edit> edits, const Setup &setup, const TableLeeway &table,
-                 Writer &writer);
+void write_steps(std::span<const Step> steps, WritePolicy &policy, TargetWriter &writer);
 
 } // namespace datahub::sync

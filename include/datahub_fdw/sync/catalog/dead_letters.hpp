@@ -1,39 +1,30 @@
-// Records that a sync has set aside: storing them, and making records of them again.
+// Records that a sync has rejected: the table datahub.rejected_records.
 #pragma once
 
+#include "datahub_fdw/sync/catalog/dead_letter_json.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/order/change.hpp"
-#include "datahub_fdw/sync/plan/setup.hpp"
 
 namespace datahub::sync {
 
-// The parts of a record that the sync's owner could read by hand, and so may find in a letter.
-struct Legible {
-    std::vector<size_t> fields;
-    bool attributes;
-};
-Legible legible_parts(const Setup &setup, const client::Topic &topic);
+VisibleFields visible_fields(const SyncConfig &config, const client::Topic &topic);
 
 // Both records of a pair are stored.
-void store_dead_letter(SyncId id, const client::Topic &topic, const Legible &legible,
+void store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFields &visible,
                        const Change &change, int sqlstate, const std::string &message);
 
 // How many more the sync may store before it must stop.
-int64 dead_letter_room(const Setup &setup);
-pg::Error too_many_dead_letters(const Setup &setup);
+int64 dead_letter_room(const SyncConfig &config);
+pg::Error too_many_dead_letters(const SyncConfig &config);
 
-// The two columns that hold a record's content.
-struct Letter {
-    // JSON, in the database's encoding: field names to strings or nulls, and "_attributes".
-    std::string record;
-    // A BLOB's payload. For a TUPLE, the same JSON in bytes, unless `record` holds all of it.
-    std::optional<std::string> raw;
+struct DeadLetter {
+    int64 id;
+    std::vector<client::PagePtr> records; // one, or the two of a pair
 };
-
-Letter write_letter(const client::Topic &topic, const Legible &legible,
-                    const client::Record &record);
-
-// A page of one record.
-client::PagePtr read_letter(const client::Topic &topic, const Letter &letter, int shard,
-                            client::Position position, int64 system_time);
+// The next few in the order of their rejection. It is only a few, since a record can be large.
+std::vector<DeadLetter> load_dead_letters(SyncId id, int64 after, const client::Topic &topic);
+void update_dead_letter(SyncId id, int64 letter, int sqlstate, const std::string &message);
+void delete_dead_letter(SyncId id, int64 letter);
+void delete_dead_letters(SyncId id);
 
 } // namespace datahub::sync

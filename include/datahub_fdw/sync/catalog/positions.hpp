@@ -4,7 +4,8 @@
 #include <map>
 
 #include "datahub_fdw/client/topic.hpp"
-#include "datahub_fdw/sync/run/runner.hpp"
+#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/sync/types.hpp"
 
 namespace datahub::sync {
 

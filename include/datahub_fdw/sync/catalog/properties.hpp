@@ -3,7 +3,7 @@
 
 #include "datahub_fdw/source/source.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
-#include "datahub_fdw/sync/decode/format.hpp"
+#include "datahub_fdw/sync/decode/formats.hpp"
 
 namespace datahub::sync {
 
@@ -21,7 +21,7 @@ struct MappedColumn {
 };
 
 struct Properties {
-    const Layout *layout = layouts().data();
+    const Format *format = formats().data();
     bool sync_mode_was_set = false;
     UpsertMode upsert_mode = UpsertMode::Replace;
     std::vector<std::string> columns; // empty for all
@@ -36,6 +36,7 @@ struct Properties {
     // Large enough that commits cost little and hot keys fold well. A batch never waits to fill.
     int batch_size = 100'000;
     int workers = 1;
+    std::optional<bool> run_as_owner;
     std::string filter; // empty for none
     std::vector<MappedColumn> mapping;
 

@@ -1,7 +1,8 @@
 // The syncs of this database: finding, creating and locking them, and who may do so.
 #pragma once
 
-#include "datahub_fdw/sync/run/runner.hpp"
+#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/sync/types.hpp"
 
 extern "C" {
 #include "storage/lockdefs.h"
@@ -16,9 +17,10 @@ namespace datahub::sync {
 // A row of datahub.syncs.
 struct Sync {
     SyncId id;
-    Oid source; // InvalidOid while no foreign table has the source's name
+    Oid source; // InvalidOid if no foreign table has the source's name
     std::string source_name;
     Oid target;
+    std::string target_name;
     Oid owner; // InvalidOid if the role is gone
     std::string timezone;
     std::string project; // in lower case, like the topic
@@ -26,6 +28,9 @@ struct Sync {
     std::optional<int64> topic_created; // unset until the sync has positions
     int32 resets;
     bool started;
+    bool made_by_1_0; // run_as_owner is then on unless it is set
+
+    bool operator==(const Sync &) const = default;
 };
 
 std::optional<Sync> load_sync(SyncId id);
@@ -34,16 +39,15 @@ std::optional<Sync> load_sync(SyncId id);
 void check_may_manage(const Sync &sync);
 
 // The sync of the pair, which the current user must be allowed to manage.
-// If there is none, the first fails and the second makes one that the user owns.
+std::optional<Sync> find_sync(Oid source, Oid target);
+// These fail if there is none. The second is for the first two arguments of a procedure.
 Sync require_sync(Oid source, Oid target);
-Sync find_or_create_sync(Oid source, Oid target);
-// The same for the first two arguments of a procedure.
 Sync require_sync(FunctionCallInfo fcinfo);
-Sync find_or_create_sync(FunctionCallInfo fcinfo);
+Oid relation_argument(FunctionCallInfo fcinfo, int index);
 // Like require_sync, but a NULL source means the target's syncs whose source is gone.
 std::vector<Sync> require_syncs(FunctionCallInfo fcinfo);
 
-// Until the end of the transaction. ExclusiveLock waits for batches under way, and keeps new ones
+// Until the end of the transaction. ExclusiveLock waits for batches in progress, and keeps new ones
 // out. Runners that share the shards hold RowExclusiveLock.
 void lock_sync(SyncId id, LOCKMODE mode);
 // While one lives, lock_sync refuses the sync to this process, which locks alone would not. So a
@@ -60,8 +64,10 @@ Sync lock_for_change(const Sync &sync);
 // Locks the syncs that drop_sync's arguments name. The target's owner may drop them too.
 std::vector<Sync> lock_for_drop(FunctionCallInfo fcinfo);
 
-// The sync that find_or_create_sync would give, with nothing stored. A new one has id 0.
-Sync preview_sync(Oid source, Oid target);
+// Stores a new sync, unless another session has just stored one for the pair.
+Sync store_sync(const Sync &sync);
+// Another role's table takes the place of a dropped source only when the sync's owner names it.
+void adopt_source(Oid source, Oid target);
 
 // Throws if another sync feeds the target from the source's topic.
 void refuse_second_sync(const Sync &sync, const Source &source);
@@ -74,6 +80,8 @@ void remember_source(const Sync &sync);
 
 // The caller has the sync locked for change.
 void set_started(SyncId id, bool started);
+// Stores the sync's last_error, or clears it.
+void note_error(SyncId id, const std::optional<pg::Error> &error);
 
 // "source, target" as arguments of a procedure, for hints.
 std::string call_arguments(const Sync &sync);
@@ -86,7 +94,7 @@ struct StartedSync {
 // Empty if the extension is not installed in this database.
 std::vector<StartedSync> started_syncs();
 
-// Called in any transaction that may change what started_syncs() returns, or mend a blocked sync.
+// Called in any transaction that may change what started_syncs() returns, or unblock a sync.
 inline void (*syncs_changed_hook)() = nullptr;
 void announce_change();
 

@@ -7,7 +7,7 @@
 namespace datahub::sync {
 
 // Throws whatever mistake the catalogs alone can show, as the sync's owner. No network.
-void preflight(const Sync &sync);
+void validate(const Sync &sync);
 
 // For datahub.check: one aspect of the pair's sync, or of the sync that the current user would
 // create. Throws the mistake, or says in a line what it found. Changes nothing. Without the

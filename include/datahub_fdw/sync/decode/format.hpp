@@ -1,64 +1,39 @@
 // The ways in which a topic can describe a database's changes: the values of sync_mode.
+//
+// To add one, write its decoder in a file of this folder and give it a row in formats.cpp.
 #pragma once
 
-#include <array>
-
-#include "datahub_fdw/client/page.hpp"
-#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/sync/decode/decoded_page.hpp"
 
 namespace datahub::sync {
 
-struct Layout {
-    std::string_view mode;
-    // Of all the extra fields. Data fields may have it too.
-    std::string_view prefix;
+// The fields of a flat format that describe the change, and so are not copied.
+struct ControlFields {
+    // Of all their names. Data fields may have it too.
+    std::string_view prefix{};
     // Whether `prefix` + name fills a column ahead of the plain name, when the topic has both.
-    bool prefers_prefix;
-    // Without the prefix. The first three are the operation, the before flag and the after flag.
-    std::span<const std::string_view> extras;
+    bool prefers_prefix = false;
+    // Without the prefix. The operation comes first.
+    std::span<const std::string_view> names{};
+    // How many of the first names a topic must have.
+    size_t required = 0;
 
-    bool has_changes() const { return !extras.empty(); }
-    std::string extra_field(size_t index) const;
-    std::string operation_field() const { return extra_field(0); }
-    bool is_extra(std::string_view name) const;
-    // Whether it is the operation or a flag.
-    bool steers(std::string_view name) const;
+    std::string name(size_t index) const;
+    bool has(std::string_view field) const;
+    bool requires_field(std::string_view field) const;
     // The name without the prefix, if it has it.
-    std::string_view strip_prefix(std::string_view name) const;
+    std::string_view strip_prefix(std::string_view field) const;
 };
 
-// "none" comes first.
-std::span<const Layout> layouts();
-
-// The layout whose operation field is among the names, if any.
-const Layout *recognize_layout(const std::vector<std::string> &field_names);
-
-enum class Operation : uint8_t { Write, Delete, BeforeImage, AfterImage, Invalid };
-
-// Tells what a record does.
-class OperationReader {
-public:
-    // Throws if the schema lacks the operation or a flag.
-    OperationReader(const Layout &layout, const client::Schema &schema);
-
-    Operation read(const client::Record &record) const
-    {
-        return has_changes_ ? read_flags(record) : Operation::Write;
-    }
-    // What is looked at to tell records apart and to pair them: nothing, without changes.
-    std::vector<size_t> fields_with(std::vector<size_t> key) const
-    {
-        key.insert(key.end(), fields_.begin(), fields_.end());
-        return has_changes_ ? key : std::vector<size_t>();
-    }
-    // Why a record is Invalid.
-    pg::Error invalid(const client::Record &record) const;
-
-private:
-    Operation read_flags(const client::Record &record) const;
-
-    bool has_changes_;
-    std::array<size_t, 3> fields_{};
+struct Format {
+    std::string_view mode;
+    // Throws DecodeError if the topic cannot be of this format.
+    std::unique_ptr<Decoder> (*make_decoder)(const Format &, const client::Topic &);
+    ControlFields control{};
+    // Whether it has updates and deletes.
+    bool has_changes = true;
+    // Whether an update can be two records.
+    bool has_pairs = false;
 };
 
 } // namespace datahub::sync

@@ -1,27 +1,26 @@
-// The unit of replay: a record, or a pair, which is applied or rejected as one.
+// The unit of replay: a record, or a pair of them, which is applied or rejected as one.
 #pragma once
 
-#include "datahub_fdw/sync/decode/format.hpp"
+#include "datahub_fdw/sync/decode/decoded_page.hpp"
 
 namespace datahub::sync {
 
-// A record and its page, which someone else keeps alive.
-struct Entry {
-    const client::Page *page = nullptr;
-    const client::Record *record = nullptr;
-
-    explicit operator bool() const { return record != nullptr; }
-    const client::Record *operator->() const { return record; }
-};
-
 struct Change {
-    Operation operation; // of `first`
     Entry first;
-    Entry after; // in a pair
+    // In a pair. A split or merge can put it in another shard than `first`.
+    Entry after{};
 
-    int shard() const { return first.page->shard; }
     const Entry &last() const { return after ? after : first; }
     int records() const { return after ? 2 : 1; }
+};
+
+// Names a record for longer than its page lives.
+struct RecordId {
+    int shard;
+    client::Position position;
+
+    static RecordId of(const Entry &entry) { return {entry.shard(), entry->position()}; }
+    auto operator<=>(const RecordId &) const = default;
 };
 
 } // namespace datahub::sync

@@ -1,101 +1,112 @@
-// One shard, as a sync reads it.
+// The records of one shard that have arrived and are not yet in a batch.
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <set>
 
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
-#include "datahub_fdw/sync/catalog/positions.hpp"
 #include "datahub_fdw/sync/order/change.hpp"
 
 namespace datahub::sync {
 
+// Where a queue gets its pages. The members are those of client::ShardFeed.
+class PageFeed {
+public:
+    virtual ~PageFeed() = default;
+    virtual void open() = 0;
+    virtual client::FeedState state() const = 0;
+    virtual DecodedPagePtr take() = 0;
+    virtual void hurry() = 0;
+};
+
+// A shard as the survey found it.
+struct ShardOutline {
+    int shard = 0;
+    // Not only its parents: an empty shard is finished at once, perhaps before its own parent.
+    std::set<int> ancestors{};
+    client::Position start{};
+    int64_t end_sequence = 0;
+    bool closed = false;
+    // A sync that is catching up is done with the shard at this sequence.
+    std::optional<int64_t> cut_off{};
+    // Another worker reads it. This one only looks at its first record, for the end of a pair.
+    bool borrowed = false;
+};
+
 std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey);
 
-class Lane {
+class ShardQueue {
 public:
-    // With a cut-off, the lane has nothing more to give from that sequence on.
-    Lane(const client::ShardExtent &extent, std::set<int> ancestors, const ShardPosition &position,
-         std::optional<int64> cut_off);
+    ShardQueue(ShardOutline outline, PageFeed &feed)
+        : outline_(std::move(outline)), feed_(&feed), next_(outline_.start)
+    {
+    }
 
     enum class State {
         Unopened,
         Ready,    // peek() has a record
         Fetching, // it has more, or may have
-        Idle,     // at the end of an active shard, or at its cut-off
+        Idle,     // at the end of an active shard, or of what a catch-up is to read
         Finished, // at the end of a closed shard
         Failed,
     };
     State state();
+    void open();
 
-    // Unless `stop_at_cut_off`, it reads on, so that peek() can see a partner beyond the cut-off.
-    void open(client::TopicReader &reader, bool stop_at_cut_off);
-
-    // The next record or the one after, if it has arrived. Valid while `page` is held.
+    // The next record or the one after, if it has arrived. It looks past the end of a catch-up.
     Entry peek(size_t ahead = 0)
     {
-        if (!pages_.empty() && offset_ + ahead < pages_.front()->records().size())
-            return {pages_.front().get(), &pages_.front()->records()[offset_ + ahead]};
+        if (!pages_.empty() && offset_ + ahead < pages_.front()->size())
+            return {pages_.front().get(), offset_ + ahead};
         return peek_further(ahead);
     }
-    // The records that are at hand, from the next on. Needs Ready.
-    std::span<const client::Record> page_rest() const
-    {
-        return pages_.front()->records().subspan(offset_);
-    }
-    const client::PagePtr &page() const { return pages_.front(); }
+    // The page of the next record.
+    const DecodedPagePtr &page() const { return pages_.front(); }
     void pop();
 
     // Takes pages until it holds a record later than `time`, or there is none.
-    enum class Sight { Clear, TooFar, Pending };
-    Sight look_beyond(int64 time, size_t most_bytes);
+    enum class Lookahead { Complete, TooFar, Pending };
+    Lookahead look_beyond(int64_t time, size_t most_bytes);
     // The time of the last record that it holds.
-    std::optional<int64> horizon() const;
+    std::optional<int64_t> horizon() const;
     // Each page once, in order, and then null.
-    const client::Page *next_unseen_page()
+    const DecodedPage *next_unseen_page()
     {
         return unseen_pages_ > 0 ? pages_[pages_.size() - unseen_pages_--].get() : nullptr;
     }
 
-    // For a before image that peek(1) has just found nothing after: whether to stop waiting for
-    // its partner.
-    // If not, `recheck` is brought forward to when to ask again at the latest.
+    // These three describe what follows the records that it holds, after a peek() in vain.
+    bool has_ended() const { return feed_state_ == client::FeedState::Ended; }
+    const std::optional<client::Error> &failure() const { return failure_; }
+    // Whether there was still nothing when the service was asked, after `patience` had passed.
+    // If not, `recheck` is brought forward to when to call this again at the latest.
     using Clock = std::chrono::steady_clock;
-    bool partner_overdue(std::chrono::milliseconds patience, Clock::time_point &recheck);
+    bool stays_empty(std::chrono::milliseconds patience, Clock::time_point &recheck);
 
-    int shard() const { return stored.shard; }
-    // Not only its parents: an empty one is finished at once, perhaps before its own parent.
-    const std::set<int> &ancestors() const { return ancestors_; }
-    // Known before the records ahead of the failure are used up.
-    bool has_failed() const { return failure_.has_value(); }
-    const client::Error &failure() const { return *failure_; }
-    // One past the newest sequence that it has heard of.
-    int64 end_sequence() const;
-    // When a read last showed that end, or 0. Call it before end_sequence(), which only grows.
-    int64 end_seen_time() const { return feed_ ? feed_->end_seen_time() : 0; }
-
-    // What the last commit left in the table. pop() runs ahead of it.
-    ShardPosition stored;
+    const ShardOutline &outline() const { return outline_; }
+    int shard() const { return outline_.shard; }
+    client::Position next() const { return next_; }
+    bool reached_cut_off() const { return outline_.cut_off && next_.sequence >= *outline_.cut_off; }
 
 private:
     Entry peek_further(size_t ahead);
     bool take_page();
 
-    std::set<int> ancestors_;
-    int64 surveyed_end_;
-    bool surveyed_closed_;
-    std::optional<int64> cut_off_;
-
-    std::unique_ptr<client::ShardFeed> feed_;
+    ShardOutline outline_;
+    PageFeed *feed_;
+    bool is_open_ = false;
     client::FeedState feed_state_ = client::FeedState::Fetching; // when take_page() last failed
     std::optional<client::Error> failure_;
-    std::deque<client::PagePtr> pages_;
+    std::deque<DecodedPagePtr> pages_;
     size_t offset_ = 0;
+    size_t bytes_ = 0;
     size_t unseen_pages_ = 0;
     client::Position next_;
 
-    std::optional<Clock::time_point> partner_deadline_;
-    bool asked_for_partner_ = false;
+    std::optional<Clock::time_point> wait_until_;
+    bool asked_again_ = false;
 };
 
 } // namespace datahub::sync

@@ -1,50 +1,50 @@
-// When a topic is not sharded by primary key, an update can move a row between shards: its before
-// image goes to one and its after image to another. A shard may then hold a before image followed
-// by the after image of some other update, which only looks like a pair.
+// The before and after images that have no partner of the same key beside them.
 //
-// A stray is an image that has no partner of the same key beside it. This keeps track of those
-// that have arrived and are not yet in a batch. Most streams have next to none.
+// When a topic is not sharded by primary key, an update can move a row between shards. Here row 1
+// moves right and then row 2 moves left:
+//
+//     shard 0:  B(1)              A(2)
+//     shard 1:        A(1)  B(2)
+//
+// B(1) and A(2) look like an update that changes a key. The A(1) in the other shard shows that
+// they are not. This class finds such images among those that have arrived and are not yet in a
+// batch. Most streams have next to none.
 #pragma once
 
 #include <deque>
-#include <map>
+#include <list>
 #include <unordered_map>
 
 #include "datahub_fdw/sync/order/change.hpp"
 
 namespace datahub::sync {
 
-// Keys are compared as they are on the wire.
-class Strays {
+// Keys are compared as they are on the wire. Each Entry given is a before or an after image.
+class UnpairedImages {
 public:
-    Strays(OperationReader operations, std::vector<size_t> key_fields)
-        : operations_(operations), key_fields_(std::move(key_fields))
-    {
-    }
+    explicit UnpairedImages(std::vector<size_t> key_fields) : key_fields_(std::move(key_fields)) {}
 
     // Pages of a shard must come in order, and be held until their records are forgotten.
-    void note(const client::Page &page);
-    // For each record as it is taken. Returns whether it was a stray.
+    void note(const DecodedPage &page);
+    // For each record as it is taken. Returns whether it was an unpaired image.
     bool forget(const Entry &entry) { return !by_key_.empty() && forget_slowly(entry); }
 
-    // Whether another shard has a stray of that kind with the entry's key, no later than `until`.
-    bool elsewhere(Operation operation, const Entry &entry, int64 until) const;
+    // Whether another shard has such an image with the entry's key, no later than `until`.
+    bool elsewhere(Operation operation, const Entry &entry, int64_t until) const;
 
-    bool same_key(const client::Record &a, const client::Record &b) const;
+    // These two take any record that is one event.
+    bool same_key(const Entry &a, const Entry &b) const;
+    std::string key_of(const Entry &entry) const;
 
 private:
-    struct Stray {
-        Entry entry;
-        Operation operation;
-    };
+    // The times of one key's images in order, by operation and shard.
+    using Times = std::map<std::pair<Operation, int>, std::list<int64_t>>;
 
     bool forget_slowly(const Entry &entry);
-    size_t hash(const client::Record &record) const;
 
-    OperationReader operations_;
     std::vector<size_t> key_fields_;
-    std::unordered_multimap<size_t, Stray> by_key_;
-    std::map<int, std::deque<const client::Record *>> by_shard_;
+    std::unordered_map<std::string, Times> by_key_;
+    std::map<int, std::deque<Entry>> by_shard_;
 };
 
 } // namespace datahub::sync

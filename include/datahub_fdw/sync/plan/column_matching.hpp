@@ -1,24 +1,36 @@
 // Deciding which source column or mapping fills which target column.
 #pragma once
 
-#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/sync/plan/expression.hpp"
+#include "datahub_fdw/sync/plan/target.hpp"
 
 namespace datahub::sync {
 
-// In order of the target's columns. Reads the members of `setup` that precede `fills`.
-std::vector<Fill> match_columns(const Setup &setup);
+// Where the values of one target column come from. Exactly one of the pointers is set.
+struct ColumnSource {
+    AttrNumber target;
+    const SourceColumn *column;
+    Expr *expression; // not yet converted to the target column's type
+
+    bool reads(const SourceColumn &source) const
+    {
+        return column != nullptr ? column == &source : reads_column(expression, source.attnum);
+    }
+};
+
+// In the order of the target's columns.
+std::vector<ColumnSource> match_columns(const SyncConfig &config, const Target &target,
+                                        Expr *filter);
 
 // The column of that name, in another case if none has it exactly. Throws if there is none.
 AttrNumber require_column(const Target &target, const std::string &name);
 // The same, giving InvalidAttrNumber.
 AttrNumber find_column(const Target &target, std::string_view name);
 
-// Parses a mapping's expression, and converts it to the type of its column.
-Fill parse_mapping(const MappedColumn &mapped, Oid source, const Target &target);
-
-// Whether the column holds one of the layout's extra fields.
-bool is_extra(const Layout &layout, const SourceColumn &column);
-std::vector<std::string> field_names(const Source &source);
+// Parses a mapping's expression, and checks that it can be converted to the type of its column.
+ColumnSource parse_mapping(const SyncConfig &config, const MappedColumn &mapped,
+                           const Target &target);
 
 pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &target,
                         AttrNumber column);

@@ -18,6 +18,8 @@ std::string normalize_expression(const std::string &text, Oid source);
 Expr *parse_expression(const std::string &text, Oid source);
 Expr *parse_condition(const std::string &text, Oid source);
 
+Oid type_of(Expr *expression);
+
 // By assignment cast, or through the type's input function from a string. Null if neither serves.
 Expr *convert_expression(Expr *expression, Oid type, int32 typmod);
 

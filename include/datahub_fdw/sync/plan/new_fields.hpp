@@ -10,10 +10,4 @@ namespace datahub::sync {
 void handle_new_fields(const Sync &sync, const Properties &properties,
                        const client::Schema &schema);
 
-// For a sync that turns to another topic.
-void forget_known_fields(SyncId id);
-
-// Whether the field came after the sync's first run, and handle_new_fields has yet to settle it.
-bool is_new_field(SyncId id, const std::string &field);
-
 } // namespace datahub::sync

@@ -1,62 +1,81 @@
-// The table that a sync writes to, as it stands in one transaction.
+// The columns and the key of a table that a sync writes to.
 #pragma once
 
 #include "datahub_fdw/pg/error.hpp"
 
 extern "C" {
-#include "nodes/parsenodes.h"
 #include "utils/rel.h"
 }
 
 namespace datahub::sync {
 
-// Opens the table with RowExclusiveLock, which is kept until the transaction ends.
+// Attribute numbers in ascending order.
+using Columns = std::vector<AttrNumber>;
+
+inline bool contains(const Columns &columns, AttrNumber column)
+{
+    return std::ranges::binary_search(columns, column);
+}
+
+// A copy of what the catalogs say, partly in CurrentMemoryContext. It keeps nothing open.
 class Target {
 public:
-    // Refuses a relation with which the promises cannot be kept.
+    // Locks the table with RowExclusiveLock, and refuses one with which the guarantees cannot hold.
     explicit Target(Oid relid);
-    ~Target();
-    Target(const Target &) = delete;
-    Target &operator=(const Target &) = delete;
 
-    Relation relation() const { return relation_; }
-    Oid relid() const { return RelationGetRelid(relation_); }
-    TupleDesc descriptor() const { return RelationGetDescr(relation_); }
-    Form_pg_attribute column(AttrNumber number) const
-    {
-        return TupleDescAttr(descriptor(), number - 1);
-    }
-    // The columns that are not dropped.
-    std::vector<AttrNumber> columns() const;
-    std::string column_name(AttrNumber number) const { return NameStr(column(number)->attname); }
+    Oid relid() const { return relid_; }
     // Qualified and quoted.
     const std::string &name() const { return name_; }
+    bool is_partitioned() const { return is_partitioned_; }
+    // The table, and then its partitions or the tables that inherit from it.
+    const std::vector<Oid> &family() const { return family_; }
+
+    TupleDesc descriptor() const { return descriptor_; }
+    // Those that are not dropped.
+    const Columns &columns() const { return columns_; }
+    Form_pg_attribute column(AttrNumber number) const
+    {
+        return TupleDescAttr(descriptor_, number - 1);
+    }
+    std::string column_name(AttrNumber number) const { return NameStr(column(number)->attname); }
+    bool is_generated(AttrNumber number) const { return column(number)->attgenerated != '\0'; }
+    // Null if the column has none.
+    Node *default_of(AttrNumber number) const { return defaults_[number - 1]; }
+    bool is_serial_or_identity(AttrNumber number) const;
 
     struct KeyColumn {
         AttrNumber number;
         Oid collation;
-        Oid less; // operators of the primary key's index
+        Oid less; // operators of the key's index
         Oid equals;
-        bool one_image; // equal values are identical: not so for numeric or citext
+        bool one_image; // equal values are identical, as they are not for numeric or citext
     };
-    // Empty without a primary key.
+    // In the order of the index. It is empty if the table has no key.
     const std::vector<KeyColumn> &key() const { return key_; }
     Oid key_index() const { return key_index_; }
     bool is_key(AttrNumber number) const;
 
 private:
-    void read_key();
+    void read_key(Relation table);
 
-    Relation relation_;
+    Oid relid_;
     std::string name_;
+    bool is_partitioned_;
+    std::vector<Oid> family_;
+    TupleDesc descriptor_;
+    Columns columns_;
+    std::vector<Node *> defaults_;
     Oid key_index_ = InvalidOid;
     std::vector<KeyColumn> key_;
-    int exceptions_ = std::uncaught_exceptions();
 };
 
-// Throws unless the current user has the privilege on the table, or on one of its columns.
-void require_some_privilege(Oid relation, AclMode mode, const char *privilege);
-// The error for a privilege that the current user lacks on a sync's source or target.
-pg::Error missing_privilege(Oid relation, const std::string &privilege);
+// Values by the target's attribute numbers, less one. Those that are filled have the column's exact
+// type, typmod and domain applied. The others are NULL, and a writer may put defaults there.
+struct Row {
+    Datum *values = nullptr;
+    bool *nulls = nullptr;
+
+    explicit operator bool() const { return values != nullptr; }
+};
 
 } // namespace datahub::sync

@@ -7,7 +7,7 @@
 namespace datahub::sync {
 
 // Whether the target has a row, as far as the current user may see.
-bool has_visible_rows(Oid target);
+bool has_visible_rows(const Sync &sync, const Properties &properties);
 
 // Whether a sync that starts where the search says would miss rows. Needs as_sync().
 bool needs_initial_load(const Sync &sync, const Properties &properties, const StartSearch &search);

@@ -1,37 +1,48 @@
 // The second part of a pass: commit batch after batch, and watch for what would end it.
 #pragma once
 
-#include "datahub_fdw/sync/order/merger.hpp"
+#include "datahub_fdw/sync/apply/batch.hpp"
 #include "datahub_fdw/sync/run/run.hpp"
+#include "datahub_fdw/sync/run/shard_reader.hpp"
 
 namespace datahub::sync {
 
-class Streaming {
+class PassLoop {
 public:
-    using Clock = Lane::Clock;
+    using Clock = ShardQueue::Clock;
 
-    Streaming(Run &run, Basis basis, client::Client client, client::TopicSurvey survey,
-              Merger merger);
+    // Needs as_sync(), and stored positions for all the run's shards.
+    PassLoop(Run &run, SyncConfig config, client::Client client, client::TopicSurvey survey,
+             MergeRules rules);
 
     // Does one thing, or else gives the time until which there is nothing to do without news.
     std::optional<Clock::time_point> step();
 
-    int64 backlog();
+    int64 backlog() const;
     bool throttled() const { return client::is_throttled(client_); }
 
 private:
+    std::vector<ShardQueue> make_queues(const Positions &positions, bool has_pairs);
     void watch_shards();
     void note_ends_seen();
     void commit(const Batch &batch);
-    bool positions_are_unmoved();
-    void handle_failure(const Lane &lane);
+    bool positions_are_unmoved(const Positions &positions);
+    Totals save_positions(const Batch &batch, const BatchResult &result);
+    bool is_in_turn(const Batch &batch, const Change &change, const Positions &positions);
+    bool has_tie(const Batch &batch, const Change &change);
+    void postpone(const Change &change);
+    void handle_failure(const ShardQueue &queue);
     void finish();
 
     Run &run_;
-    const Basis basis_;
+    const SyncConfig config_;
     const client::Client client_;
     const client::TopicSurvey survey_;
-    Merger merger_;
+    const std::unique_ptr<Decoder> decoder_;
+    client::TopicReader topic_reader_;
+    std::map<int, ShardReader> readers_; // with those that are borrowed
+    std::optional<Merger> merger_;
+    std::optional<std::pair<int64, int>> last_without_tie_; // a time and a shard
     client::Future<std::vector<client::Shard>> listing_;
     Clock::time_point next_listing_;
     Clock::time_point next_review_;

@@ -6,26 +6,23 @@
 
 namespace datahub::sync {
 
-class RowBuilder;
-
-class Opening {
+class PassStartup {
 public:
     // Sends the first requests.
-    Opening(Run &run, const Setup &setup);
+    PassStartup(Run &run, SyncConfig config);
 
     // Whether the replies are all there.
     bool ready();
 
     // Needs ready(). Null if the run's verdict is not to go on.
-    std::unique_ptr<Streaming> complete();
+    std::unique_ptr<PassLoop> complete();
 
 private:
     void settle_new_fields();
-    void store_first_positions(const Setup &setup);
-    Merger make_merger(const Setup &setup, const RowBuilder &builder);
+    void store_first_positions();
 
     Run &run_;
-    Basis basis_;
+    SyncConfig config_;
     client::Client client_;
     Positions before_survey_;
     TimestampTz survey_began_at_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/sync/catalog/positions.hpp"
-#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
 
 namespace datahub::sync {
 
@@ -15,20 +15,22 @@ void check_same_topic(const Sync &sync, const Positions &earlier,
 
 // Throws, or under on_gap = skip warns, if a shard has lost records that were not read. It moves
 // no position.
-void check_no_gap(const Setup &setup, const Positions &earlier, const client::TopicSurvey &survey);
+void check_no_gap(const SyncConfig &config, const Positions &earlier,
+                  const client::TopicSurvey &survey);
 
 // The hint for when positions no longer mean anything.
 std::string reset_hint(const Sync &sync);
 
-// Brings the stored positions of the share's shards up to date with the survey: adds those of new
+// Brings the stored positions of these shards up to date with the survey: adds those of new
 // shards, finishes those of closed ones, notes the lag and deals with gaps.
 // Unless `stamp_all`, it writes nothing for a shard that has nothing new.
 // Returns the number of sequences given up as lost.
-int64 reconcile(const Setup &setup, Share share, const Positions &earlier,
+int64 reconcile(const SyncConfig &config, ShardSubset shards, const Positions &earlier,
                 const client::TopicSurvey &survey, bool stamp_all);
 
 // The records from the position up to `resume_at` are gone. Throws, or under on_gap = skip, warns
 // and moves the position. Returns their number.
-int64 pass_gap(const Setup &setup, ShardPosition &position, int64 resume_at, int lifecycle_days);
+int64 pass_gap(const SyncConfig &config, ShardPosition &position, int64 resume_at,
+               int lifecycle_days);
 
 } // namespace datahub::sync

@@ -1,46 +1,39 @@
 // What lasts from a runner's first step to its last.
 //
-// A runner goes through passes. A pass opens (opening.hpp) and then streams batches
-// (streaming.hpp). Whenever anything that it was built on changes (a property, the source, the
+// A runner goes through passes. A pass starts up (pass_startup.hpp) and then commits batches
+// (pass_loop.hpp). Whenever anything that it was built on changes (a property, the source, the
 // schema, the list of shards, a position) it is simply dropped, with what it has read ahead, and
 // the next begins from what is stored.
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "datahub_fdw/sync/plan/setup.hpp"
+#include "datahub_fdw/sync/order/change.hpp"
+#include "datahub_fdw/sync/plan/plan_cache.hpp"
+#include "datahub_fdw/sync/run/transactions.hpp"
+
+extern "C" {
+#include "datatype/timestamp.h"
+}
 
 namespace datahub::sync {
 
-// What a pass is built on.
-struct Basis {
-    explicit Basis(const Setup &setup)
-        : resets(setup.sync.resets), properties(setup.properties), source(setup.source),
-          keyed(setup.keyed())
-    {
-    }
-
-    bool operator==(const Basis &) const = default;
-
-    int32 resets;
-    Properties properties;
-    Source source;
-    bool keyed;
-};
-
 class Run {
 public:
-    Run(SyncId id, Runner::Goal goal, Share share, Transactions &transactions)
-        : id(id), share(share), goal_(goal), transactions_(transactions)
+    Run(SyncId id, bool follows, ShardSubset shards, Transactions &transactions)
+        : id(id), follows(follows), shards(shards), transactions_(transactions)
     {
     }
 
     // Runs body in a transaction, with the sync locked. Quits if it is no longer ours to run.
     void transact(const std::function<void(const Sync &)> &body);
-    // The same with the sync's Setup. Asks for a new pass if that no longer has this basis.
-    void transact(const Basis &basis, const std::function<void(const Setup &)> &body);
+    // The same in as_sync(). Asks for a new pass if the sync no longer has this configuration.
+    void transact(const SyncConfig &expected, const std::function<void(PlanCache &)> &body);
 
-    bool follows() const { return goal_ == Runner::Goal::Follow; }
+    PlanCache &plans_for(const SyncConfig &config);
+    void forget_plans() { plans_.reset(); }
+
     bool commits() const { return transactions_.commits(); }
 
     // What is to happen after the current step.
@@ -49,22 +42,30 @@ public:
     bool goes_on() const { return verdict == Verdict::GoOn; }
 
     const SyncId id;
-    const Share share;
+    const bool follows;
+    const ShardSubset shards;
     size_t most_read_ahead = SIZE_MAX;
 
-    // Where catching up ends, by shard. Later passes keep the first one's, or a call would never
-    // end on a busy topic; only a reset brings new ones.
-    std::map<int, int64> cut_offs;
-    std::optional<int32> cut_offs_of_reset;
+    // What passes hand on to later ones. A reset of the sync discards it.
+    struct Memory {
+        int32 resets;
+        // Where catching up ends, by shard. With each pass's own, a call on a busy topic never
+        // would.
+        std::map<int, int64> cut_offs{};
+        // The changes that waited for other shards, and where the shards ended when one last did.
+        std::set<RecordId> postponed{};
+        std::map<int, int64> earlier_ends{};
+    };
+    std::optional<Memory> memory;
 
     Totals totals;
     bool healthy = false;
     std::optional<TimestampTz> checked_at;
 
 private:
-    const Runner::Goal goal_;
     Transactions &transactions_;
     Oid target_ = InvalidOid;
+    std::optional<PlanCache> plans_;
 };
 
 } // namespace datahub::sync

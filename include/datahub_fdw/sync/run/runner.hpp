@@ -1,53 +1,15 @@
 // Runs one sync, a step at a time. CALL datahub.sync and the background workers both use it.
 #pragma once
 
-#include <functional>
-
 #include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/sync/run/transactions.hpp"
+#include "datahub_fdw/sync/types.hpp"
 
 extern "C" {
 #include "datatype/timestamp.h"
 }
 
 namespace datahub::sync {
-
-using SyncId = int32;
-
-// Where a runner gets its transactions from.
-class Transactions {
-public:
-    virtual ~Transactions() = default;
-    // Runs body with an active snapshot and a short-lived CurrentMemoryContext, then commits.
-    // If either throws, it rolls back and throws that on.
-    virtual void run(const std::function<void()> &body) = 0;
-    // False inside a transaction block, where the work joins the caller's transaction.
-    virtual bool commits() const = 0;
-};
-
-// The shards that a runner is to read: those whose id modulo count is index.
-struct Share {
-    int index = 0;
-    int count = 1;
-
-    bool has(int shard) const { return shard % count == index; }
-    bool operator==(const Share &) const = default;
-};
-
-struct Totals {
-    int64 records = 0; // read and dealt with, rejected ones aside
-    int64 rejected = 0;
-    int64 lost = 0;
-    int64 transactions = 0;
-
-    Totals &operator+=(const Totals &more)
-    {
-        records += more.records;
-        rejected += more.rejected;
-        lost += more.lost;
-        transactions += more.transactions;
-        return *this;
-    }
-};
 
 class Runner {
 public:
@@ -67,7 +29,7 @@ public:
     };
 
     // A follower's process must be connected as the sync's owner; it is Done if that changes.
-    Runner(SyncId id, Goal goal, Share share, Transactions &transactions);
+    Runner(SyncId id, Goal goal, ShardSubset shards, Transactions &transactions);
     ~Runner();
 
     // Runs at most one batch, and never waits for the network. With nothing to do it is cheap, and
@@ -93,12 +55,5 @@ private:
     class State;
     std::unique_ptr<State> state_;
 };
-
-// Whether trying again may help with no person acting: an outage, a deadlock, a lock timeout, a
-// foreign key whose row has not arrived.
-bool may_mend_by_itself(const pg::Error &error);
-
-// Stores the sync's last_error, or clears it. Needs a transaction.
-void note_error(SyncId id, const std::optional<pg::Error> &error);
 
 } // namespace datahub::sync

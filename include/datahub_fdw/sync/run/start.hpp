@@ -1,20 +1,11 @@
-// Where a sync begins: the property start_at, and the positions that it comes to.
+// Where a sync begins: the positions that start_at comes to.
 #pragma once
 
 #include "datahub_fdw/client/client.hpp"
 #include "datahub_fdw/sync/catalog/positions.hpp"
+#include "datahub_fdw/sync/catalog/start_at.hpp"
 
 namespace datahub::sync {
-
-struct StartAt {
-    enum class Kind { Oldest, Latest, Time };
-    Kind kind = Kind::Oldest;
-    int64 time = 0; // milliseconds since 1970
-};
-
-// A time with no zone is taken in the current TimeZone.
-StartAt parse_start_at(const std::string &text);
-StartAt start_at_time(TimestampTz time);
 
 // Looks up the first position of every shard, without waiting.
 class StartSearch {

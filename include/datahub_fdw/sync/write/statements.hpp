@@ -6,12 +6,9 @@
 namespace datahub::sync {
 
 // These take an array of the target's row type as $1.
-std::string insert_statement(const Target &target, const WriteShape &shape, Action action);
-std::string delete_statement(const Target &target);
-// Empty if there is no column that it could set.
-std::string update_statement(const Target &target, const WriteShape &shape);
-// Selects the rows that update_statement would match.
-std::string lookup_statement(const Target &target, const WriteShape &shape);
+std::string write_statement(const Target &target, const Write &write);
+// Selects the rows that an Update would find.
+std::string lookup_statement(const Target &target, const Write &write);
 
 // For a key of one column, with an array of keys as $1. Partitions and shards are pruned by it.
 std::string delete_by_list_statement(const Target &target);

@@ -1,60 +1,39 @@
-// The last step of a replay: sets of rows go into the target.
+// The last step of a replay: sets of rows go into the target. A writer decides nothing.
 #pragma once
 
 #include "datahub_fdw/sync/plan/target.hpp"
 
 namespace datahub::sync {
 
-// The setting datahub_fdw.direct_write.
-inline bool direct_write_enabled = true;
-
-// Values by the target's attribute numbers, less one. Those of the filled columns have the
-// column's exact type, typmod and domain applied; for a delete only the key is there. The others
-// are NULL. A writer may fill those in, since no row is written twice.
-struct Row {
-    Datum *values;
-    bool *nulls;
+// One SQL statement without its rows. WritePolicy makes these.
+struct Write {
+    enum class Kind {
+        Insert, // INSERT
+        Upsert, // INSERT ... ON CONFLICT (key) DO UPDATE, or DO NOTHING if `updated` is empty
+        Update, // UPDATE by key
+        Delete, // DELETE by key
+    };
+    Kind kind;
+    // These take the row's value, as with OVERRIDING SYSTEM VALUE. The rest get their defaults.
+    Columns filled{};
+    // What is set in a row that exists, to what it would be in a new one.
+    Columns updated{};
+    // Filled columns that SQL cannot update. It is an error if an existing row differs in them.
+    Columns immutable{};
+    // For an Update, what to do with a row whose key is not there. Such rows are written singly.
+    const Write *fallback = nullptr;
 };
 
-enum class Action {
-    Append,         // INSERT, into a table with no primary key
-    InsertIfAbsent, // INSERT ... ON CONFLICT (key) DO NOTHING
-    Overwrite,      // INSERT ... ON CONFLICT (key) DO UPDATE of WriteShape::overwritten
-    Delete,         // DELETE by key
-};
-
-// Which columns a write touches. Lists are in order of attribute number.
-struct WriteShape {
-    // Take the row's value, as with OVERRIDING SYSTEM VALUE. The rest get their defaults.
-    std::vector<AttrNumber> filled;
-    // What an update takes from the row that would have been inserted, defaults included. It leaves
-    // out key columns that have one image, so it may be empty: the row then stays as it is.
-    std::vector<AttrNumber> overwritten;
-    // Filled columns outside the key that are GENERATED ALWAYS AS IDENTITY. SQL cannot update
-    // them, so an update that would is an error.
-    std::vector<AttrNumber> immutable;
-};
-
-// Lives for one attempt at part of a batch, within one subtransaction, as the sync's role. After it
-// throws it is only destroyed, and the subtransaction is rolled back.
+// Lives for one attempt at part of a batch, within one subtransaction, and is used as the plan's
+// role. After it throws it is only destroyed, and the subtransaction is rolled back.
 class Writer {
 public:
     virtual ~Writer() = default;
     // No two rows have equal keys. The effect is that of one statement for each row, in order, and
-    // the next call sees it. Rows come sorted by key wherever their order cannot show.
-    virtual void write(Action action, std::span<const Row> rows) = 0;
-    // An Overwrite that is to look like an UPDATE to row triggers, if the row is there.
-    virtual void update(const Row &row) { write(Action::Overwrite, {&row, 1}); }
+    // the next call sees it. For an Update, it returns how many of the keys were there.
+    virtual size_t write(const Write &write, std::span<const Row> rows) = 0;
     // After the last write, on success.
-    virtual void finish() = 0;
+    virtual void finish() {}
 };
-
-// Right for every target.
-std::unique_ptr<Writer> make_sql_writer(const Target &target, const WriteShape &shape);
-
-// Writes through the table and index access methods. Null unless that is sure to be right.
-// It may fail where SQL would not, as when another session inserts a key that it has just found
-// absent: the rows are then tried again in smaller sets, and in the end through SQL.
-std::unique_ptr<Writer> make_direct_writer(const Target &target, const WriteShape &shape);
 
 } // namespace datahub::sync

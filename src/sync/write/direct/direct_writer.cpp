@@ -1,12 +1,12 @@
-// The Writer that goes straight to the table and index access methods.
 #include <map>
 
-#include "datahub_fdw/sync/write/direct/eligibility.hpp"
+#include "datahub_fdw/sync/write/direct/direct_writer.hpp"
 #include "datahub_fdw/sync/write/direct/table_writer.hpp"
 
 extern "C" {
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "commands/extension.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 }
@@ -22,7 +22,7 @@ constexpr XLogRecPtr wal_worth_flushing = 1 << 20;
 
 class DirectWriter final : public Writer {
 public:
-    DirectWriter(const Target &target, const WriteShape &shape) : statement_(target, shape)
+    explicit DirectWriter(const TablePlan &plan) : statement_(plan)
     {
         pg::call([&] {
             statement_.begin();
@@ -32,18 +32,20 @@ public:
         });
     }
 
-    void write(Action action, std::span<const Row> rows) override
+    size_t write(const Write &write, std::span<const Row> rows) override
     {
+        Assert(write.immutable.empty());
         pg::call([&] {
             CommandCounterIncrement();
             PushActiveSnapshot(GetTransactionSnapshot());
             statement_.estate()->es_snapshot = GetActiveSnapshot();
             statement_.estate()->es_output_cid = GetCurrentCommandId(true);
             for (size_t done = 0; done < rows.size(); done += rows_at_once)
-                write_some(action, rows.subspan(done, std::min(rows_at_once, rows.size() - done)));
+                write_some(write, rows.subspan(done, std::min(rows_at_once, rows.size() - done)));
             PopActiveSnapshot();
             CommandCounterIncrement();
         });
+        return rows.size();
     }
 
     void finish() override
@@ -60,15 +62,14 @@ private:
         std::vector<Row> rows;
     };
 
-    void write_some(Action action, std::span<const Row> rows)
+    void write_some(const Write &write, std::span<const Row> rows)
     {
-        if (action != Action::Delete)
-            for (const Row &row : rows)
-                statement_.fill_defaults(row, defaults_memory_);
+        if (write.kind != Write::Kind::Delete)
+            statement_.fill_defaults(write, rows, defaults_memory_);
         if (statement_.is_partitioned())
-            write_partitions(action, rows);
+            write_partitions(write, rows);
         else
-            destination(statement_.root()).writer.write(action, rows);
+            destination(statement_.root()).writer.write(write, rows);
         MemoryContextReset(defaults_memory_);
         flush_wal_in_background();
     }
@@ -83,17 +84,18 @@ private:
     }
 
     // No constraint spans partitions, so only the order within each can show.
-    void write_partitions(Action action, std::span<const Row> rows)
+    void write_partitions(const Write &write, std::span<const Row> rows)
     {
         for (const Row &row : rows) {
             CHECK_FOR_INTERRUPTS();
-            if (ResultRelInfo *partition =
-                    action == Action::Delete ? statement_.route_key(row) : statement_.route(row))
+            if (ResultRelInfo *partition = write.kind == Write::Kind::Delete
+                                               ? statement_.route_key(row)
+                                               : statement_.route(row))
                 destination(partition).rows.push_back(row);
         }
         for (auto &[oid, each] : destinations_) {
             if (!each.rows.empty())
-                each.writer.write(action, each.rows);
+                each.writer.write(write, each.rows);
             each.rows.clear();
         }
     }
@@ -120,17 +122,24 @@ private:
 } // namespace
 } // namespace direct
 
-std::unique_ptr<Writer> make_direct_writer(const Target &target, const WriteShape &shape)
+const char *why_session_needs_sql(const Target &target)
 {
-    const char *obstacle = pg::call([&] {
-        const char *found = direct::find_obstacle(target, shape);
-        if (found != nullptr)
-            elog(DEBUG1, "writing to %s through SQL: %s", target.name().c_str(), found);
-        else
-            elog(DEBUG1, "writing to %s directly", target.name().c_str());
-        return found;
-    });
-    return obstacle == nullptr ? std::make_unique<direct::DirectWriter>(target, shape) : nullptr;
+    if (XactReadOnly || IsInParallelMode())
+        return "the transaction cannot write";
+    if (IsolationUsesXactSnapshot() && !target.key().empty())
+        return "the isolation level is above read committed";
+    if (ExecutorCheckPerms_hook != nullptr)
+        return "a module audits or restricts access to tables";
+    // Their planner hooks send rows elsewhere, and nothing on the table itself is sure to tell.
+    for (const char *name : {"citus", "timescaledb", "pg_pathman"})
+        if (OidIsValid(get_extension_oid(name, true)))
+            return "an extension in this database reroutes writes";
+    return nullptr;
+}
+
+std::unique_ptr<Writer> make_direct_writer(const TablePlan &plan)
+{
+    return std::make_unique<direct::DirectWriter>(plan);
 }
 
 } // namespace datahub::sync

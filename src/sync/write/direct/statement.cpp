@@ -5,7 +5,6 @@ extern "C" {
 #include "access/table.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
-#include "rewrite/rewriteHandler.h"
 #include "utils/partcache.h"
 }
 
@@ -20,19 +19,8 @@ Bitmapset *column_set(const std::vector<AttrNumber> &columns)
     return set;
 }
 
-bool is_kept_by_update(const Target &target, const WriteShape &shape, AttrNumber number)
-{
-    Form_pg_attribute column = target.column(number);
-    auto is_identical_key = [number](const Target::KeyColumn &key) {
-        return key.number == number && key.one_image;
-    };
-    return !column->attisdropped && column->attgenerated == '\0' &&
-           !std::ranges::binary_search(shape.overwritten, number) &&
-           std::ranges::none_of(target.key(), is_identical_key);
-}
-
 // The place in a PartitionDesc of the partition whose bounds hold these values, or -1.
-// A primary key includes the partition key, so they are plain columns and never NULL.
+// A unique key includes the partition key, so they are plain columns and never NULL.
 int bounded_partition(PartitionKey key, PartitionBoundInfo bounds, Datum *values)
 {
     bool equal = false;
@@ -99,17 +87,11 @@ void Statement::begin()
     RangeTblEntry *entry = makeNode(RangeTblEntry);
     entry->rtekind = RTE_RELATION;
     entry->relid = target_.relid();
-    entry->relkind = target_.relation()->rd_rel->relkind;
+    entry->relkind = target_.is_partitioned() ? RELKIND_PARTITIONED_TABLE : RELKIND_RELATION;
     entry->rellockmode = RowExclusiveLock;
-    pg::init_range_table(estate_, entry, column_set(shape_.filled), column_set(shape_.overwritten));
+    pg::init_range_table(estate_, entry, column_set(inserted_), column_set(updated_));
     root_ = makeNode(ResultRelInfo);
     ExecInitResultRelation(estate_, root_, 1);
-    layout_ = CreateTupleDescCopy(target_.descriptor());
-
-    overwrites_whole_row_ = true;
-    for (int number = 1; number <= layout_->natts; ++number)
-        overwrites_whole_row_ &= !is_kept_by_update(target_, shape_, number);
-    prepare_defaults();
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
         prepare_routing();
     else
@@ -117,18 +99,14 @@ void Statement::begin()
     MemoryContextSwitchTo(caller);
 }
 
-void Statement::prepare_defaults()
+// A column with no default stays NULL. The plan has made sure that its domain allows that.
+void Statement::prepare_defaults(const Write &write, std::vector<Default> &defaults) const
 {
-    for (int number = 1; number <= layout_->natts; ++number) {
-        Form_pg_attribute column = target_.column(number);
-        if (column->attisdropped || column->attgenerated != '\0' ||
-            std::ranges::binary_search(shape_.filled, number))
-            continue;
-        // One with no default stays NULL: Setup has made sure that its domain allows that.
-        if (Node *value = build_column_default(target_.relation(), number))
-            defaults_.push_back(
+    for (const AttrNumber number : target_.columns())
+        if (Node *value = target_.default_of(number);
+            value != nullptr && !target_.is_generated(number) && !contains(write.filled, number))
+            defaults.push_back(
                 {number - 1, ExecPrepareExpr(reinterpret_cast<Expr *>(value), estate_)});
-    }
 }
 
 void Statement::prepare_routing()
@@ -139,8 +117,8 @@ void Statement::prepare_routing()
     plan_->mt_nrels = 1;
     plan_->resultRelInfo = root_;
     plan_->rootResultRelInfo = root_;
-    routing_ = ExecSetupPartitionTupleRouting(estate_, target_.relation());
-    routed_row_ = ExecInitExtraTupleSlot(estate_, layout_, &TTSOpsVirtual);
+    routing_ = ExecSetupPartitionTupleRouting(estate_, root_->ri_RelationDesc);
+    routed_row_ = ExecInitExtraTupleSlot(estate_, layout(), &TTSOpsVirtual);
 }
 
 void Statement::end()
@@ -153,14 +131,16 @@ void Statement::end()
     FreeExecutorState(estate_);
 }
 
-void Statement::fill_defaults(const Row &row, MemoryContext memory)
+void Statement::fill_defaults(const Write &write, std::span<const Row> rows, MemoryContext memory)
 {
-    if (defaults_.empty())
-        return;
+    const auto [defaults, is_new] = defaults_.try_emplace(&write);
+    if (is_new)
+        prepare_defaults(write, defaults->second);
     ExprContext *context = GetPerTupleExprContext(estate_);
     MemoryContext caller = MemoryContextSwitchTo(memory);
-    for (const Default &each : defaults_)
-        row.values[each.index] = ExecEvalExpr(each.expression, context, &row.nulls[each.index]);
+    for (const Row &row : rows)
+        for (const Default &each : defaults->second)
+            row.values[each.index] = ExecEvalExpr(each.expression, context, &row.nulls[each.index]);
     MemoryContextSwitchTo(caller);
 }
 
@@ -173,7 +153,7 @@ ResultRelInfo *Statement::route(const Row &row)
 
 ResultRelInfo *Statement::route_key(const Row &row)
 {
-    Relation root = target_.relation();
+    Relation root = root_->ri_RelationDesc;
     MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate_));
     bool found = has_partition_for(row, root, root, estate_->es_partition_directory);
     MemoryContextSwitchTo(caller);

@@ -1,7 +1,5 @@
 #include "datahub_fdw/sync/write/direct/table_writer.hpp"
 
-#include "datahub_fdw/sync/write/direct/eligibility.hpp"
-
 extern "C" {
 #include "executor/nodeModifyTable.h"
 #include "storage/lmgr.h"
@@ -40,8 +38,11 @@ void TableWriter::begin()
 {
     EState *estate = statement_.estate();
     Relation relation = table_->ri_RelationDesc;
-    if (table_ != statement_.root())
-        confirm_partition(statement_.target().relation(), relation);
+    // The plan was made before we locked the partition. The next one will see the change.
+    if (table_ != statement_.root() && why_table_needs_sql(relation) != nullptr)
+        ereport(
+            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+            errmsg("partition \"%s\" was altered concurrently", RelationGetRelationName(relation)));
 
     MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
     layout_ = statement_.layout();
@@ -52,33 +53,44 @@ void TableWriter::begin()
     if (!statement_.target().key().empty()) {
         probe_.prepare(statement_, table_);
         merged_ = ExecInitExtraTupleSlot(estate, layout_, &TTSOpsHeapTuple);
-        for (int i = 0; i < layout_->natts; ++i) {
-            int number = root_columns_ != nullptr ? root_columns_->attnums[i] : i + 1;
-            if (std::ranges::binary_search(statement_.shape().overwritten, number))
-                overwritten_.push_back(i);
-        }
         for (Relation index : std::span(table_->ri_IndexRelationDescs, table_->ri_NumIndices))
             has_other_unique_index_ |= index != probe_.index() && index->rd_index->indisunique;
     }
     MemoryContextSwitchTo(caller);
 }
 
-void TableWriter::write(Action action, std::span<const Row> rows)
+void TableWriter::prepare_for(const Write &write)
 {
-    if (action == Action::Overwrite && overwritten_.empty())
-        action = Action::InsertIfAbsent;
-    if (action == Action::Overwrite || action == Action::Delete)
+    const Target &target = statement_.target();
+    write_ = &write;
+    overwritten_.clear();
+    overwrites_whole_row_ = true;
+    for (int i = 0; i < layout_->natts; ++i) {
+        const AttrNumber number = root_columns_ != nullptr ? root_columns_->attnums[i] : i + 1;
+        if (contains(write.updated, number))
+            overwritten_.push_back(i);
+        else if (contains(target.columns(), number) && !target.is_generated(number))
+            overwrites_whole_row_ &= std::ranges::any_of(target.key(), [&](const auto &key) {
+                return key.number == number && key.one_image;
+            });
+    }
+    if (write.kind == Write::Kind::Delete || !write.updated.empty())
         CheckCmdReplicaIdentity(table_->ri_RelationDesc,
-                                action == Action::Delete ? CMD_DELETE : CMD_UPDATE);
+                                write.kind == Write::Kind::Delete ? CMD_DELETE : CMD_UPDATE);
+}
 
+void TableWriter::write(const Write &write, std::span<const Row> rows)
+{
+    if (&write != write_)
+        prepare_for(write);
     EState *estate = statement_.estate();
     buffer_.aim_at(table_, layout_);
     MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
     for (size_t i = 0; i < rows.size(); ++i) {
         CHECK_FOR_INTERRUPTS();
-        if (action != Action::Append)
+        if (write.kind != Write::Kind::Insert)
             prefetch_after(rows.subspan(i), statement_.layout());
-        write_one(action, rows[i]);
+        write_one(rows[i]);
         ResetPerTupleExprContext(estate);
     }
     buffer_.flush();
@@ -86,18 +98,16 @@ void TableWriter::write(Action action, std::span<const Row> rows)
     MemoryContextSwitchTo(caller);
 }
 
-void TableWriter::write_one(Action action, const Row &row)
+void TableWriter::write_one(const Row &row)
 {
-    switch (action) {
-    case Action::Append:
-        return buffer_.keep(propose(row));
-    case Action::InsertIfAbsent:
-        return insert_if_absent(row);
-    case Action::Overwrite:
-        return overwrite(row);
-    case Action::Delete:
-        return remove(row);
-    }
+    if (write_->kind == Write::Kind::Insert)
+        buffer_.keep(propose(row));
+    else if (write_->kind == Write::Kind::Delete)
+        remove(row);
+    else if (write_->updated.empty())
+        insert_if_absent(row);
+    else
+        overwrite(row);
 }
 
 void TableWriter::insert_if_absent(const Row &row)
@@ -118,8 +128,7 @@ void TableWriter::overwrite(const Row &row)
         // An earlier insert must meet the unique value that this update is about to give up.
         if (has_other_unique_index_)
             buffer_.flush();
-        TupleTableSlot *changed =
-            statement_.overwrites_whole_row() ? proposed : merge(old, proposed);
+        TupleTableSlot *changed = overwrites_whole_row_ ? proposed : merge(old, proposed);
         if (succeeded(pg::update_row(table_, &old->tts_tid, changed, statement_.estate(),
                                      probe_.snapshot())))
             return;

@@ -1,4 +1,4 @@
-// Finds rows of one table by primary key.
+// Finds rows of one table by key.
 #pragma once
 
 #include "datahub_fdw/sync/write/direct/statement.hpp"

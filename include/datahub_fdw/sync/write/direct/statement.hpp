@@ -4,7 +4,10 @@
 // by end(), or else by the rollback of the subtransaction.
 #pragma once
 
+#include <map>
+
 #include "datahub_fdw/pg/compat_executor.hpp"
+#include "datahub_fdw/sync/plan/table_plan.hpp"
 #include "datahub_fdw/sync/write/writer.hpp"
 
 extern "C" {
@@ -15,23 +18,23 @@ namespace datahub::sync::direct {
 
 class Statement {
 public:
-    Statement(const Target &target, WriteShape shape) : target_(target), shape_(std::move(shape)) {}
+    explicit Statement(const TablePlan &plan)
+        : target_(plan.target), inserted_(plan.filled), updated_(plan.overwritten())
+    {
+    }
 
     void begin();
     void end();
 
     const Target &target() const { return target_; }
-    const WriteShape &shape() const { return shape_; }
     EState *estate() const { return estate_; }
     ResultRelInfo *root() const { return root_; }
-    // The target's descriptor, in a copy that slots need not pin.
-    TupleDesc layout() const { return layout_; }
+    // Slots need not pin this copy of the target's descriptor.
+    TupleDesc layout() const { return target_.descriptor(); }
     bool is_partitioned() const { return routing_ != nullptr; }
-    // Whether an update leaves nothing of the old row.
-    bool overwrites_whole_row() const { return overwrites_whole_row_; }
 
     // Gives the unfilled columns their values, which are allocated in `memory`.
-    void fill_defaults(const Row &row, MemoryContext memory);
+    void fill_defaults(const Write &write, std::span<const Row> rows, MemoryContext memory);
     // The partition that the row belongs in; an error if there is none.
     ResultRelInfo *route(const Row &row);
     // The partition that a row with this key would be in, or null.
@@ -43,16 +46,14 @@ private:
         ExprState *expression;
     };
 
-    void prepare_defaults();
+    void prepare_defaults(const Write &write, std::vector<Default> &defaults) const;
     void prepare_routing();
 
     const Target &target_;
-    const WriteShape shape_;
+    const Columns inserted_, updated_;
     EState *estate_ = nullptr;
     ResultRelInfo *root_ = nullptr;
-    TupleDesc layout_ = nullptr;
-    bool overwrites_whole_row_ = false;
-    std::vector<Default> defaults_;
+    std::map<const Write *, std::vector<Default>> defaults_;
     ModifyTableState *plan_ = nullptr;
     PartitionTupleRouting *routing_ = nullptr;
     TupleTableSlot *routed_row_ = nullptr;

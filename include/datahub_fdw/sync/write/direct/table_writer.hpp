@@ -16,10 +16,11 @@ public:
     void begin();
     // The rows have their defaults. No pin or snapshot is held afterwards, so that any number of
     // partitions can be open.
-    void write(Action action, std::span<const Row> rows);
+    void write(const Write &write, std::span<const Row> rows);
 
 private:
-    void write_one(Action action, const Row &row);
+    void prepare_for(const Write &write);
+    void write_one(const Row &row);
     void insert_if_absent(const Row &row);
     void overwrite(const Row &row);
     void remove(const Row &row);
@@ -35,7 +36,9 @@ private:
     // For each column here, its number in the target; null if they are the same.
     AttrMap *root_columns_ = nullptr;
     TupleDesc layout_ = nullptr;
-    std::vector<int> overwritten_;
+    const Write *write_ = nullptr;
+    std::vector<int> overwritten_; // the write's updated columns, as indexes into layout_
+    bool overwrites_whole_row_ = false;
     TupleTableSlot *merged_ = nullptr;
     KeyProbe probe_;
     bool has_other_unique_index_ = false;

@@ -6,7 +6,7 @@
 
 #include "datahub_fdw/client/page.hpp"
 
-namespace datahub::convert {
+namespace datahub::client {
 
 // Starts loading into the cache the fields that will be read a few records from now.
 class Prefetcher {
@@ -14,7 +14,7 @@ public:
     explicit Prefetcher(std::vector<size_t> fields = {})
     {
         // Neighbours share cache lines.
-        constexpr size_t cells_per_line = 64 / sizeof(client::Cell);
+        constexpr size_t cells_per_line = 64 / sizeof(Cell);
         std::ranges::sort(fields);
         for (const size_t field : fields)
             if (fields_.empty() || field >= fields_.back() + cells_per_line ||
@@ -24,8 +24,7 @@ public:
 
     // Each of record, cell and text is fetched in time to tell where the next is.
     // GCC drops a call to it as having no effect, unless it is inlined first.
-    [[gnu::always_inline]] void look_past(const client::Page &page,
-                                          const client::Record &current) const
+    [[gnu::always_inline]] void look_past(const Page &page, const Record &current) const
     {
         constexpr size_t distance = 3;
         const auto upcoming = page.records().subspan(&current - page.records().data());
@@ -34,8 +33,7 @@ public:
         __builtin_prefetch(&upcoming[3 * distance]);
         for (const size_t field : fields_) {
             __builtin_prefetch(&upcoming[2 * distance].cell(field));
-            if (const client::Cell &cell = upcoming[distance].cell(field);
-                cell.kind == client::CellKind::Text)
+            if (const Cell &cell = upcoming[distance].cell(field); cell.kind == CellKind::Text)
                 __builtin_prefetch(cell.data);
         }
     }
@@ -44,4 +42,4 @@ private:
     std::vector<size_t> fields_;
 };
 
-} // namespace datahub::convert
+} // namespace datahub::client

@@ -1,0 +1,36 @@
+// All that says what a sync is to do, apart from its targets' own definitions.
+#pragma once
+
+#include <functional>
+
+#include "datahub_fdw/sync/catalog/properties.hpp"
+
+namespace datahub::sync {
+
+struct SyncConfig {
+    // Locks the source. Needs as_sync().
+    SyncConfig(Sync sync, Properties properties);
+
+    const Format &format() const { return *properties.format; }
+    // For hints: the command that sets sync_mode where it will take effect.
+    std::string set_mode_command(std::string_view mode) const;
+
+    bool operator==(const SyncConfig &) const = default;
+
+    Sync sync;
+    Properties properties;
+    Source source; // with the sync's timestamp_unit
+};
+
+// Runs body as the sync's owner, in its time zone, and with the other settings that affect a
+// conversion pinned. Throws if the owner or the source is gone.
+void as_sync(const Sync &sync, const Properties &properties, const std::function<void()> &body);
+
+// Loads the sync's configuration, and runs body with it in as_sync().
+void with_config(const Sync &sync, const std::function<void(const SyncConfig &)> &body);
+
+// The names of the fields that the source has columns for.
+std::vector<std::string> field_names(const Source &source);
+bool is_control_column(const Format &format, const SourceColumn &column);
+
+} // namespace datahub::sync

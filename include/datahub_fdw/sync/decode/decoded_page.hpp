@@ -1,0 +1,94 @@
+// A page of records with the events of each.
+#pragma once
+
+#include <map>
+#include <memory_resource>
+#include <unordered_set>
+
+#include "datahub_fdw/sync/decode/event.hpp"
+
+namespace datahub::sync {
+
+// Where a decoder puts the events of a record. What it hands out lives as long as it does.
+class EventBuffer {
+public:
+    Event &add(Operation operation, const SourceTable &table)
+    {
+        if (&table != last_table_)
+            hold(table);
+        return events_.emplace_back(Event{operation, &table});
+    }
+    // Makes the record a bad one. `image` is what `filter` may still judge it by.
+    void reject(DecodeError error, const SourceTable &table, Image image = {});
+
+    // Every value of the new image is unchanged.
+    std::span<client::Cell> new_image(size_t columns);
+    std::span<char> new_text(size_t bytes);
+    std::string_view keep(std::string_view text);
+
+private:
+    friend class DecodedPage;
+    void hold(const SourceTable &table);
+
+    std::vector<Event> events_;
+    std::map<size_t, DecodeError> errors_; // by index of event
+    std::unordered_set<std::shared_ptr<const SourceTable>> tables_;
+    const SourceTable *last_table_ = nullptr;
+    std::pmr::monotonic_buffer_resource memory_;
+    size_t bytes_ = 0;
+};
+
+// Turns the records of one topic into events. A format makes one for each reader.
+class Decoder {
+public:
+    virtual ~Decoder() = default;
+    // If it throws DecodeError, the events that it has added are dropped and the record is bad.
+    virtual void decode(const client::Record &record, EventBuffer &events) = 0;
+    // The fields that decode() looks at, for prefetching.
+    virtual std::vector<size_t> fields_read() const { return {}; }
+};
+
+class DecodedPage {
+public:
+    DecodedPage(client::PagePtr page, Decoder &decoder);
+
+    const client::Page &page() const { return *page_; }
+    int shard() const { return page_->shard; }
+    size_t size() const { return page_->records().size(); }
+    size_t bytes() const { return page_->bytes() + buffer_.bytes_; }
+
+    std::span<const Event> events(size_t record) const
+    {
+        const Event *all = buffer_.events_.data();
+        return {all + first_events_[record], all + first_events_[record + 1]};
+    }
+    const DecodeError &error_of(const Event &invalid) const;
+
+private:
+    client::PagePtr page_;
+    EventBuffer buffer_;
+    std::vector<uint32_t> first_events_; // by record, and one more for the end
+};
+
+using DecodedPagePtr = std::shared_ptr<const DecodedPage>;
+
+// A record with its events. Someone else keeps the page alive.
+struct Entry {
+    const DecodedPage *page = nullptr;
+    size_t index = 0;
+
+    explicit operator bool() const { return page != nullptr; }
+    bool operator==(const Entry &) const = default;
+
+    const client::Record &record() const { return page->page().records()[index]; }
+    const client::Record *operator->() const { return &record(); }
+    int shard() const { return page->shard(); }
+    std::span<const Event> events() const { return page->events(index); }
+    // Whether the record is one event, of this operation.
+    bool is(Operation operation) const
+    {
+        return events().size() == 1 && events().front().operation == operation;
+    }
+};
+
+} // namespace datahub::sync

@@ -1,0 +1,64 @@
+// What a record says happened, in terms that are the same for every format.
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "datahub_fdw/client/page.hpp"
+
+namespace datahub::sync {
+
+enum class Operation : uint8_t {
+    Insert,      // has `after`
+    Update,      // has `after`, and `before` if the producer sends it
+    Delete,      // has `before`
+    BeforeImage, // half of an update, which the merge pairs with the other half
+    AfterImage,
+    Invalid, // the record is bad, and DecodedPage::error_of() says why
+};
+
+// The upstream table of an event. Decoders share one object among the events that agree on it.
+// Its names are untrusted bytes, and are empty where the stream does not give them.
+struct SourceTable : std::enable_shared_from_this<SourceTable> {
+    std::string database;
+    std::string name;
+};
+
+// A row before or after a change. Each value is present, NULL or unchanged.
+// In a flat format these are the record's own cells, and those past the end are NULL.
+using Image = std::span<const client::Cell>;
+
+// To code that does not ask, an unchanged value looks like NULL.
+inline constexpr client::Cell unchanged_cell{{}, std::numeric_limits<uint32_t>::max()};
+
+inline bool is_unchanged(const client::Cell &cell)
+{
+    return cell.is_null() && cell.size == unchanged_cell.size;
+}
+
+struct Event {
+    static constexpr int64_t no_time = std::numeric_limits<int64_t>::min();
+
+    Operation operation;
+    const SourceTable *table; // never null
+    int64_t time = no_time;   // of the upstream change, in microseconds since 1970
+    Image before{};
+    Image after{};
+};
+
+// A record that a format cannot read, or a topic that lacks what the format needs.
+// The texts follow PostgreSQL's style. What they quote may be any bytes.
+struct DecodeError : std::exception {
+    explicit DecodeError(std::string message, std::string detail = {}, std::string hint = {})
+        : message(std::move(message)), detail(std::move(detail)), hint(std::move(hint))
+    {
+    }
+    const char *what() const noexcept override { return message.c_str(); }
+
+    std::string message, detail, hint;
+};
+
+} // namespace datahub::sync

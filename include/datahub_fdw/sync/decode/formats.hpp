@@ -1,0 +1,17 @@
+// The table of all formats.
+#pragma once
+
+#include "datahub_fdw/sync/decode/format.hpp"
+
+namespace datahub::sync {
+
+// "none" comes first.
+std::span<const Format> formats();
+
+// The flat format whose operation field is among the names, if any.
+const Format *recognize_format(const std::vector<std::string> &field_names);
+
+// Throws DecodeError, naming the mode that fits, if the topic cannot be of this format.
+std::unique_ptr<Decoder> make_decoder(const Format &format, const client::Topic &topic);
+
+} // namespace datahub::sync

@@ -1,0 +1,44 @@
+// Whose code runs as whom.
+//
+// Whoever owns a table decides what runs when it is written: triggers, defaults, constraints,
+// domains, casts, and the expressions of indexes and partitions. Even planning runs some of that,
+// by folding constants. If a superuser's sync ran it, the owner could become a superuser. So such
+// code runs as the owner wherever the owner has fewer rights, as it does for a subscription.
+#pragma once
+
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
+
+extern "C" {
+#include "access/transam.h"
+}
+
+namespace datahub::sync {
+
+// `owner` if `role` has its privileges and not the reverse, and otherwise `role`.
+Oid lesser_role(Oid role, Oid owner);
+Oid owner_of(Oid relation);
+
+// The role that is to run what the owners of these relations control.
+Oid role_for(const Sync &sync, const Properties &properties, std::span<const Oid> relations);
+inline Oid role_for(const Sync &sync, const Properties &properties, Oid relation)
+{
+    return role_for(sync, properties, {&relation, 1});
+}
+
+// Runs body as the role, which cannot regain ours, nor leave a setting or a deferred trigger
+// behind. An error for lack of a privilege then names run_as_owner.
+void run_as(const Sync &sync, Oid role, const std::function<void()> &body);
+
+// Reading a value of any other type can run its owner's code.
+inline bool is_builtin_type(Oid type)
+{
+    return type < FirstNormalObjectId;
+}
+
+// For parsing an expression over the source's columns, in which a literal can take their types.
+void as_source_owner(const SyncConfig &config, const std::function<void()> &body);
+
+// Warns if the sync runs others' code with its own rights only because 1.0 created it.
+void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family);
+
+} // namespace datahub::sync

@@ -1,0 +1,42 @@
+// What a table has that can tell one way of writing its rows from another.
+#pragma once
+
+#include "datahub_fdw/sync/plan/target.hpp"
+
+namespace datahub::sync {
+
+// How far changes can be rearranged with the same result, from least to most.
+enum class Reordering {
+    OneByOne, // something, such as a row trigger, would see the later rows of a statement
+    InOrder,  // rows can share a statement, but the order of different keys matters
+    ByKey,    // only the order within a key matters, but any row may break a constraint
+    Folded,   // a row that is soon overwritten can be left out, if surely_accepts() it
+};
+
+struct TableTraits {
+    // Looks at the whole family, which can run code that its owners control.
+    // `filled` are the columns that no insert leaves to their defaults.
+    static TableTraits of(const Target &target, const Columns &filled);
+
+    // Needs Reordering::Folded. A NULL in one of these columns is taken for a value.
+    bool surely_accepts(const Row &row, const Columns &filled) const;
+
+    Reordering reordering = Reordering::Folded;
+    // Why it must be written through SQL, as a clause for a message; null if it need not be.
+    const char *needs_sql = nullptr;
+    // An upsert first makes a row with defaults, which can break a CHECK or draw from a sequence.
+    bool defaults_show = false;
+    // Other tables inherit from it, and an upsert does not find their rows.
+    bool has_heirs = false;
+    bool has_triggers = false;
+    bool has_deferrable_triggers = false;
+    bool has_write_rules = false; // on INSERT or UPDATE
+
+    Columns not_null;
+    std::vector<AttrNumber> indexed_varlenas;
+};
+
+// TableTraits::needs_sql for one table of a family. It may ereport.
+const char *why_table_needs_sql(Relation table);
+
+} // namespace datahub::sync

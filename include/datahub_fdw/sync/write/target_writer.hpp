@@ -1,0 +1,29 @@
+// Carries out the steps for one target, with the direct writer where it can and else through SQL.
+#pragma once
+
+#include "datahub_fdw/sync/write/policy.hpp"
+
+namespace datahub::sync {
+
+// The setting datahub_fdw.direct_write.
+inline bool direct_write_enabled = true;
+
+// It lives and is used as a Writer is. The caller is connected to SPI.
+class TargetWriter {
+public:
+    TargetWriter(const TablePlan &plan, const WritePolicy &policy, bool may_write_directly);
+
+    void write(const Write &write, std::span<const Row> rows);
+    void finish();
+
+private:
+    Writer &writer_for(const Write &write);
+
+    const TablePlan &plan_;
+    MemoryContext memory_ = CurrentMemoryContext;
+    bool writes_directly_;
+    std::unique_ptr<Writer> direct_;
+    std::unique_ptr<Writer> sql_;
+};
+
+} // namespace datahub::sync

@@ -1,0 +1,72 @@
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+
+extern "C" {
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+}
+
+namespace datahub::sync {
+
+SyncConfig::SyncConfig(Sync given_sync, Properties given_properties)
+    : sync(std::move(given_sync)), properties(std::move(given_properties))
+{
+    Assert(GetUserId() == sync.owner);
+    pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
+    source = load_source(sync.source, sync.owner);
+    for (SourceColumn &column : source.columns)
+        column.timestamp_unit = properties.timestamp_unit.value_or(column.timestamp_unit);
+}
+
+std::string SyncConfig::set_mode_command(std::string_view mode) const
+{
+    return sets_own_property(sync.id, "sync_mode")
+               ? set_sync_property_command(sync, "sync_mode", mode)
+               : set_table_property_command(sync.target, "sync_mode", mode);
+}
+
+void as_sync(const Sync &sync, const Properties &properties, const std::function<void()> &body)
+{
+    if (sync.owner == InvalidOid)
+        throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "the role that owned the sync no longer exists")
+            .hint(fmt::format("As a superuser, CALL datahub.set_sync_owner({}, 'new_owner')",
+                              call_arguments(sync)));
+    if (sync.source == InvalidOid)
+        throw pg::Error(ERRCODE_UNDEFINED_TABLE,
+                        fmt::format("the sync's source {} no longer exists", sync.source_name))
+            .hint(fmt::format("Create a foreign table of that name, as its former owner or the "
+                              "sync's, and the sync resumes; or CALL datahub.drop_sync({})",
+                              call_arguments(sync)));
+    pg::as_role(sync.owner, [&] {
+        // With YMD, a date like 01/02/2024 is refused and not guessed at.
+        pg::with_settings({{"timezone", properties.timezone.c_str()},
+                           {"datestyle", "ISO, YMD"},
+                           {"intervalstyle", "postgres"},
+                           {"extra_float_digits", "1"},
+                           {"bytea_output", "hex"},
+                           {"array_nulls", "on"}},
+                          body);
+    });
+}
+
+void with_config(const Sync &sync, const std::function<void(const SyncConfig &)> &body)
+{
+    const Properties properties = load_properties(sync);
+    as_sync(sync, properties, [&] { body(SyncConfig(sync, properties)); });
+}
+
+std::vector<std::string> field_names(const Source &source)
+{
+    std::vector<std::string> names;
+    for (const SourceColumn &column : source.columns)
+        if (column.origin == Origin::Field)
+            names.push_back(column.field);
+    return names;
+}
+
+bool is_control_column(const Format &format, const SourceColumn &column)
+{
+    return column.origin == Origin::Field && format.control.has(column.field);
+}
+
+} // namespace datahub::sync

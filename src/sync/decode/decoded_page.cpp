@@ -1,0 +1,69 @@
+#include <cassert>
+
+#include "datahub_fdw/client/prefetcher.hpp"
+#include "datahub_fdw/sync/decode/decoded_page.hpp"
+
+namespace datahub::sync {
+
+void EventBuffer::hold(const SourceTable &table)
+{
+    tables_.insert(table.shared_from_this());
+    last_table_ = &table;
+}
+
+void EventBuffer::reject(DecodeError error, const SourceTable &table, Image image)
+{
+    errors_.insert_or_assign(events_.size(), std::move(error));
+    add(Operation::Invalid, table).after = image;
+}
+
+std::span<client::Cell> EventBuffer::new_image(size_t columns)
+{
+    bytes_ += columns * sizeof(client::Cell);
+    auto *cells = std::pmr::polymorphic_allocator<client::Cell>(&memory_).allocate(columns);
+    std::uninitialized_fill_n(cells, columns, unchanged_cell);
+    return {cells, columns};
+}
+
+std::span<char> EventBuffer::new_text(size_t bytes)
+{
+    bytes_ += bytes;
+    return {static_cast<char *>(memory_.allocate(bytes, 1)), bytes};
+}
+
+std::string_view EventBuffer::keep(std::string_view text)
+{
+    char *copy = new_text(text.size()).data();
+    return {copy, text.copy(copy, text.size())};
+}
+
+DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::move(page))
+{
+    static const auto unknown_table = std::make_shared<const SourceTable>();
+    const client::Prefetcher prefetcher(decoder.fields_read());
+    std::vector<Event> &events = buffer_.events_;
+    events.reserve(size());
+    first_events_.reserve(size() + 1);
+    first_events_.push_back(0);
+    for (const client::Record &record : page_->records()) {
+        prefetcher.look_past(*page_, record);
+        try {
+            if (record.unreadable != nullptr)
+                throw DecodeError("the batch cannot be read", record.unreadable->reason);
+            decoder.decode(record, buffer_);
+        } catch (DecodeError &error) {
+            events.erase(events.begin() + first_events_.back(), events.end());
+            buffer_.reject(std::move(error), *unknown_table);
+        }
+        first_events_.push_back(events.size());
+    }
+    buffer_.bytes_ += events.capacity() * sizeof(Event);
+}
+
+const DecodeError &DecodedPage::error_of(const Event &invalid) const
+{
+    assert(invalid.operation == Operation::Invalid);
+    return buffer_.errors_.at(&invalid - buffer_.events_.data());
+}
+
+} // namespace datahub::sync

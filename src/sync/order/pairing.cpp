@@ -1,0 +1,198 @@
+#include <algorithm>
+#include <cassert>
+
+#include "datahub_fdw/sync/order/pairing.hpp"
+
+namespace datahub::sync {
+namespace {
+
+using Lookahead = ShardQueue::Lookahead;
+using State = ShardQueue::State;
+
+// For all shards together, beyond the pages in use.
+constexpr size_t most_look_ahead_bytes = 32 << 20;
+
+bool descends_from(const ShardQueue &queue, int shard)
+{
+    return queue.outline().ancestors.contains(shard);
+}
+
+} // namespace
+
+Pairing::Pairing(std::span<ShardQueue> queues, std::vector<size_t> key_fields,
+                 std::chrono::milliseconds timeout, std::function<std::optional<int64_t>()> now)
+    : queues_(queues), timeout_(timeout), now_(std::move(now)),
+      rows_can_move_(queues.size() > 1 && !key_fields.empty()), unpaired_(std::move(key_fields))
+{
+}
+
+void Pairing::begin_batch()
+{
+    horizon_ = INT64_MIN;
+    recheck_ = ShardQueue::Clock::time_point::max();
+    failed_ = nullptr;
+}
+
+Pairing::Verdict Pairing::find_partner(ShardQueue &queue)
+{
+    const Entry before = queue.peek();
+    assert(before.is(Operation::BeforeImage));
+    const Entry next = queue.peek(1);
+    if (!next && !stays_empty(queue, before))
+        return Verdict::Wait;
+    if (!next)
+        return queue.has_ended() ? Verdict::Carry : Verdict::Alone;
+    if (!next.is(Operation::AfterImage))
+        return Verdict::Alone;
+    const std::optional<bool> together = belong_together(before, next);
+    return !together ? Verdict::Wait : (*together ? Verdict::Pair : Verdict::Alone);
+}
+
+// The age is taken by the service's clock, which stamped the record.
+bool Pairing::stays_empty(ShardQueue &queue, const Entry &before)
+{
+    const int64_t now = now_().value_or(before->system_time);
+    const std::chrono::milliseconds age(now > before->system_time ? now - before->system_time : 0);
+    if (queue.stays_empty(timeout_ - std::min(age, timeout_), recheck_))
+        return true;
+    if (queue.failure())
+        failed_ = &queue;
+    return false;
+}
+
+// Unset until enough has arrived to tell.
+std::optional<bool> Pairing::belong_together(const Entry &before, const Entry &after)
+{
+    if (!rows_can_move_)
+        return true;
+    const int64_t until = after->system_time;
+    const bool same_key = unpaired_.same_key(before, after);
+    const bool same_time = before->system_time >= until;
+    const Lookahead seen = same_key && same_time ? Lookahead::Complete : look_beyond(until);
+    if (seen == Lookahead::Pending)
+        return std::nullopt;
+    // A delete and an insert that lie so far apart lose nothing by being applied apart.
+    if (seen == Lookahead::TooFar && !same_key && !same_time)
+        return false;
+    return !unpaired_.elsewhere(Operation::AfterImage, before, until) &&
+           (same_key || !unpaired_.elsewhere(Operation::BeforeImage, after, until));
+}
+
+std::optional<Pairing::Release> Pairing::release_before(ShardQueue &next, bool &wait)
+{
+    const Entry head = next.peek();
+    const Entry second = head.is(Operation::BeforeImage) ? next.peek(1) : Entry{};
+    auto can_end_pair = [&](const Entry &before) {
+        return head.is(Operation::AfterImage) && descends_from(next, before.shard());
+    };
+    auto has_key = [&](const Entry &entry, const Entry &before) {
+        return entry && !entry.events().empty() && unpaired_.same_key(before, entry);
+    };
+    for (size_t i = 0; i < carried_.size(); i++)
+        if (const Entry &before = carried_[i].before; has_key(head, before))
+            return release(i, can_end_pair(before) ? &next : nullptr);
+        else if (has_key(second, before))
+            return release(i, nullptr);
+
+    // An update that changes the key.
+    for (size_t i = 0; i < carried_.size(); i++) {
+        if (!can_end_pair(carried_[i].before))
+            continue;
+        const std::optional<bool> together = belong_together(carried_[i].before, head);
+        wait |= !together;
+        if (together == true)
+            return release(i, &next);
+    }
+    return std::nullopt;
+}
+
+// The shards in which the records of a closed one go on, past any that are finished already.
+std::vector<ShardQueue *> Pairing::heirs_of(int shard)
+{
+    std::vector<ShardQueue *> heirs;
+    for (ShardQueue &queue : queues_)
+        if (descends_from(queue, shard) && queue.state() != State::Finished &&
+            std::ranges::none_of(
+                heirs, [&](const ShardQueue *heir) { return descends_from(queue, heir->shard()); }))
+            heirs.push_back(&queue);
+    return heirs;
+}
+
+std::optional<Pairing::Release> Pairing::release_overdue(const std::set<int> &finished)
+{
+    for (size_t i = 0; i < carried_.size(); i++) {
+        const Entry before = carried_[i].before;
+        bool overdue = true;
+        for (ShardQueue *heir : heirs_of(before.shard())) {
+            const bool may_begin = std::ranges::includes(finished, heir->outline().ancestors);
+            if (!may_begin && !heir->outline().borrowed) {
+                overdue = false;
+                continue;
+            }
+            heir->open();
+            const Entry head = heir->peek();
+            if (!head)
+                overdue &= stays_empty(*heir, before);
+            else if (heir->state() == State::Ready && !heir->outline().borrowed)
+                overdue &= head->position() != client::Position{} &&
+                           head->system_time - timeout_.count() > before->system_time;
+            // The merge will not get to this record, so it is judged here.
+            else if (head.is(Operation::AfterImage) &&
+                     (may_begin || unpaired_.same_key(before, head)))
+                return release(i, heir);
+        }
+        if (overdue)
+            return release(i, nullptr);
+    }
+    return std::nullopt;
+}
+
+Pairing::Release Pairing::release(size_t index, ShardQueue *partner)
+{
+    Release released{std::move(carried_[index]), partner};
+    carried_.erase(carried_.begin() + static_cast<ptrdiff_t>(index));
+    return released;
+}
+
+// An after image at the head of a queue has no partner there, and must not overtake its before
+// image in another.
+int Pairing::rank_of(ShardQueue &queue)
+{
+    note_pages(queue);
+    const Entry head = queue.peek();
+    if (!head.is(Operation::AfterImage))
+        return head.is(Operation::BeforeImage) ? 0 : 1;
+    return lone_after_image +
+           (unpaired_.elsewhere(Operation::BeforeImage, head, head->system_time) ? 1 : 0);
+}
+
+Lookahead Pairing::look_beyond(int64_t time)
+{
+    if (time < horizon_ || !rows_can_move_)
+        return Lookahead::Complete;
+    Lookahead worst = Lookahead::Complete;
+    int64_t horizon = INT64_MAX;
+    for (ShardQueue &queue : queues_) {
+        worst = std::max(worst, queue.look_beyond(time, most_look_ahead_bytes / queues_.size()));
+        note_pages(queue);
+        if (queue.horizon() > time)
+            horizon = std::min(horizon, *queue.horizon());
+    }
+    if (worst == Lookahead::Complete)
+        horizon_ = horizon;
+    return worst;
+}
+
+bool Pairing::forget(ShardQueue &queue, const Entry &entry)
+{
+    note_pages(queue);
+    return unpaired_.forget(entry);
+}
+
+void Pairing::note_pages(ShardQueue &queue)
+{
+    while (const DecodedPage *page = rows_can_move_ ? queue.next_unseen_page() : nullptr)
+        unpaired_.note(*page);
+}
+
+} // namespace datahub::sync

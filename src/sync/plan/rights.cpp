@@ -1,0 +1,103 @@
+#include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+
+extern "C" {
+#include "access/htup_details.h"
+#include "utils/syscache.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+Oid least_role(Oid role, std::span<const Oid> relations)
+{
+    for (const Oid relation : relations)
+        role = lesser_role(role, owner_of(relation));
+    return role;
+}
+
+bool has_user_types(const Source &source)
+{
+    return !std::ranges::all_of(source.columns, is_builtin_type, &SourceColumn::type);
+}
+
+} // namespace
+
+Oid lesser_role(Oid role, Oid owner)
+{
+    return pg::call([&] {
+        return has_privs_of_role(role, owner) && !has_privs_of_role(owner, role) ? owner : role;
+    });
+}
+
+Oid owner_of(Oid relation)
+{
+    return pg::call([&] {
+        HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+        if (!HeapTupleIsValid(tuple))
+            elog(ERROR, "cache lookup failed for relation %u", relation);
+        const Oid owner = reinterpret_cast<Form_pg_class>(GETSTRUCT(tuple))->relowner;
+        ReleaseSysCache(tuple);
+        return owner;
+    });
+}
+
+Oid role_for(const Sync &sync, const Properties &properties, std::span<const Oid> relations)
+{
+    return properties.run_as_owner.value_or(sync.made_by_1_0) ? sync.owner
+                                                              : least_role(sync.owner, relations);
+}
+
+void run_as(const Sync &sync, Oid role, const std::function<void()> &body)
+{
+    if (role == GetUserId())
+        return body();
+    try {
+        pg::as_role(role, body);
+    } catch (pg::Error &error) {
+        if (error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE)
+            error.hint(fmt::format(
+                "{}{}Code that a table's owner controls runs as that owner. If you trust that role "
+                "with all the rights of the sync's owner: {}",
+                error.hint(), error.hint().empty() ? "" : "\n",
+                set_sync_property_command(sync, "run_as_owner", "on")));
+        throw;
+    }
+}
+
+void as_source_owner(const SyncConfig &config, const std::function<void()> &body)
+{
+    const Sync &sync = config.sync;
+    const bool runs_its_code = has_user_types(config.source) &&
+                               role_for(sync, config.properties, sync.source) != sync.owner;
+    run_as(sync, runs_its_code ? lesser_role(GetUserId(), owner_of(sync.source)) : GetUserId(),
+           body);
+}
+
+void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family)
+{
+    const Sync &sync = config.sync;
+    if (!sync.made_by_1_0)
+        return;
+    Oid other = least_role(sync.owner, target_family);
+    if (other == sync.owner && has_user_types(config.source))
+        other = lesser_role(sync.owner, owner_of(sync.source));
+    if (other == sync.owner || config.properties.run_as_owner)
+        return withdraw_warning(sync.id, "run_as_owner");
+
+    auto name = [](Oid role) {
+        return pg::quoted(pg::call([&] { return GetUserNameFromId(role, false); }));
+    };
+    warn(sync.id, "run_as_owner",
+         pg::Error(ERRCODE_WARNING,
+                   fmt::format("the sync runs code that role {} controls with the rights of {}, "
+                               "because version 1.0 created it and run_as_owner is not set",
+                               name(other), name(sync.owner)))
+             .hint(fmt::format("To run that code with its owner's rights: {}",
+                               set_sync_property_command(sync, "run_as_owner", "off"))));
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,253 @@
+#include "datahub_fdw/sync/plan/table_traits.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/sync/plan/expression.hpp"
+
+extern "C" {
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/dependency.h"
+#include "catalog/partition.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_publication.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
+#include "optimizer/optimizer.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+// A B-tree refuses entries of about a third of a page. This leaves room for the other columns.
+constexpr size_t sure_to_fit_an_index = BLCKSZ / 8;
+
+// At worst each value is padded, and each that can leave the row is replaced by a pointer.
+bool every_row_fits_a_page(const Target &target)
+{
+    size_t bytes = MAXALIGN(SizeofHeapTupleHeader + BITMAPLEN(target.descriptor()->natts));
+    for (const AttrNumber column : target.columns()) {
+        const Form_pg_attribute form = target.column(column);
+        if (form->attlen < 0 && form->attstorage == TYPSTORAGE_PLAIN)
+            return false;
+        bytes += MAXALIGN(form->attlen < 0 ? TOAST_POINTER_SIZE : form->attlen);
+    }
+    return bytes <= MaxHeapTupleSize;
+}
+
+bool is_published(Oid table)
+{
+#if PG_VERSION_NUM >= 150000
+    if (GetSchemaPublications(get_rel_namespace(table)) != NIL)
+        return true;
+#endif
+    return GetRelationPublications(table) != NIL;
+}
+
+template <class Visit>
+void for_each_index(Relation table, Visit visit)
+{
+    const List *indexes = RelationGetIndexList(table);
+    for (int i = 0; i < list_length(indexes); i++) {
+        Relation index = index_open(list_nth_oid(indexes, i), AccessShareLock);
+        visit(index);
+        index_close(index, AccessShareLock);
+    }
+}
+
+// Its functions run inside pg::call.
+class Inspector {
+public:
+    Inspector(const Target &target, TableTraits &traits) : target_(target), traits_(traits) {}
+
+    void inspect_columns(const Columns &filled)
+    {
+        for (const AttrNumber column : target_.columns()) {
+            if (target_.column(column)->attnotnull)
+                traits_.not_null.push_back(column);
+            if (target_.is_generated(column)) {
+                limit(Reordering::ByKey);
+                traits_.defaults_show = true;
+            }
+            if (!contains(filled, column))
+                inspect_default(target_.default_of(column));
+        }
+        if (!every_row_fits_a_page(target_))
+            limit(Reordering::ByKey);
+    }
+
+    void inspect_family()
+    {
+        // A row may belong nowhere, or meet a constraint that only one partition has.
+        const bool is_partition = get_rel_relispartition(target_.relid());
+        if (target_.is_partitioned() || is_partition || target_.family().size() > 1)
+            limit(Reordering::ByKey);
+        traits_.has_heirs = !target_.is_partitioned() && target_.family().size() > 1;
+        // Routing checks the table's own bounds, for which the key of a delete may not be enough.
+        if (target_.is_partitioned() && is_partition)
+            require_sql("it is both partitioned and a partition");
+
+        // A subscriber sees each change, and their order.
+        const List *ancestors = is_partition ? get_partition_ancestors(target_.relid()) : NIL;
+        bool published = GetAllTablesPublications() != NIL;
+        for (int i = 0; i < list_length(ancestors); i++)
+            published |= is_published(list_nth_oid(ancestors, i));
+        if (published || std::ranges::any_of(target_.family(), is_published))
+            limit(Reordering::InOrder);
+
+        for (const Oid member : target_.family()) {
+            CHECK_FOR_INTERRUPTS();
+            Relation table = table_open(member, NoLock);
+            inspect_table(table);
+            table_close(table, NoLock);
+        }
+    }
+
+private:
+    void limit(Reordering most) { traits_.reordering = std::min(traits_.reordering, most); }
+    void require_sql(const char *reason)
+    {
+        if (traits_.needs_sql == nullptr)
+            traits_.needs_sql = reason;
+    }
+
+    void inspect_default(Node *value)
+    {
+        // In another order, rows would draw other numbers from a sequence.
+        if (contain_volatile_functions(value)) {
+            limit(Reordering::InOrder);
+            traits_.defaults_show = true;
+        }
+        if (may_run_queries(value)) {
+            limit(Reordering::OneByOne);
+            require_sql("a default calls a function that may run queries");
+        }
+    }
+
+    void inspect_table(Relation table)
+    {
+        require_sql(why_table_needs_sql(table));
+        const TupleConstr *constraints = RelationGetDescr(table)->constr;
+        if (constraints != nullptr && constraints->num_check > 0) {
+            limit(Reordering::ByKey);
+            traits_.defaults_show = true;
+        }
+        // These may look at the table's other rows.
+        if (table->rd_rel->relrowsecurity || table->rd_rules != nullptr ||
+            checks_may_run_queries(RelationGetDescr(table)))
+            limit(Reordering::OneByOne);
+
+        if (RelationGetRelid(table) == target_.relid()) {
+            traits_.has_triggers = table->trigdesc != nullptr;
+            for (int i = 0; table->rd_rules != nullptr && i < table->rd_rules->numLocks; i++)
+                traits_.has_write_rules |= table->rd_rules->rules[i]->event != CMD_DELETE;
+        }
+        for (int i = 0; table->trigdesc != nullptr && i < table->trigdesc->numtriggers; i++)
+            inspect_trigger(table->trigdesc->triggers[i]);
+        for_each_index(table, [&](Relation index) { inspect_index(table, index); });
+    }
+
+    void inspect_trigger(const Trigger &trigger)
+    {
+        if (!TRIGGER_FOR_ROW(trigger.tgtype) || trigger.tgenabled == TRIGGER_DISABLED)
+            return;
+        traits_.has_deferrable_triggers |= trigger.tgdeferrable;
+        // Foreign keys are checked when the statement ends. That is as good as at once if the other
+        // end is another table, and what it refers to here is the key, which no update changes.
+        const int side = RI_FKey_trigger_type(trigger.tgfoid);
+        const bool harmless = side != RI_TRIGGER_NONE &&
+                              std::ranges::count(target_.family(), trigger.tgconstrrelid) == 0 &&
+                              (side != RI_TRIGGER_PK || is_key_index(trigger.tgconstrindid));
+        limit(harmless ? Reordering::InOrder : Reordering::OneByOne);
+    }
+
+    void inspect_index(Relation table, Relation index)
+    {
+        const auto *form = index->rd_index;
+        if ((form->indisunique || form->indisexclusion) && !is_key_index(form->indexrelid))
+            limit(Reordering::InOrder);
+        if (index->rd_rel->relam != BTREE_AM_OID || RelationGetIndexExpressions(index) != NIL ||
+            RelationGetIndexPredicate(index) != NIL)
+            limit(Reordering::ByKey);
+
+        for (int i = 0; traits_.reordering == Reordering::Folded && i < form->indnatts; i++) {
+            const AttrNumber column = form->indkey.values[i];
+            if (TupleDescAttr(RelationGetDescr(table), column - 1)->attlen == -1)
+                traits_.indexed_varlenas.push_back(column);
+        }
+    }
+
+    bool is_key_index(Oid index) const
+    {
+        return index == target_.key_index() ||
+               (get_rel_relispartition(index) &&
+                list_member_oid(get_partition_ancestors(index), target_.key_index()));
+    }
+
+    const Target &target_;
+    TableTraits &traits_;
+};
+
+} // namespace
+
+TableTraits TableTraits::of(const Target &target, const Columns &filled)
+{
+    const pg::ScratchMemory memory;
+    const pg::UseMemory use(memory.get());
+    TableTraits traits;
+    Inspector inspector(target, traits);
+    pg::call([&] {
+        inspector.inspect_family();
+        inspector.inspect_columns(filled);
+    });
+    return traits;
+}
+
+bool TableTraits::surely_accepts(const Row &row, const Columns &filled) const
+{
+    Assert(reordering == Reordering::Folded);
+    size_t indexed_bytes = 0;
+    for (const AttrNumber column : indexed_varlenas)
+        if (!row.nulls[column - 1])
+            indexed_bytes += VARSIZE_ANY(DatumGetPointer(row.values[column - 1]));
+    return indexed_bytes <= sure_to_fit_an_index &&
+           std::ranges::none_of(not_null, [&](AttrNumber column) {
+               return row.nulls[column - 1] && contains(filled, column);
+           });
+}
+
+const char *why_table_needs_sql(Relation table)
+{
+    const FormData_pg_class &form = *table->rd_rel;
+    // Foreign keys in either direction and deferrable constraints are triggers too.
+    if (table->trigdesc != nullptr)
+        return "it has triggers or foreign keys";
+    if (table->rd_rules != nullptr)
+        return "it has rules";
+    if (form.relrowsecurity)
+        return "it has row security";
+    if (form.relkind != RELKIND_PARTITIONED_TABLE) {
+        if (form.relkind != RELKIND_RELATION || form.relam != HEAP_TABLE_AM_OID)
+            return "it is not stored as a heap";
+        if (form.relhassubclass && find_inheritance_children(form.oid, NoLock) != NIL)
+            return "other tables inherit from it";
+    }
+    if (OidIsValid(getExtensionOfObject(RelationRelationId, form.oid)))
+        return "it belongs to an extension";
+    if (checks_may_run_queries(RelationGetDescr(table)))
+        return "a constraint calls a function that may run queries";
+
+    const char *reason = nullptr;
+    for_each_index(table, [&](Relation index) {
+        if (index->rd_index->indisexclusion)
+            reason = "it has an exclusion constraint";
+        else if (index->rd_rel->relam >= FirstNormalObjectId)
+            reason = "an index has an extension's access method";
+    });
+    return reason;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,171 @@
+"""Whose code runs as whom: a superuser's sync lends nothing to the owner of a table."""
+
+import json
+
+import pytest
+
+from harness.stream import Stream, after, before, delete, insert, numbered
+
+# IMMUTABLE, so that it may stand in an index, and so that planning runs it on a constant.
+SPY = """
+    CREATE FUNCTION spy(x anyelement) RETURNS anyelement IMMUTABLE LANGUAGE plpgsql AS $$
+    BEGIN RAISE WARNING 'ran as %', current_user; RETURN x; END $$;
+    CREATE FUNCTION hook() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN PERFORM public.spy(txid_current()); RETURN COALESCE(NEW, OLD); END $$"""
+PLAIN = "CREATE TABLE t (id bigint PRIMARY KEY, v text);"
+DOMAIN = "CREATE DOMAIN d AS text CHECK (spy(VALUE) IS NOT DISTINCT FROM VALUE AND spy(true));"
+CAST = """CREATE TYPE e AS ENUM ('x');
+          CREATE FUNCTION to_e(bigint) RETURNS e LANGUAGE sql AS $$ SELECT public.spy('x'::e) $$;
+          CREATE CAST (bigint AS e) WITH FUNCTION to_e AS ASSIGNMENT;"""
+
+# The owner's DDL, and properties of the sync.
+PLACES = {
+    "trigger": (PLAIN + """CREATE TRIGGER a BEFORE INSERT OR UPDATE OR DELETE ON t
+                           FOR EACH ROW EXECUTE FUNCTION hook()""", {}),
+    "statement trigger": (PLAIN + "CREATE TRIGGER a AFTER INSERT ON t EXECUTE FUNCTION hook()", {}),
+    "deferred trigger": (PLAIN + """CREATE CONSTRAINT TRIGGER a AFTER INSERT ON t INITIALLY DEFERRED
+                                    FOR EACH ROW EXECUTE FUNCTION hook()""", {}),
+    "default": (PLAIN + "ALTER TABLE t ADD w int DEFAULT spy(1)", {}),
+    "generated": (PLAIN + "ALTER TABLE t ADD w text GENERATED ALWAYS AS (spy(v)) STORED", {}),
+    "check": (PLAIN + "ALTER TABLE t ADD CHECK (spy(id) > spy(0))", {}),
+    "domain": (DOMAIN + "CREATE TABLE t (id bigint PRIMARY KEY, v d)", {}),
+    "unfilled domain": (DOMAIN + PLAIN + "ALTER TABLE t ADD w d", {}),
+    "mapped domain": (DOMAIN + PLAIN + "ALTER TABLE t ADD w d", {"mapping": {"w": "v || 'x'"}}),
+    "literal": (DOMAIN + PLAIN + "ALTER TABLE t ADD w d[]", {"mapping": {"w": "'{a}'"}}),
+    "cast": (CAST + PLAIN + "ALTER TABLE t ADD w e", {"mapping": {"w": "id + 1"}}),
+    "index": (PLAIN + "CREATE INDEX ON t ((spy(id) + spy(1))) WHERE spy(true)", {}),
+    "partition key": ("""CREATE TABLE t (id bigint, v text) PARTITION BY LIST ((spy(id) * spy(0)));
+                         CREATE TABLE p PARTITION OF t DEFAULT""", {"sync_mode": "none",
+                                                                    "columns": "id, v"}),
+    "policy": (PLAIN + """ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+                          CREATE POLICY p ON t USING (spy(id) > 0)""", {}),
+    "rule": (PLAIN + """CREATE TABLE log (id bigint);
+                        CREATE RULE r AS ON DELETE TO t DO ALSO INSERT INTO log SELECT spy(OLD.id)""",
+             {}),
+}
+
+
+@pytest.fixture
+def stream(db, emulator):
+    db.sql("CREATE ROLE mallory LOGIN; GRANT ALL ON SCHEMA public TO mallory")
+    as_mallory(db, SPY)
+    stream = Stream(db, emulator, None)
+    stream.publish(*numbered(1, 5), before(1), after(1, "b"), delete(2))
+    return stream
+
+
+def as_mallory(db, statements):
+    with db.as_role("mallory"):
+        db.sql(statements)
+
+
+def roles_seen(db, *statements):
+    """Runs each in a new session, in which no cache hides what planning evaluates."""
+    notices = [line for each in statements for line in db.connect().notices(each)]
+    return {line.split()[-1] for line in notices if "ran as" in line}
+
+
+@pytest.mark.parametrize("how", ["direct", "sql", "in a block"])
+@pytest.mark.parametrize("place", PLACES)
+def test_the_owners_code_runs_as_the_owner(db, stream, place, how):
+    ddl, properties = PLACES[place]
+    as_mallory(db, ddl)
+    db.sql(f"ALTER DATABASE {db.database} SET datahub_fdw.direct_write = {how != 'sql'}")
+    stream.set(sync_mode="dts")
+    setting = [stream.statement("set_sync_property", key,
+                                json.dumps(value) if key == "mapping" else value)
+               for key, value in properties.items()]
+    sync = f"BEGIN; {stream.statement()}; COMMIT" if how == "in a block" else stream.statement()
+    assert roles_seen(db, *setting, "SELECT * FROM datahub.check('src.t', 't')",
+                      stream.statement("reset_sync"), sync) == {"mallory"}
+    assert 3 in stream.ids()
+
+
+def test_a_retry_and_an_added_column_lend_nothing(db, stream):
+    as_mallory(db, PLACES["index"][0] + "; ALTER TABLE t ADD CONSTRAINT c CHECK (spy(id) <> 3)")
+    stream.set(sync_mode="dts", on_error="dead_letter", new_fields="add")
+    stream.call()
+    stream.append_field("w")
+    stream.publish(insert(9, "v", "w"))
+    assert roles_seen(db, stream.statement()) == {"mallory"}
+    as_mallory(db, "ALTER TABLE t DROP CONSTRAINT c")
+    assert roles_seen(db, stream.statement("retry_dead_letters")) == {"mallory"}
+    assert stream.rows("id, w") == [(1, None), (3, None), (4, None), (9, "w")]
+
+
+def test_the_owner_of_one_partition_gains_nothing(db, stream):
+    db.sql("""CREATE TABLE t (id bigint PRIMARY KEY, v text) PARTITION BY RANGE (id);
+              CREATE TABLE p PARTITION OF t DEFAULT; ALTER TABLE p OWNER TO mallory""")
+    as_mallory(db, "CREATE TRIGGER a BEFORE INSERT ON p FOR EACH ROW EXECUTE FUNCTION hook()")
+    db.sql("CALL set_table_property('t', 'datahub_sync_mode', 'dts')")
+    assert "'run_as_owner', 'on'" in stream.error().hint
+    db.sql("GRANT ALL ON t TO mallory")
+    assert roles_seen(db, stream.statement()) == {"mallory"}
+
+
+@pytest.mark.parametrize("target_type, properties", [
+    ("text", {}), ("d", {}), ("text", {"filter": "v <> 'x'"}), ("text", {"mapping": {"v": "v"}})])
+def test_a_sources_types_run_as_its_owner(db, stream, target_type, properties):
+    db.sql("ALTER TABLE src.t OWNER TO mallory; GRANT USAGE ON SCHEMA src TO mallory")
+    as_mallory(db, DOMAIN + "ALTER TABLE src.t ALTER v TYPE d")
+    db.sql(f"CREATE TABLE t (id bigint PRIMARY KEY, v {target_type})")
+    stream.set(sync_mode="dts", **properties)
+    assert roles_seen(db, stream.statement()) == {"mallory"}
+    assert stream.rows()[0] == (1, "b")
+
+
+@pytest.mark.parametrize("body", [
+    "RESET ROLE", "SET ROLE postgres", "SET SESSION AUTHORIZATION postgres",
+    "DECLARE c CURSOR WITH HOLD FOR SELECT public.spy(txid_current())",
+    "SET CONSTRAINTS ALL DEFERRED; INSERT INTO other VALUES (1)"])
+def test_the_owner_cannot_leave_its_role_or_wait_for_the_commit(db, stream, body):
+    as_mallory(db, PLAIN + f"""
+        CREATE TABLE other (id int);
+        CREATE CONSTRAINT TRIGGER a AFTER INSERT ON other INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION hook();
+        CREATE FUNCTION escape() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN EXECUTE '{body}'; RETURN NEW; END $$;
+        CREATE TRIGGER a BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION escape()""")
+    stream.set(sync_mode="dts")
+    error = stream.error()
+    assert error.sqlstate == "42501" and "run_as_owner" in error.hint
+    assert stream.rows() == []
+
+
+def test_the_owners_settings_do_not_reach_the_syncs_expressions(db, stream):
+    as_mallory(db, PLAIN + """
+        CREATE FUNCTION poison() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN SET search_path = trap; RETURN NEW; END $$;
+        CREATE TRIGGER a BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION poison()""")
+    db.sql("""CREATE FUNCTION whoami() RETURNS text LANGUAGE plpgsql
+              AS $$ BEGIN RETURN current_user || current_setting('search_path'); END $$;
+              SET search_path = public""")
+    stream.set(sync_mode="dts", mapping={"v": "whoami()"})
+    assert set(stream.synced("v")) == {("postgrespublic",)}
+
+
+def test_run_as_owner_gives_the_syncs_rights(db, stream):
+    as_mallory(db, PLACES["trigger"][0])
+    stream.set(sync_mode="dts", run_as_owner=" ON ")
+    assert roles_seen(db, stream.statement()) == {"postgres"}
+    assert stream.status("warning") is None
+    assert "cannot be set on a table" in db.error(
+        "CALL set_table_property('t', 'datahub_run_as_owner', 'on')")
+
+
+def test_a_sync_of_1_0_keeps_its_rights_and_warns_until_the_key_is_set(db, stream):
+    as_mallory(db, PLACES["trigger"][0])
+    stream.set(sync_mode="dts")
+    db.sql("UPDATE datahub.syncs SET made_by_1_0 = DEFAULT")
+    assert roles_seen(db, stream.statement()) == {"postgres"}
+    db.sql(stream.status("warning").split("rights: ")[-1])
+    stream.publish(insert(9))
+    assert roles_seen(db, stream.statement()) == {"mallory"}
+    assert stream.status("warning") is None
+
+
+def test_a_background_sync_lends_nothing(db, stream):
+    as_mallory(db, PLAIN + "ALTER TABLE t ADD who name DEFAULT current_user")
+    stream.set(sync_mode="dts")
+    stream.call("start_sync")
+    db.wait_for("SELECT array_agg(DISTINCT who::text) FROM t", [(["mallory"],)])
