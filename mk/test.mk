@@ -17,7 +17,7 @@ prepare = PG_CONFIG='$(PG_CONFIG)' scripts/install-packages $(1) && \
 	echo 'Building; the first time takes a few minutes.' && \
 	$(MAKE) -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc)) $(2)
 
-.PHONY: test test-regress test-unit test-integration
+.PHONY: test test-regress test-unit test-integration test-slow
 
 test:
 	+@$(call prepare,test,all $(UNIT_TESTS))
@@ -31,4 +31,7 @@ test-unit: $(UNIT_TESTS) $(EMULATOR)
 	DATAHUB_EMULATOR=$(EMULATOR) $(UNIT_TESTS) --gtest_brief=1 --gtest_output=xml:$(REPORTS)/unit.xml
 
 test-integration: all
-	$(HARNESS) -m pytest -q --junitxml=$(REPORTS)/integration.xml $(PYTEST_ARGS)
+	$(HARNESS) -m pytest -q -m 'not slow' --junitxml=$(REPORTS)/integration.xml $(PYTEST_ARGS)
+
+test-slow: all
+	$(HARNESS) -m pytest -q -m slow --junitxml=$(REPORTS)/slow.xml $(PYTEST_ARGS)
