@@ -1,7 +1,7 @@
 // What PostgreSQL looks for when it loads the library.
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/pg/transaction.hpp"
 #include "datahub_fdw/sync/write/target_writer.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 

@@ -4,7 +4,7 @@
 #include "datahub_fdw/client/error.hpp"
 
 #include "datahub_fdw/pg/error.hpp"
-#include "datahub_fdw/pg/transaction.hpp"
+#include "datahub_fdw/pg/error_state.hpp"
 
 extern "C" {
 #include "utils/memutils.h"

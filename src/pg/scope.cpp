@@ -1,6 +1,6 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/compat.hpp"
-#include "datahub_fdw/pg/transaction.hpp"
+#include "datahub_fdw/pg/error_state.hpp"
 
 namespace datahub::pg {
 

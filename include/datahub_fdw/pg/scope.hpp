@@ -19,7 +19,7 @@ struct Setting {
 };
 
 // Both of these undo whatever settings body changes. If body throws, only a rollback restores the
-// settings and the role, so the current subtransaction can no longer commit (see transaction.hpp).
+// settings and the role, so the current subtransaction can no longer commit (see error_state.hpp).
 void with_settings(std::initializer_list<Setting> settings, const std::function<void()> &body);
 // Unless the role is the current one, body runs as a security-restricted operation, like a
 // materialized view's refresh, so that it can leave nothing behind to run with our rights.

@@ -1,4 +1,5 @@
 // CALL datahub.sync: a runner driven to its end in the caller's session.
+#include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
