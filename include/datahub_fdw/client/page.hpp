@@ -25,6 +25,7 @@ struct Cell {
     };
     uint32_t size = 0;
     CellKind kind = CellKind::Null;
+    bool is_json = false; // Text from a change message: a number, object or array, not a string
 
     bool is_null() const { return kind == CellKind::Null; }
     std::string_view text() const { return {data, size}; }

@@ -121,14 +121,16 @@ auto field_finder(const Format &format, const client::Topic &topic)
 
 } // namespace
 
-std::unique_ptr<Decoder> make_dts_decoder(const Format &format, const client::Topic &topic)
+std::unique_ptr<Decoder> make_dts_decoder(const Format &format, const client::Topic &topic,
+                                          const FormatOptions &)
 {
     const auto find = field_finder(format, topic);
     return std::make_unique<FlaggedDecoder>(
         Fields{find(0), find(1), find(2), find(3), find(4), find(5)});
 }
 
-std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const client::Topic &topic)
+std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const client::Topic &topic,
+                                                const FormatOptions &)
 {
     const auto find = field_finder(format, topic);
     return std::make_unique<FlaggedDecoder>(

@@ -10,7 +10,8 @@ namespace {
 // In mode "none" every record is a new row.
 class PlainDecoder final : public Decoder {
 public:
-    static std::unique_ptr<Decoder> make(const Format &, const client::Topic &)
+    static std::unique_ptr<Decoder> make(const Format &, const client::Topic &,
+                                         const FormatOptions &)
     {
         return std::make_unique<PlainDecoder>();
     }
@@ -54,7 +55,13 @@ const Format *recognize_format(const std::vector<std::string> &field_names)
     return nullptr;
 }
 
-std::unique_ptr<Decoder> make_decoder(const Format &format, const client::Topic &topic)
+const Format &format_for(const Format &named, const std::vector<std::string> &)
+{
+    return named;
+}
+
+std::unique_ptr<Decoder> make_decoder(const Format &format, const client::Topic &topic,
+                                      const FormatOptions &options)
 {
     for (size_t i = 0; i < format.control.required; i++) {
         if (topic.schema->find(format.control.name(i)))
@@ -71,7 +78,7 @@ std::unique_ptr<Decoder> make_decoder(const Format &format, const client::Topic 
                               : fmt::format("Set datahub_sync_mode to '{}'.",
                                             likely != nullptr ? likely->mode : "none"));
     }
-    return format.make_decoder(format, topic);
+    return format.make_decoder(format, topic, options);
 }
 
 } // namespace datahub::sync

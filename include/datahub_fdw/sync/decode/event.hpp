@@ -8,27 +8,40 @@
 #include <vector>
 
 #include "datahub_fdw/client/page.hpp"
+#include "datahub_fdw/sync/decode/member.hpp"
 
 namespace datahub::sync {
 
 enum class Operation : uint8_t {
     Insert,      // has `after`
-    Update,      // has `after`, and `before` if the producer sends it
+    Update,      // has `after`, and `before` if the producer sends it, perhaps in part
     Delete,      // has `before`
     BeforeImage, // half of an update, which the merge pairs with the other half
     AfterImage,
+    Truncate, // these three have no image
+    Drop,
+    Rename,
     Invalid, // the record is bad, and DecodedPage::error_of() says why
 };
 
 // The upstream table of an event. Decoders share one object among the events that agree on it.
 // Its names are untrusted bytes, and are empty where the stream does not give them.
+//
+// It never changes. When a table's members, types or key change, its events get a new object.
 struct SourceTable : std::enable_shared_from_this<SourceTable> {
     std::string database;
     std::string name;
+    // False in a flat format, whose columns are the topic's fields.
+    bool has_members = false;
+    // All that the decoder has met in this table, so some may since have been dropped.
+    std::vector<Member> members;
+    // Unset if the stream does not say, and empty if the table has none.
+    std::optional<std::vector<std::string>> key;
 };
 
 // A row before or after a change. Each value is present, NULL or unchanged.
-// In a flat format these are the record's own cells, and those past the end are NULL.
+// In a flat format these are the record's own cells, and those past the end are NULL. Otherwise
+// there is a cell for each member of the table, and those past the end are unchanged.
 using Image = std::span<const client::Cell>;
 
 // To code that does not ask, an unchanged value looks like NULL.
@@ -37,6 +50,11 @@ inline constexpr client::Cell unchanged_cell{{}, std::numeric_limits<uint32_t>::
 inline bool is_unchanged(const client::Cell &cell)
 {
     return cell.is_null() && cell.size == unchanged_cell.size;
+}
+
+inline const client::Cell &member_cell(Image image, size_t member)
+{
+    return member < image.size() ? image[member] : unchanged_cell;
 }
 
 struct Event {
@@ -59,6 +77,8 @@ struct DecodeError : std::exception {
     const char *what() const noexcept override { return message.c_str(); }
 
     std::string message, detail, hint;
+    // The sync_mode that would read the message, if it is of another format.
+    std::string_view fitting_mode{};
 };
 
 } // namespace datahub::sync

@@ -18,7 +18,9 @@ inline constexpr std::string_view dataworks_names[] = {
     "_execute_time_",   "_sequence_id_",  "_excute_time_"};
 inline constexpr ControlFields dataworks_fields{"", false, dataworks_names, 3};
 
-std::unique_ptr<Decoder> make_dts_decoder(const Format &format, const client::Topic &topic);
-std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const client::Topic &topic);
+std::unique_ptr<Decoder> make_dts_decoder(const Format &format, const client::Topic &topic,
+                                          const FormatOptions &);
+std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const client::Topic &topic,
+                                                const FormatOptions &);
 
 } // namespace datahub::sync

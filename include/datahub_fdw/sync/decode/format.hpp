@@ -25,15 +25,35 @@ struct ControlFields {
     std::string_view strip_prefix(std::string_view field) const;
 };
 
+// The properties that decoders follow. Names are in UTF-8, and are empty where unset.
+struct FormatOptions {
+    std::string message_field{};
+    std::string operation_field{};
+    // The fields that hold the key before a change, and those that hold it after, in one order.
+    std::vector<std::string> old_key{};
+    std::vector<std::string> key_fields{};
+
+    bool operator==(const FormatOptions &) const = default;
+};
+
 struct Format {
     std::string_view mode;
     // Throws DecodeError if the topic cannot be of this format.
-    std::unique_ptr<Decoder> (*make_decoder)(const Format &, const client::Topic &);
+    std::unique_ptr<Decoder> (*make_decoder)(const Format &, const client::Topic &,
+                                             const FormatOptions &);
     ControlFields control{};
     // Whether it has updates and deletes.
     bool has_changes = true;
     // Whether an update can be two records.
     bool has_pairs = false;
+    // Whether a record is a JSON message, whose tables have members.
+    bool has_members = false;
 };
+
+// Whether the field describes the change, and so is not copied.
+bool is_control_field(const Format &format, const FormatOptions &options, std::string_view field);
+
+// The index of the cell that holds a record's JSON message. Throws DecodeError if there is none.
+size_t message_field(const client::Topic &topic, const FormatOptions &options);
 
 } // namespace datahub::sync
