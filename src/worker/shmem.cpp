@@ -149,7 +149,7 @@ void unregister_process(int, Datum)
     const Lock lock;
     release_jobs(self->pid);
     // Until now the worker kept watch on the database. A scout also finds why one cannot connect.
-    if (OidIsValid(self->key.role) && !self->extra())
+    if (OidIsValid(self->key.role) && self->key.number == 0)
         shared->changed.add(self->key.database);
     *self = {};
     set_launcher_latch();
