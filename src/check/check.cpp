@@ -3,6 +3,8 @@
 // People paste the result into bug reports, so it holds no secret and no value of a record.
 #include <functional>
 
+#include <fmt/format.h>
+
 #include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -25,7 +27,7 @@ using Step = client::ConnectionReport::Step;
 // The service's own tolerance is not published. Alibaba's other services allow 15 minutes.
 constexpr std::chrono::seconds tolerated_skew = std::chrono::minutes(15);
 
-// What a step found. Without a verdict if it does not apply.
+// What a step found. `ok` is unset if the step does not apply.
 struct Finding {
     std::string detail;
     std::optional<bool> ok = true;
@@ -39,8 +41,14 @@ Finding not_tried(std::string reason)
 
 Finding failure(const pg::Error &error)
 {
-    return {error.message() + (error.detail().empty() ? "" : ". " + error.detail()), false,
-            error.hint()};
+    return {
+        fmt::format("{}{}{}", error.message(), error.detail().empty() ? "" : ". ", error.detail()),
+        false, error.hint()};
+}
+
+std::string name(Protocol protocol)
+{
+    return keyword_name("protocol", static_cast<size_t>(protocol));
 }
 
 class Check {
@@ -53,11 +61,11 @@ public:
     void run();
 
 private:
-    // Adds the step's row. False if it failed, or was left out because `possible` is false.
+    // Adds the step's row. Returns false if the step failed, or was not `possible`.
     bool step(const std::string &name, bool possible, const std::function<Finding()> &body);
 
     Finding options();
-    void pass(Step stage) const;
+    void require(Step stage) const;
     Finding tls() const;
     Finding clock() const;
     Finding credentials() const;
@@ -93,16 +101,16 @@ bool Check::step(const std::string &name, bool possible, const std::function<Fin
 Finding Check::options()
 {
     source_ = load_source(source_id_, GetUserId());
-    // One retry rides out a hiccup; more would only delay the report.
+    // One retry covers a brief failure; more would only delay the report.
     source_.settings.max_retries = std::min(source_.settings.max_retries, 1);
     connection_ = pg::await(pg::open_client(source_.settings).probe(source_.topic));
     if (connection_.error && connection_.error->kind() == ErrorKind::BadSetting)
         throw client::Error(*connection_.error);
-    return {"topic " + topic_label(source_.topic) + " at " + connection_.endpoint};
+    return {fmt::format("topic {} at {}", topic_label(source_.topic), connection_.endpoint)};
 }
 
 // Throws the probe's error if it came at this stage.
-void Check::pass(Step stage) const
+void Check::require(Step stage) const
 {
     if (connection_.reached == stage && connection_.error)
         throw client::Error(*connection_.error);
@@ -110,7 +118,7 @@ void Check::pass(Step stage) const
 
 Finding Check::tls() const
 {
-    pass(Step::Tls);
+    require(Step::Tls);
     return connection_.tls ? Finding{"the certificate is valid"}
                            : not_tried("the endpoint is http, so records travel unencrypted");
 }
@@ -120,8 +128,8 @@ Finding Check::clock() const
     if (!connection_.clock_skew_ms)
         return not_tried("the reply gave no time");
     const std::chrono::seconds skew(std::abs(*connection_.clock_skew_ms) / 1000);
-    Finding finding{"this machine is " + std::to_string(skew.count()) + " s " +
-                        (*connection_.clock_skew_ms > 0 ? "behind" : "ahead of") + " the service",
+    Finding finding{fmt::format("this machine is {} s {} the service", skew.count(),
+                                *connection_.clock_skew_ms > 0 ? "behind" : "ahead of"),
                     skew <= tolerated_skew};
     if (skew > tolerated_skew)
         finding.hint = "Set the clock of the database server, for example with NTP.";
@@ -143,10 +151,10 @@ Finding Check::topic()
     for (const client::ShardExtent &extent : survey_->shards)
         sequences += extent.end_sequence - extent.oldest_sequence;
     const client::Topic &topic = survey_->topic;
-    return {
-        (topic.blob ? "BLOB" : "TUPLE, fields: " + std::to_string(topic.schema->fields.size())) +
-        ", shards: " + std::to_string(survey_->shards.size()) + ", sequences: " +
-        std::to_string(sequences) + ", days kept: " + std::to_string(topic.lifecycle_days)};
+    const std::string type =
+        topic.blob ? "BLOB" : fmt::format("TUPLE, fields: {}", topic.schema->fields.size());
+    return {fmt::format("{}, shards: {}, sequences: {}, days kept: {}", type,
+                        survey_->shards.size(), sequences, topic.lifecycle_days)};
 }
 
 // Fetches and decodes the newest record, if there is one. Returns the format that it came in.
@@ -172,18 +180,15 @@ Protocol Check::read_newest(Protocol protocol) const
 // Only the format that the table would use has to work.
 Finding Check::format(Protocol protocol) const
 {
-    const auto name = [](Protocol each) {
-        return keyword_name("protocol", static_cast<size_t>(each));
-    };
     const Protocol configured = source_.read_options.protocol;
     try {
         const Protocol used = read_newest(protocol);
-        return {protocol == Protocol::Auto ? "reads as " + name(used) : "readable"};
+        return {protocol == Protocol::Auto ? fmt::format("reads as {}", name(used)) : "readable"};
     } catch (const client::Error &error) {
         if (protocol == configured)
             throw;
-        return not_tried("not readable, and the table's protocol is " + name(configured) + ": " +
-                         pg::Error(error).message());
+        return not_tried(fmt::format("not readable, and the table's protocol is {}: {}",
+                                     name(configured), pg::Error(error).message()));
     }
 }
 
@@ -215,25 +220,26 @@ Finding Check::status() const
         return {"there is no such sync yet"};
     const auto state = rows.front().get<std::string>(0);
     if (state == "running" || !rows.front().get<bool>(1))
-        return {"the sync is " + state};
-    return {"the sync is " + state + " after an error", false,
+        return {fmt::format("the sync is {}", state)};
+    return {fmt::format("the sync is {} after an error", state), false,
             "Read last_error in datahub.sync_status."};
 }
 
-// Every step begins by setting the sync up. If that fails, one step tells why.
+// Each of these steps first sets the sync up. If that fails, only one of them reports it.
 void Check::check_sync(bool has_options, bool has_topic)
 {
     using enum sync::Aspect;
-    std::optional<pg::Error> unfit;
+    std::optional<pg::Error> setup_error;
     if (has_options && target_)
-        unfit = pg::attempt([&] { sync::check_setup(Columns, source_id_, *target_, nullptr); });
-    const bool denied = unfit && unfit->sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE;
-    const bool fit = has_options && !unfit;
-    step("columns", !denied && (has_topic || unfit), [&] { return columns(); });
-    step("key", fit, [&] { return of_sync(Key); });
-    step("privileges", fit || denied, [&] { return of_sync(Privileges); });
-    step("positions", fit && has_topic, [&] { return of_sync(Positions); });
-    step("status", fit, [&] { return status(); });
+        setup_error =
+            pg::attempt([&] { sync::check_setup(Columns, source_id_, *target_, nullptr); });
+    const bool denied = setup_error && setup_error->sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE;
+    const bool set_up = has_options && !setup_error;
+    step("columns", !denied && (has_topic || setup_error), [&] { return columns(); });
+    step("key", set_up, [&] { return of_sync(Key); });
+    step("privileges", set_up || denied, [&] { return of_sync(Privileges); });
+    step("positions", set_up && has_topic, [&] { return of_sync(Positions); });
+    step("status", set_up, [&] { return status(); });
 }
 
 Finding preloading()
@@ -245,25 +251,25 @@ Finding preloading()
 
 void Check::run()
 {
-    const auto passing = [this](Step stage, std::string detail) {
+    const auto requiring = [this](Step stage, std::string detail) {
         return [this, stage, detail = std::move(detail)] {
-            pass(stage);
+            require(stage);
             return Finding{detail};
         };
     };
     const bool has_options = step("options", true, [&] { return options(); });
-    bool well = step("name lookup", has_options, passing(Step::NameLookup, "resolved"));
-    well = step("connection", well, passing(Step::Connect, "connected to " + connection_.address));
-    well = step("TLS", well, [&] { return tls(); });
-    well = step("reply", well, passing(Step::Reply, "the endpoint answered"));
-    step("clock", well, [&] { return clock(); });
-    well = step("credentials", well, [&] { return credentials(); });
-    well = step("topic", well, [&] { return topic(); });
+    bool ok = step("name lookup", has_options, requiring(Step::NameLookup, "resolved"));
+    ok = step("connection", ok,
+              requiring(Step::Connect, fmt::format("connected to {}", connection_.address)));
+    ok = step("TLS", ok, [&] { return tls(); });
+    ok = step("reply", ok, requiring(Step::Reply, "the endpoint answered"));
+    step("clock", ok, [&] { return clock(); });
+    ok = step("credentials", ok, [&] { return credentials(); });
+    ok = step("topic", ok, [&] { return topic(); });
     for (const Protocol protocol :
          {Protocol::Auto, Protocol::Json, Protocol::Protobuf, Protocol::Batch})
-        step("format " + keyword_name("protocol", static_cast<size_t>(protocol)), well,
-             [&] { return format(protocol); });
-    check_sync(has_options, well);
+        step(fmt::format("format {}", name(protocol)), ok, [&] { return format(protocol); });
+    check_sync(has_options, ok);
     step("preloading", true, preloading);
 }
 

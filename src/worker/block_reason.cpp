@@ -3,6 +3,7 @@
 
 extern "C" {
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "utils/syscache.h"
 }
@@ -11,6 +12,7 @@ namespace datahub::worker {
 
 BlockReason owner_block_reason(Oid role)
 {
+    Assert(IsTransactionState());
     return pg::call([&] {
         HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(role));
         if (!HeapTupleIsValid(tuple))
@@ -78,7 +80,7 @@ pg::Error explain(BlockReason reason)
     case None:
         break;
     }
-    return {ERRCODE_INTERNAL_ERROR, "there is no reason to explain"};
+    return {ERRCODE_INTERNAL_ERROR, "a sync is blocked for no reason"};
 }
 
 } // namespace datahub::worker

@@ -10,7 +10,7 @@ bool discover_syncs()
 {
     bool all_can_run = true;
     in_transaction("looking for started syncs", [&] {
-        // Or an older reading might be posted after a newer one.
+        // Without this lock, an older list of jobs could overwrite a newer one.
         raise_flag_alone(Flag::Discovering, MyDatabaseId);
         std::vector<JobEntry> jobs;
         for (const sync::StartedSync &started : sync::started_syncs()) {

@@ -9,7 +9,7 @@ namespace {
 
 LOCKTAG tag_of(Flag flag, Oid database)
 {
-    // "DH". The advisory locks of SQL have 1 or 2 here.
+    // This spells "DH". The advisory locks of SQL have 1 or 2 in this field.
     constexpr uint16 lock_space = 0x4448;
     LOCKTAG tag;
     SET_LOCKTAG_ADVISORY(tag, database, 0, static_cast<uint32>(flag), lock_space);
@@ -37,7 +37,7 @@ void raise_flag_alone(Flag flag, Oid database)
 bool is_raised(Flag flag, Oid database)
 {
     const LOCKTAG tag = tag_of(flag, database);
-    // This mode conflicts with both of those above, but not with another who is only looking.
+    // This mode conflicts with both modes above, but not with another call of is_raised().
     return pg::call([&] {
         if (LockAcquire(&tag, RowExclusiveLock, true, true) == LOCKACQUIRE_NOT_AVAIL)
             return true;

@@ -20,12 +20,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// After this, PostgreSQL's own wait for other sessions takes over, and its error.
+// After this, PostgreSQL itself waits for the other sessions, and raises its usual error.
 constexpr auto eviction_timeout = 10s;
 
 ProcessUtility_hook_type next_utility_hook = nullptr;
 
-// By the current transaction.
+// These record what the current transaction has changed.
 bool syncs_changed = false;
 bool databases_changed = false;
 
@@ -88,7 +88,7 @@ Oid if_copyable(const char *name)
                : if_owned(name);
 }
 
-// The database that the command needs to itself, if the user has the right to ask for that.
+// Returns the database that the command needs to itself, if the user may run the command.
 Oid database_to_reserve(Node *command)
 {
     if (IsA(command, DropdbStmt))
@@ -111,7 +111,7 @@ Oid database_to_reserve(Node *command)
     return InvalidOid;
 }
 
-// Our processes stay out until the transaction ends, however it does.
+// Terminates our processes in the database, and keeps them out until the transaction ends.
 void evict(Oid database)
 {
     raise_flag(Flag::Reserved, database);

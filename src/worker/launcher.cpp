@@ -29,14 +29,14 @@ constexpr auto watch_interval = 500ms;
 constexpr auto idle_interval = 60s;
 // Scouts go one at a time to spare slots, but one that is stuck must not stop the others.
 constexpr auto scout_timeout = 2s;
-// Well above the longest pause, so that only a process that ran for a while starts afresh.
+// This exceeds the longest pause, so that only a process that ran for a while resets its backoff.
 constexpr auto backoff_memory = 30s;
 // A terminated worker has this long to free its slot before another is terminated.
 constexpr auto eviction_interval = 1s;
 // No extra worker starts for this long after a shortage, so that it cannot take the freed slot.
 constexpr auto shortage_memory = 5s;
 
-// Whether each database accepts connections.
+// Returns every database, and whether it accepts connections.
 std::map<Oid, bool> list_databases()
 {
     std::map<Oid, bool> databases;
@@ -56,7 +56,7 @@ std::map<Oid, bool> list_databases()
     return databases;
 }
 
-// A process that is started again and again, with pauses if that happens often.
+// Restarts one process, with growing pauses if it keeps exiting.
 struct Supervisor {
     Child child;
     Backoff backoff;
@@ -80,7 +80,7 @@ struct Supervisor {
 
 struct Database {
     bool open = false;
-    bool changed = false; // since the last scout set out
+    bool changed = false; // since the last scout was started
     bool up_to_date = false;
     Supervisor scout;
 
@@ -123,7 +123,7 @@ Clock::time_point Launcher::take_turn()
 
 void Launcher::update_databases()
 {
-    // First, because it can be cancelled, and the news in an overview is given only once.
+    // This can be cancelled, so it precedes take_overview(), which reports each change only once.
     const std::map<Oid, bool> existing = list_databases();
     std::erase_if(databases_, [&](const auto &known) { return !existing.contains(known.first); });
     overview_ = shmem::take_overview();
@@ -155,7 +155,7 @@ void Launcher::start_scout()
     if (scout_is_running_)
         return;
 
-    // Somebody may be waiting for a change to take effect. After that, the longest unvisited.
+    // Changed databases go first, since a user may be waiting. Then the least recently visited do.
     std::ranges::sort(waiting, {}, [](const auto &each) {
         return std::pair(!each.second->changed, each.second->scout.started_at);
     });

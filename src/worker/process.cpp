@@ -29,7 +29,7 @@ BackgroundWorker describe(const char *kind, int restart_seconds)
     return process;
 }
 
-// What suits the sessions of a role or a database must not stop us, or stall our other syncs.
+// The settings of a role or a database must not stop a worker, or stall its other syncs.
 void override_settings()
 {
     auto set = [](const char *name, const char *value) {
@@ -58,8 +58,8 @@ void connect(Oid database, Oid role)
     });
 }
 
-// What a backend does between commands.
-void keep_house()
+// Does the housekeeping that a backend does between commands.
+void do_housekeeping()
 {
     if (ConfigReloadPending) {
         ConfigReloadPending = false;
@@ -111,7 +111,7 @@ std::optional<WorkerKey> begin_child()
 {
     WorkerKey key;
     memcpy(&key, MyBgworkerEntry->bgw_extra, sizeof key);
-    // A command raises the flag and then reads the board, so one of us sees the other.
+    // A command raises the flag and then reads the list of processes, so one sees the other.
     shmem::register_process(key);
     if (is_raised(Flag::Reserved, key.database))
         return std::nullopt;
@@ -136,7 +136,7 @@ void run_turns(pg::WaitEvent event, const std::function<std::optional<Clock::tim
     const pg::UseMemory use(memory.get());
     for (;; memory.reset()) {
         try {
-            pg::call([] { keep_house(); });
+            pg::call([] { do_housekeeping(); });
             const std::optional<Clock::time_point> next = turn();
             if (!next)
                 return;

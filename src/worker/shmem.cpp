@@ -48,10 +48,14 @@ SharedState *shared = nullptr;
 ProcessEntry *self = nullptr;
 shmem_startup_hook_type previous_startup_hook = nullptr;
 
-// An ereport under this would release the lock twice. A C++ exception is fine.
+// An ereport while this is held would release the lock twice. A C++ exception is safe.
 class Lock {
 public:
-    explicit Lock(LWLockMode mode = LW_EXCLUSIVE) { LWLockAcquire(shared->lock, mode); }
+    explicit Lock(LWLockMode mode = LW_EXCLUSIVE)
+    {
+        Assert(exists());
+        LWLockAcquire(shared->lock, mode);
+    }
     ~Lock() { LWLockRelease(shared->lock); }
     Lock(const Lock &) = delete;
     Lock &operator=(const Lock &) = delete;
@@ -86,27 +90,29 @@ void attach()
     LWLockRelease(AddinShmemInitLock);
 }
 
-// From here to the end of the namespace, the caller holds the lock, unregister_process() aside.
-
 bool is_full()
 {
+    Assert(LWLockHeldByMe(shared->lock));
     return std::ssize(shared->jobs) == capacity;
 }
 
 void set_launcher_latch()
 {
+    Assert(LWLockHeldByMe(shared->lock));
     if (shared->launcher != nullptr)
         SetLatch(shared->launcher);
 }
 
 void notify(ProcessEntry &process)
 {
+    Assert(LWLockHeldByMe(shared->lock));
     process.notified = true;
     SetLatch(process.latch);
 }
 
 JobEntry *find(const WorkerKey &key, sync::SyncId sync)
 {
+    Assert(LWLockHeldByMe(shared->lock));
     const auto found = std::ranges::find_if(
         shared->jobs, [&](const JobEntry &job) { return job.sync == sync && job.key == key; });
     return found != shared->jobs.end() ? &*found : nullptr;
@@ -131,6 +137,7 @@ bool add(const JobEntry &job)
 
 void release_jobs(int pid, sync::SyncId except = 0)
 {
+    Assert(LWLockHeldByMe(shared->lock));
     for (JobEntry &job : shared->jobs)
         if (job.pid == pid && job.sync != except)
             job.pid = 0;
@@ -148,7 +155,7 @@ void unregister_process(int, Datum)
 {
     const Lock lock;
     release_jobs(self->pid);
-    // Until now the worker kept watch on the database. A scout also finds why one cannot connect.
+    // A scout must now watch the database, and can also find out why a worker cannot connect.
     if (OidIsValid(self->key.role) && self->key.number == 0)
         shared->changed.add(self->key.database);
     *self = {};
@@ -210,6 +217,7 @@ JobEntry find_job(const WorkerKey &key, sync::SyncId sync)
 
 void register_process(const WorkerKey &key)
 {
+    Assert(self == nullptr);
     {
         const Lock lock;
         const auto vacant = std::ranges::find(shared->processes, 0, &ProcessEntry::pid);

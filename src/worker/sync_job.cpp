@@ -1,8 +1,10 @@
-#include "datahub_fdw/worker/sync_job.hpp"
+#include <fmt/format.h>
+
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 #include "datahub_fdw/worker/process.hpp"
+#include "datahub_fdw/worker/sync_job.hpp"
 
 extern "C" {
 #include "mb/pg_wchar.h"
@@ -14,10 +16,10 @@ namespace {
 
 using State = Progress::State;
 
-// Losing a race for a lock is part of normal life, and only worth a word when it keeps happening.
-constexpr int quiet_collisions = 2;
+// Lock conflicts are normal, so they are reported only after this many in a row.
+constexpr int quiet_conflicts = 2;
 
-bool is_collision(const pg::Error &error)
+bool is_lock_conflict(const pg::Error &error)
 {
     return error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE ||
            error.sqlstate() == ERRCODE_QUERY_CANCELED ||
@@ -81,7 +83,7 @@ Clock::time_point SyncJob::step(size_t read_ahead)
     runner_->limit_read_ahead(read_ahead);
     const sync::Runner::Step step = runner_->step();
     if (step.outcome == sync::Runner::Step::Outcome::Done) {
-        // The next survey takes the job away, unless the sync has been started again by then.
+        // The next discovery removes the job, unless the sync has been started again by then.
         runner_.reset();
         return paused_until_ = Clock::now() + backoff_.next();
     }
@@ -94,22 +96,23 @@ Clock::time_point SyncJob::step(size_t read_ahead)
 
 void SyncJob::look_up_name()
 {
-    name_ = "sync " + std::to_string(id_);
+    name_ = fmt::format("sync {}", id_);
     run([&] {
         if (const std::optional<sync::Sync> sync = sync::load_sync(id_))
-            name_ = "sync of " + sync->source_name + " into " + pg::qualified_name(sync->target);
+            name_ = fmt::format("sync of {} into {}", sync->source_name,
+                                pg::qualified_name(sync->target));
     });
 }
 
 void SyncJob::recover()
 {
-    // Reported first, so that of two workers that recover together, one sees that the other has.
+    // Report first, so that one of two workers that recover together sees that the other has.
     const Progress recovered{.state = State::Running, .checked_at = progress_.checked_at};
     shmem::report(id_, recovered);
     if (!shmem::fails_elsewhere(id_))
         run([&] { sync::note_error(id_, std::nullopt); });
     if (!logged_.empty())
-        pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, name_ + " has resumed").report(LOG);
+        pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, fmt::format("{} has resumed", name_)).report(LOG);
 
     progress_ = recovered;
     failures_ = 0;
@@ -121,11 +124,11 @@ void SyncJob::recover()
 void SyncJob::fail(const pg::Error &error)
 {
     progress_.throttled = false;
-    const bool collision = is_collision(error);
-    const bool quiet = ++failures_ <= quiet_collisions && collision;
+    const bool conflict = is_lock_conflict(error);
+    const bool quiet = ++failures_ <= quiet_conflicts && conflict;
     if (!quiet) {
-        const bool passing = collision || sync::is_transient(error);
-        progress_.state = passing ? State::Retrying : State::Blocked;
+        const bool transient = conflict || sync::is_transient(error);
+        progress_.state = transient ? State::Retrying : State::Blocked;
         record(error);
     }
     const std::chrono::milliseconds pause = backoff_.next();
@@ -152,8 +155,8 @@ void SyncJob::record(const pg::Error &error)
         }
     }
     if (std::exchange(logged_, error.message()) != error.message()) {
-        const char *state = progress_.state == State::Blocked ? " is blocked" : " is retrying";
-        pg::Error(error).prefix(name_ + state).report(WARNING);
+        const char *state = progress_.state == State::Blocked ? "blocked" : "retrying";
+        pg::Error(error).prefix(fmt::format("{} is {}", name_, state)).report(WARNING);
     }
 }
 

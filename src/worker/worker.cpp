@@ -1,4 +1,4 @@
-// A worker: gives each of its jobs one step in turn, and exits when it has none.
+// A worker gives each of its jobs one step in turn, and exits when it has none.
 #include <list>
 
 #include "datahub_fdw/worker/discovery.hpp"
@@ -10,11 +10,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For what is not announced, such as a change to a role.
+// Regular discovery finds the changes that are not announced, such as those to a role.
 constexpr auto discovery_interval = 2s;
-// A worker that was set apart gives its slot back once its sync has been quick for this long.
+// A dedicated worker gives its slot back once its sync has been quick for this long.
 constexpr auto dedicated_timeout = 60s;
-// For all its syncs together: after an outage, every one of them has a backlog.
+// All the worker's syncs share this, since after an outage every one of them has a backlog.
 constexpr size_t read_ahead = size_t{128} << 20;
 
 class Worker {
@@ -58,7 +58,7 @@ std::optional<Clock::time_point> Worker::take_turn()
     return next;
 }
 
-// A worker looks for itself, so that a change takes effect even when no slot is free for a scout.
+// A worker discovers syncs too, so that changes take effect even with no slot free for a scout.
 void Worker::try_discovery()
 {
     try {

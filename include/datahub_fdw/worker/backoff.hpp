@@ -20,7 +20,7 @@ public:
     }
 
 private:
-    // Nothing tells us when a partition or a privilege arrives, so this is how late we may notice.
+    // A new partition or privilege is not announced, so a sync may notice it this late.
     static constexpr std::chrono::milliseconds cap{10'000};
 
     std::chrono::milliseconds ceiling_{250};

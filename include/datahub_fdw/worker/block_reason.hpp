@@ -20,7 +20,7 @@ enum class BlockReason {
     WorkerExited,
 };
 
-// What keeps a worker from connecting to this database as the role. Needs a transaction.
+// Returns what keeps the role from connecting to this database.
 BlockReason owner_block_reason(Oid role);
 
 bool clears_by_itself(BlockReason reason);

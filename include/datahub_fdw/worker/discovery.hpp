@@ -1,4 +1,4 @@
-// Bringing the board in line with the started syncs of this database.
+// Discovery copies this database's started syncs to the list of jobs in shared memory.
 #pragma once
 
 namespace datahub::worker {
@@ -6,7 +6,7 @@ namespace datahub::worker {
 // The setting datahub_fdw.max_workers.
 inline int max_workers = 0;
 
-// Runs its own transaction. False if some sync cannot run, for a reason that may go unannounced.
+// Runs its own transaction. Returns false if a sync cannot run, and so must be looked at again.
 bool discover_syncs();
 
 } // namespace datahub::worker

@@ -12,11 +12,11 @@ enum class Flag {
     Discovering,
 };
 
-// These two hold until the end of the transaction. The second waits for others that hold the flag.
+// A flag stays raised until the transaction ends. The second function waits for other holders.
 void raise_flag(Flag flag, Oid database);
 void raise_flag_alone(Flag flag, Oid database);
 
-// By another transaction. It needs neither a transaction nor a connection.
+// Tells whether another transaction holds the flag. The caller need not be connected.
 bool is_raised(Flag flag, Oid database);
 
 } // namespace datahub::worker

@@ -3,7 +3,7 @@
 
 namespace datahub::worker {
 
-// For _PG_init; it may ereport.
+// _PG_init calls this, and it may ereport.
 void install_hooks();
 
 } // namespace datahub::worker

@@ -16,15 +16,15 @@ inline int lock_timeout = 200;
 // A worker whose transaction lasts this long is holding up its other syncs.
 inline constexpr std::chrono::seconds slow_transaction{3};
 
-// For _PG_init; it may ereport.
+// _PG_init calls this, and it may ereport.
 void register_launcher();
 
-// The launcher's hold on a scout or a worker. Letting go does not stop the process.
+// The launcher's handle for a scout or a worker. Destroying it does not stop the process.
 class Child {
 public:
-    // False if no slot is free.
+    // Returns false if no slot is free.
     bool start(const WorkerKey &key);
-    // Its process ID, which is 0 while it is starting; nothing if it has exited.
+    // Returns the process ID, 0 while the process starts, or nothing once it has exited.
     std::optional<int> pid() const;
 
 private:
@@ -35,10 +35,10 @@ private:
 };
 
 void begin_launcher();
-// Connects a scout or a worker. Nothing, if the database is reserved and it must exit instead.
+// Connects a scout or a worker. Returns nothing if the database is reserved and it must exit.
 std::optional<WorkerKey> begin_child();
 
-// As sync::Transactions::run. pg_stat_activity shows the activity.
+// This works like sync::Transactions::run, and shows the activity in pg_stat_activity.
 void in_transaction(const char *activity, const std::function<void()> &body);
 
 // Calls turn until it returns nothing, and between calls sleeps until the time that it returns, or

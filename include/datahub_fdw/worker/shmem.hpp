@@ -1,6 +1,6 @@
-// The board: all that our processes share in memory. None of it has to outlive a restart.
+// The shared memory of the launcher, scouts and workers. None of it has to outlive a restart.
 //
-// Each function here takes the lock and lets go of it, and calls nothing that can ereport between.
+// Each function here takes the lock itself, and calls nothing that can ereport while it holds it.
 #pragma once
 
 #include <array>
@@ -24,7 +24,7 @@ struct WorkerKey {
     auto operator<=>(const WorkerKey &) const = default;
 };
 
-// What a worker says of a job. A time of 0 is unknown.
+// What a worker reports about a job. A time of 0 is unknown.
 struct Progress {
     enum class State { Starting, Running, Retrying, Blocked };
 
@@ -40,7 +40,7 @@ struct Progress {
     bool operator==(const Progress &) const = default;
 };
 
-// One share of a started sync whose owner can connect.
+// One worker's part of a started sync. It stays unclaimed until the launcher grants that worker.
 struct JobEntry {
     WorkerKey key;
     sync::SyncId sync = 0;
@@ -58,7 +58,7 @@ struct ProcessEntry {
     int pid = 0;
     Latch *latch = nullptr;
     bool notified = false;
-    // It was held up by one job, so another worker took the rest. It takes no new ones.
+    // A dedicated worker keeps the one job that was slow. Another worker has taken the rest.
     bool dedicated = false;
     sync::SyncId busy_with = 0; // 0 between transactions
     Clock::time_point busy_since{};
@@ -72,45 +72,45 @@ namespace shmem {
 // The setting datahub_fdw.max_syncs.
 inline int capacity = 1000;
 
-// For _PG_init; it may ereport.
+// _PG_init calls this, and it may ereport.
 void install();
-// False without preloading, and then nothing below may be called.
+// Returns false without preloading.
 bool exists();
 
-// For any backend.
+// Any backend may call these.
 
-// The syncs of the database have changed: its workers look again, and so does a scout.
+// Makes the database's workers, and a scout, discover its syncs again.
 void notify_change(Oid database);
 void wake_launcher();
-// Sends SIGTERM to our processes in the database; false if there are none.
+// Sends SIGTERM to our processes in the database. Returns false if there are none.
 bool terminate_processes(Oid database);
-// If it is not on the board, or nobody is there to start its worker, blocked_by says why.
+// If the job is not listed, or there is no launcher to start its worker, blocked_by says why.
 JobEntry find_job(const WorkerKey &key, sync::SyncId sync);
 
-// For scouts and workers.
+// Scouts and workers call these.
 
-// Until the process exits.
+// The entry lasts until the process exits.
 void register_process(const WorkerKey &key);
-// Replaces the database's jobs, keeping what is known of those that stay. False if not all fit.
+// Replaces the database's jobs, keeping their progress. Returns false if a sync does not fit.
 bool set_jobs(Oid database, const std::vector<JobEntry> &jobs);
 // The database needs no further scout until something changes.
 void mark_up_to_date(Oid database);
-// Sets apart any other worker with our key.
+// Takes the jobs of any other worker with our key, and dedicates it to the one that it is running.
 void take_over();
-// Takes the jobs that wait for us, and gives all that we hold.
+// Claims the jobs that wait for this worker, and returns all that it holds.
 std::vector<JobEntry> claim_jobs();
-// Our own entry; notified is true once for each time that it was set.
+// Returns this process's entry, and clears its `notified`.
 ProcessEntry read_own_entry();
 void set_busy(sync::SyncId sync);
 void report(sync::SyncId sync, const Progress &progress);
 bool fails_elsewhere(sync::SyncId sync);
 
-// For the launcher.
+// The launcher calls these.
 
 struct Overview {
     std::vector<JobEntry> jobs;
     std::vector<ProcessEntry> processes;
-    // Databases, since the last overview.
+    // These are the databases that were reported since the last overview.
     std::vector<Oid> changed, up_to_date;
     bool any_may_have_changed = false;
 };

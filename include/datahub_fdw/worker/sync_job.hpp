@@ -14,7 +14,7 @@ public:
     // Takes a step, unless it is pausing after a failure, and says when it wants the next.
     // `read_ahead` is the most that it may fetch before applying it, in bytes.
     Clock::time_point take_turn(size_t read_ahead);
-    // Something has changed that may have mended it.
+    // Retries at once, after a change that may have fixed the error.
     void end_pause();
 
 private:
