@@ -4,6 +4,7 @@
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/convert/cell_text.hpp"
 #include "datahub_fdw/convert/digits.hpp"
+#include "datahub_fdw/convert/reporter.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 extern "C" {
@@ -74,17 +75,32 @@ bool is_plain_ascii(std::string_view bytes)
     return (seen & ones << 7) == 0;
 }
 
-std::string_view storable_text(std::string_view bytes, bool strip)
+bool is_valid_text(std::string_view bytes)
+{
+    return is_plain_ascii(bytes) || valid_prefix(bytes) == bytes.size();
+}
+
+const char *printable_text(std::string_view bytes)
+{
+    constexpr size_t longest = 100;
+    const std::string text = pg::printable(client::utf8_prefix(bytes, longest));
+    return pg::call(
+        [&] { return psprintf("%s%s", text.c_str(), bytes.size() > longest ? "..." : ""); });
+}
+
+std::string_view storable_text(const CellFormat &format, std::string_view bytes)
 {
     if (is_plain_ascii(bytes))
         return bytes;
     if (const size_t valid = valid_prefix(bytes); valid < bytes.size()) {
-        if (!strip)
+        if (!format.options.strips_invalid_text()) {
+            const char *hint =
+                hint_to_set(format, "To discard such bytes", "invalid_text", "strip");
             ereport(ERROR, errcode(ERRCODE_CHARACTER_NOT_IN_REPERTOIRE),
                     errmsg("invalid byte sequence for encoding \"UTF8\": 0x%02x at offset %zu",
                            static_cast<unsigned char>(bytes[valid]), valid),
-                    errhint("PostgreSQL cannot store NUL or invalid UTF-8 in text. To drop such "
-                            "bytes, set the foreign table's option invalid_text to 'strip'."));
+                    errhint("PostgreSQL cannot store NUL or invalid UTF-8 in text. %s", hint));
+        }
         bytes = without_invalid_bytes(bytes);
     }
     if (GetDatabaseEncoding() == PG_UTF8)
@@ -104,7 +120,7 @@ std::string_view cell_as_text(const CellFormat &format, const client::Cell &cell
         return c_string(client::cell_text(cell, scratch));
     }
 
-    const std::string_view text = storable_text(cell.text(), format.strip_invalid_text);
+    const std::string_view text = storable_text(format, cell.text());
     switch (format.type) {
     case FieldType::Float:
         return respell_real<float>(text);

@@ -1,5 +1,6 @@
 #include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/convert/key_check.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::convert {
@@ -40,8 +41,11 @@ size_t find_field(const Source &source, const SourceColumn &column, const client
 
 CellFormat cell_format(const Source &source, const SourceColumn &column, const client::Topic &topic)
 {
-    CellFormat format{FieldType::String, microseconds_per(column.timestamp_unit),
-                      source.strip_invalid_text};
+    CellFormat format{.type = FieldType::String,
+                      .microseconds_per_tick = microseconds_per(column.timestamp_unit),
+                      .options = source.values,
+                      .table = source.relid,
+                      .column = column.attnum};
     switch (column.origin) {
     case Origin::Field:
     case Origin::Data: {
@@ -93,6 +97,11 @@ ColumnReader ColumnReader::bind(const Source &source, const SourceColumn &column
                     pg::quoted(column.name), pg::quoted(source.name), pg::type_name(column.type),
                     client::type_name(type)))
         .hint(fmt::format("Declare it as {} or text.", pg::type_name(fitting)));
+}
+
+void ColumnReader::watch_as_key() const
+{
+    pg::call([&] { convert::watch_as_key(*conversion_); });
 }
 
 Datum ColumnReader::read_metadata(const client::Page &page, const client::Record &record) const

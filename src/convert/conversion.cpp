@@ -181,7 +181,8 @@ Datum to_bytes(Conversion & /*conversion*/, const Cell &cell)
 Datum to_jsonb(Conversion &conversion, const Cell &cell)
 {
     const std::string_view text = cell_as_text(conversion.from, cell);
-    return parse(conversion, conversion.from.strip_invalid_text ? without_escaped_nul(text) : text);
+    return parse(conversion,
+                 conversion.from.options.strips_invalid_text() ? without_escaped_nul(text) : text);
 }
 
 // Follows a conversion with one of PostgreSQL's casts.
@@ -369,12 +370,11 @@ Datum timestamptz_from_ticks(int64 ticks, int64 microseconds_per_tick)
 Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes)
 {
     Assert(conversion.from.type == client::FieldType::Json);
-    const bool strip = conversion.from.strip_invalid_text;
     JsonbParseState *state = nullptr;
     pushJsonbValue(&state, WJB_BEGIN_OBJECT, nullptr);
     for (const client::Attribute &attribute : attributes) {
-        push_string(&state, WJB_KEY, storable_text(attribute.key, strip));
-        push_string(&state, WJB_VALUE, storable_text(attribute.value, strip));
+        push_string(&state, WJB_KEY, storable_text(conversion.from, attribute.key));
+        push_string(&state, WJB_VALUE, storable_text(conversion.from, attribute.value));
     }
     Jsonb *object = JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, nullptr));
     if (conversion.type == JSONBOID)

@@ -1,7 +1,41 @@
 #include "datahub_fdw/fdw/row_reader.hpp"
+#include "datahub_fdw/convert/reporter.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::fdw {
+
+// The value that is being read.
+class RowReader::Place : public convert::Reporter {
+public:
+    Place(const client::TopicRef &topic, int shard, const client::Record &record)
+        : topic_(topic), shard_(shard), record_(record)
+    {
+    }
+
+    std::string describe() const
+    {
+        return fmt::format("{}, column {}", convert::describe_record(topic_, shard_, record_),
+                           pg::quoted(*column->name));
+    }
+
+    bool has_warned(convert::Doubt doubt) const override
+    {
+        return (column->doubts & 1U << fmt::underlying(doubt)) != 0;
+    }
+
+    void warn(convert::Doubt doubt, pg::Error warning) override
+    {
+        column->doubts |= 1U << fmt::underlying(doubt);
+        warning.prefix(describe()).report(WARNING);
+    }
+
+    const Column *volatile column = nullptr;
+
+private:
+    const client::TopicRef &topic_;
+    int shard_;
+    const client::Record &record_;
+};
 
 RowReader::RowReader(const Source &source, const client::Topic &topic,
                      std::span<const AttrNumber> used)
@@ -25,19 +59,17 @@ void RowReader::read(const client::Page &page, const client::Record &record, Dat
                      bool *nulls) const
 {
     prefetcher_.look_past(page, record);
-    const Column *volatile current = nullptr;
+    Place place(*topic_, page.shard, record);
     try {
         pg::call([&] {
             for (const Column &column : columns_) {
-                current = &column;
+                place.column = &column;
                 values[column.index] = column.reader.read(page, record, &nulls[column.index]);
             }
         });
     } catch (pg::Error &error) {
         if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_OPERATOR_INTERVENTION)
-            error.prefix(fmt::format("could not read {}, column {}",
-                                     convert::describe_record(*topic_, page.shard, record),
-                                     pg::quoted(*current->name)));
+            error.prefix(fmt::format("could not read {}", place.describe()));
         throw;
     }
 }

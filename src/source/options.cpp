@@ -10,7 +10,9 @@
 
 extern "C" {
 #include "commands/defrem.h"
+#include "foreign/foreign.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/varlena.h"
 }
 
@@ -68,7 +70,10 @@ const std::vector<Option> &all_options()
         {"topic", {Table}, Kind::Name},
         {"subscription_id", {Table}, Kind::Header},
         {"shard_key", {Table}, Kind::Columns},
-        {"invalid_text", {Table}, Kind::Keyword, "error", {"error", "strip"}},
+        {"invalid_text", {Server, Table}, Kind::Keyword, "", {"error", "strip"}},
+        {"binary_encoding", {Server, Table}, Kind::Keyword, "", {"raw", "base64", "hex", "latin1"}},
+        {"zero_dates", {Server, Table}, Kind::Keyword, "", {"error", "null"}},
+        {"date_order", {Server, Table}, Kind::Keyword, "", {"ymd", "dmy", "mdy"}},
         {"timestamp_unit",
          {Table, Column},
          Kind::Keyword,
@@ -266,6 +271,31 @@ std::optional<size_t> keyword_index(std::string_view option, std::string_view va
 std::string keyword_name(std::string_view option, size_t index)
 {
     return known_option(option).keywords.at(index);
+}
+
+const std::vector<std::string> &keywords_of(std::string_view option)
+{
+    return known_option(option).keywords;
+}
+
+std::string set_option_command(Oid table, AttrNumber column, std::string_view option,
+                               const std::string &value)
+{
+    const bool on_column = column != InvalidAttrNumber && known_option(option).allowed_on(Column);
+    List *present = pg::call([&] {
+        return on_column ? GetForeignColumnOptions(table, column) : GetForeignTable(table)->options;
+    });
+    const bool is_present =
+        std::ranges::any_of(pg::items<DefElem>(present),
+                            [&](const DefElem *given) { return given->defname == option; });
+
+    std::string command = fmt::format("ALTER FOREIGN TABLE {}", pg::qualified_name(table));
+    if (on_column)
+        command += fmt::format(" ALTER COLUMN {}", pg::sql_identifier(pg::call([&] {
+                                   return get_attname(table, column, false);
+                               })));
+    return fmt::format("{} OPTIONS ({} {} {})", command, is_present ? "SET" : "ADD", option,
+                       pg::sql_literal(value));
 }
 
 std::string Options::text(std::string_view name) const

@@ -17,8 +17,6 @@ PGDLLEXPORT Datum datahub_fdw_handler(FunctionCallInfo fcinfo);
 namespace datahub {
 namespace {
 
-enum class InvalidText { Error, Strip };
-
 std::vector<SourceColumn> load_columns(Oid relid, List *table_options)
 {
     TupleDesc description = pg::call([&] {
@@ -184,7 +182,10 @@ Source load_source_definition(Oid relid)
     source.read_options.compression = options.keyword<client::Compression>("compression");
     source.read_options.fetch_size = options.integer("fetch_size");
     source.read_options.subscription_id = options.text("subscription_id");
-    source.strip_invalid_text = options.keyword<InvalidText>("invalid_text") == InvalidText::Strip;
+    source.values = {options.keyword_if_set<BinaryEncoding>("binary_encoding"),
+                     options.keyword_if_set<ZeroDates>("zero_dates"),
+                     options.keyword_if_set<DateOrder>("date_order"),
+                     options.keyword_if_set<InvalidText>("invalid_text")};
     source.shard_key = options.names("shard_key");
     source.columns = load_columns(relid, table.options);
     return source;

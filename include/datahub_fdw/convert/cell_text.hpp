@@ -5,24 +5,21 @@
 
 #include <string_view>
 
-#include "datahub_fdw/client/page.hpp"
-#include "datahub_fdw/pg/postgres.hpp"
+#include "datahub_fdw/convert/cell_format.hpp"
 
 namespace datahub::convert {
-
-// Describes the cells of one field.
-struct CellFormat {
-    client::FieldType type;
-    int64 microseconds_per_tick = 1; // for an integer that is read as a time
-    bool strip_invalid_text = false;
-    bool raw_bytes = false; // a BLOB's payload: a STRING, except that bytea takes it as it is
-};
 
 // Whether the bytes are ASCII without NUL, and so mean the same in every server encoding.
 bool is_plain_ascii(std::string_view bytes);
 
-// Converts UTF-8 to the database's encoding. NUL and invalid bytes are an error, unless `strip`.
-std::string_view storable_text(std::string_view bytes, bool strip);
+// Whether the bytes are UTF-8 without NUL.
+bool is_valid_text(std::string_view bytes);
+
+// Converts UTF-8 to the database's encoding. NUL and invalid bytes fall under invalid_text.
+std::string_view storable_text(const CellFormat &format, std::string_view bytes);
+
+// The start of any bytes, fit for a message. This result has a terminator.
+const char *printable_text(std::string_view bytes);
 
 // Returns the same text for equal values, whichever format and writer produced them.
 std::string_view cell_as_text(const CellFormat &format, const client::Cell &cell);

@@ -33,18 +33,17 @@ public:
     // typmod, and checks a domain's constraints, even for NULL.
     Datum read(const client::Page &page, const client::Record &record, bool *isnull) const
     {
-        Datum value = 0;
+        if (reads_cell())
+            return conversion_->read(record.cell(field_), isnull);
+        const Datum value = read_metadata(page, record);
         *isnull = false;
-        if (!reads_cell())
-            value = read_metadata(page, record);
-        else if (const client::Cell &cell = record.cell(field_); cell.is_null())
-            *isnull = true;
-        else
-            value = conversion_->convert(*conversion_, cell);
         if (conversion_->domain != InvalidOid)
-            check_domain(*conversion_, value, *isnull);
+            check_domain(*conversion_, value, false);
         return value;
     }
+
+    // From now on, warns if a value is changed by its conversion. See key_check.hpp.
+    void watch_as_key() const;
 
 private:
     ColumnReader(Origin origin, size_t field, Conversion *conversion)

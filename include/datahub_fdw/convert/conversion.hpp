@@ -21,7 +21,11 @@ constexpr int64 floor_divide(int64 dividend, int64 divisor)
 struct Conversion {
     using Function = Datum (*)(Conversion &, const client::Cell &);
 
-    Function convert; // never given a Null cell
+    // Gives the value of any cell, NULL too, and checks a domain's constraints.
+    Datum read(const client::Cell &cell, bool *isnull);
+
+    Function convert; // for read(); never given a Null cell
+    bool gave_null;   // `convert` sets it if the cell stands for NULL, as a zero date can
     CellFormat from;
     Oid type; // never a domain
     int32 typmod;
@@ -30,12 +34,24 @@ struct Conversion {
     Oid domain; // over `type`, or InvalidOid
     void *domain_cache;
     MemoryContext memory;
+    // For watch_as_key.
+    Function unwatched;
+    Conversion *exact;
 };
 
 // Allocates in CurrentMemoryContext. Returns null if the field cannot be read as the type.
 Conversion *make_conversion(const CellFormat &from, Oid type, int32 typmod);
 
 void check_domain(Conversion &conversion, Datum value, bool isnull);
+
+inline Datum Conversion::read(const client::Cell &cell, bool *isnull)
+{
+    const Datum value = cell.is_null() ? 0 : convert(*this, cell);
+    *isnull = cell.is_null() || std::exchange(gave_null, false);
+    if (domain != InvalidOid)
+        check_domain(*this, value, *isnull);
+    return value;
+}
 
 Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes);
 

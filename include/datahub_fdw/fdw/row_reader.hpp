@@ -15,7 +15,8 @@ public:
     // For ReadOptions::wanted_fields.
     const std::vector<bool> &wanted_fields() const { return wanted_fields_; }
 
-    // Sets the used columns, in CurrentMemoryContext. An error names the record and the column.
+    // Sets the used columns, in CurrentMemoryContext. An error or a warning names the record and
+    // the column. A column draws each kind of warning once.
     void read(const client::Page &page, const client::Record &record, Datum *values,
               bool *nulls) const;
 
@@ -24,7 +25,9 @@ private:
         convert::ColumnReader reader;
         int index;
         const std::string *name;
+        mutable unsigned doubts = 0; // a bit for each that has drawn its warning
     };
+    class Place;
 
     const client::TopicRef *topic_;
     std::vector<Column> columns_;

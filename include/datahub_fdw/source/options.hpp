@@ -10,6 +10,7 @@
 #include "datahub_fdw/pg/postgres.hpp"
 
 extern "C" {
+#include "access/attnum.h"
 #include "nodes/pg_list.h"
 }
 
@@ -27,6 +28,11 @@ bool may_hold_secret(List *options);
 // The value's place among the option's keywords, which are in the order of the matching enum.
 std::optional<size_t> keyword_index(std::string_view option, std::string_view value);
 std::string keyword_name(std::string_view option, size_t index);
+const std::vector<std::string> &keywords_of(std::string_view option);
+
+// For hints: the ALTER FOREIGN TABLE that sets the option, on the column if it can go there.
+std::string set_option_command(Oid table, AttrNumber column, std::string_view option,
+                               const std::string &value);
 
 // Validated options, with their defaults.
 class Options {
@@ -45,6 +51,13 @@ public:
     Enum keyword(std::string_view name) const
     {
         return static_cast<Enum>(keyword_index(name, text(name)).value());
+    }
+
+    // For an option that has no default.
+    template <class Enum>
+    std::optional<Enum> keyword_if_set(std::string_view name) const
+    {
+        return text(name).empty() ? std::nullopt : std::optional(keyword<Enum>(name));
     }
 
 private:

@@ -9,6 +9,7 @@
 #include "datahub_fdw/client/client.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/pg/postgres.hpp"
+#include "datahub_fdw/source/value_options.hpp"
 
 extern "C" {
 #include "access/attnum.h"
@@ -60,7 +61,7 @@ struct Source {
     client::Settings settings;
     client::TopicRef topic;
     client::ReadOptions read_options;
-    bool strip_invalid_text;
+    ValueOptions values;
     std::vector<SourceColumn> columns; // without the dropped ones
     std::string name{};                // the foreign table's, for messages
 

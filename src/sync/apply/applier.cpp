@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/apply/applier.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/apply/value_warnings.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 
 extern "C" {
@@ -66,6 +67,8 @@ size_t Applier::apply(std::span<const Change> changes,
     size_t clean_from = 0;
     size_t suspects_begin = 0; // while done < suspects_end, one of these changes is known to fail
     size_t suspects_end = 0;
+    AttemptPlace place;
+    ValueWarnings warnings(router_.config(), place);
     while (done < changes.size()) {
         size_t end = std::min(changes.size(), done + span_);
         if (done < suspects_begin)
@@ -73,7 +76,7 @@ size_t Applier::apply(std::span<const Change> changes,
         else if (done < suspects_end)
             end = done + std::max<size_t>(1, (suspects_end - done) / 2);
 
-        AttemptPlace place;
+        place = {};
         std::optional<pg::Error> error =
             pg::attempt([&] { Attempt::run(router_, changes.subspan(done, end - done), place); });
         if (!error) {
@@ -92,6 +95,7 @@ size_t Applier::apply(std::span<const Change> changes,
             break;
         }
     }
+    warnings.store();
     return done;
 }
 

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/apply/row_builder.hpp"
+#include "datahub_fdw/convert/key_check.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
@@ -87,7 +88,9 @@ RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic)
     if (plan.filter != nullptr)
         filter_ = compile(plan.filter, role_to_evaluate(plan.filter));
     for (const ColumnSource &source : plan.sources) {
-        const Output &output = outputs_.emplace_back(bind(source));
+        Output &output = outputs_.emplace_back(bind(source));
+        if (plan.target.is_key(source.target))
+            watch_as_key(source, output);
         std::ranges::copy(fields_of(output), std::back_inserter(fields));
         if (plan.target.is_key(source.target))
             std::ranges::copy(fields_of(key_outputs_.emplace_back(output)),
@@ -166,6 +169,15 @@ void RowBuilder::bind_expression(Expr *value, Output &output)
                               set_sync_property_command(plan_.config.sync, "run_as_owner", "on")));
     output.computation = compile(value, role);
     output.cast = to_target(placeholder_for(value), plan_.role);
+}
+
+void RowBuilder::watch_as_key(const ColumnSource &source, Output &output)
+{
+    if (output.reader)
+        return output.reader->watch_as_key();
+    for (const size_t input : output.computation.inputs)
+        inputs_[input].reader.watch_as_key();
+    output.cast_key = source.column;
 }
 
 Oid RowBuilder::role_to_evaluate(Expr *expression) const
@@ -265,6 +277,9 @@ Datum RowBuilder::compute(const Output &output, bool *isnull)
         value = evaluate(output.cast, isnull);
     }
     const Form_pg_attribute form = plan_.target.column(output.column);
+    if (const SourceColumn *key = output.cast_key; key != nullptr && !*isnull)
+        convert::check_key_cast(key->type, context_->ecxt_scantuple->tts_values[key->attnum - 1],
+                                form->atttypid, value);
     return *isnull ? 0 : datumCopy(value, form->attbyval, form->attlen);
 }
 

@@ -5,6 +5,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
 #include "datahub_fdw/sync/catalog/start_at.hpp"
 
@@ -191,6 +192,22 @@ const PropertyKey property_keys[] = {
     {"columns", false, parse_columns},
     {"start_at", false, parse_start},
     {"timestamp_unit", false, parse_unit},
+    {"binary_encoding", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.values.binary_encoding.emplace(), keywords_of("binary_encoding"));
+     }},
+    {"zero_dates", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.values.zero_dates.emplace(), keywords_of("zero_dates"));
+     }},
+    {"date_order", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.values.date_order.emplace(), keywords_of("date_order"));
+     }},
+    {"invalid_text", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.values.invalid_text.emplace(), keywords_of("invalid_text"));
+     }},
     {"timezone", false, parse_timezone},
     {"pair_timeout", false, parse_pair_timeout},
     {"on_error", false,

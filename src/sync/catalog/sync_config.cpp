@@ -13,9 +13,15 @@ SyncConfig::SyncConfig(Sync given_sync, Properties given_properties)
 {
     Assert(GetUserId() == sync.owner);
     pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
-    source = load_source(sync.source, sync.owner);
+    source = with_value_keys(load_source(sync.source, sync.owner), properties);
+}
+
+Source with_value_keys(Source source, const Properties &properties)
+{
+    source.values = properties.values.over(source.values);
     for (SourceColumn &column : source.columns)
         column.timestamp_unit = properties.timestamp_unit.value_or(column.timestamp_unit);
+    return source;
 }
 
 std::string SyncConfig::set_mode_command(std::string_view mode) const

@@ -70,10 +70,12 @@ private:
         Oid reader_role = InvalidOid; // if it is not the sync's owner
         Computation computation{};
         Computation cast{};
+        const SourceColumn *cast_key = nullptr; // if a cast of that column may change a key
     };
 
     Output bind(const ColumnSource &source);
     void bind_expression(Expr *value, Output &output);
+    void watch_as_key(const ColumnSource &source, Output &output);
     Oid role_to_evaluate(Expr *expression) const;
     Computation compile(Expr *expression, Oid role);
     std::vector<size_t> fields_of(const Output &output) const;

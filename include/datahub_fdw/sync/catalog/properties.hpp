@@ -27,6 +27,7 @@ struct Properties {
     std::vector<std::string> columns; // empty for all
     std::string start_at = "oldest";
     std::optional<TimestampUnit> timestamp_unit;
+    ValueOptions values;
     std::string timezone;
     std::chrono::milliseconds pair_timeout{5000};
     bool dead_letter = false;

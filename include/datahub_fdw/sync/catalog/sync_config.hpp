@@ -19,8 +19,11 @@ struct SyncConfig {
 
     Sync sync;
     Properties properties;
-    Source source; // with the sync's timestamp_unit
+    Source source; // as with_value_keys() gives it
 };
+
+// The source with those of timestamp_unit and the ValueOptions that the properties set.
+Source with_value_keys(Source source, const Properties &properties);
 
 // Runs body as the sync's owner, in its time zone, and with the other settings that affect a
 // conversion pinned. Throws if the owner or the source is gone.

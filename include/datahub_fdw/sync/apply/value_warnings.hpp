@@ -1,0 +1,44 @@
+// Turns the doubts of conversions into lasting warnings.
+//
+// Values are converted in a subtransaction that may be rolled back, so the warnings wait here.
+#pragma once
+
+#include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/sync/apply/attempt.hpp"
+
+namespace datahub::sync {
+
+class ValueWarnings : public convert::Reporter {
+public:
+    // `place` says at each moment which value is being converted.
+    ValueWarnings(const SyncConfig &config, const AttemptPlace &place)
+        : config_(config), place_(place)
+    {
+    }
+
+    // Call it outside the subtransactions.
+    void store() const;
+
+    bool has_warned(convert::Doubt doubt) const override;
+    void warn(convert::Doubt doubt, pg::Error warning) override;
+    std::string command_to_set(const convert::CellFormat &cells, const char *option,
+                               const char *value) const override;
+
+private:
+    struct Waiting {
+        convert::Doubt doubt;
+        Oid target;
+        std::string column;
+        std::string subject;
+        pg::Error warning;
+    };
+
+    Oid target() const;
+    const char *column() const { return place_.build.column != nullptr ? place_.build.column : ""; }
+
+    const SyncConfig &config_;
+    const AttemptPlace &place_;
+    std::vector<Waiting> waiting_;
+};
+
+} // namespace datahub::sync

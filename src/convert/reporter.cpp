@@ -1,0 +1,40 @@
+#include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/source/options.hpp"
+
+namespace datahub::convert {
+
+std::string Reporter::command_to_set(const CellFormat &cells, const char *option,
+                                     const char *value) const
+{
+    if (cells.table == InvalidOid)
+        return {};
+    return set_option_command(cells.table, cells.column, option, value);
+}
+
+bool should_warn(Doubt doubt)
+{
+    return Reporter::current() == nullptr || !Reporter::current()->has_warned(doubt);
+}
+
+void warn(Doubt doubt, const char *message, const char *detail, const char *hint)
+{
+    pg::Error warning = pg::Error(ERRCODE_WARNING, message).detail(detail).hint(hint);
+    if (Reporter::current() != nullptr)
+        Reporter::current()->warn(doubt, std::move(warning));
+    else
+        warning.report(WARNING);
+}
+
+const char *hint_to_set(const CellFormat &cells, const char *purpose, const char *option,
+                        const char *value)
+{
+    const Reporter *reporter = Reporter::current();
+    const std::string command =
+        reporter != nullptr ? reporter->command_to_set(cells, option, value) : "";
+    const std::string hint = command.empty()
+                                 ? fmt::format("{}, set {} to '{}'.", purpose, option, value)
+                                 : fmt::format("{}, set {}: {}", purpose, option, command);
+    return pg::call([&] { return pstrdup(hint.c_str()); });
+}
+
+} // namespace datahub::convert
