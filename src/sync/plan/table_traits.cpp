@@ -1,5 +1,6 @@
 #include "datahub_fdw/sync/plan/table_traits.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/compat_publication.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/plan/expression.hpp"
 
@@ -36,15 +37,6 @@ bool every_row_fits_a_page(const Target &target)
         bytes += MAXALIGN(form->attlen < 0 ? TOAST_POINTER_SIZE : form->attlen);
     }
     return bytes <= MaxHeapTupleSize;
-}
-
-bool is_published(Oid table)
-{
-#if PG_VERSION_NUM >= 150000
-    if (GetSchemaPublications(get_rel_namespace(table)) != NIL)
-        return true;
-#endif
-    return GetRelationPublications(table) != NIL;
 }
 
 template <class Visit>
@@ -94,8 +86,8 @@ public:
         const List *ancestors = is_partition ? get_partition_ancestors(target_.relid()) : NIL;
         bool published = GetAllTablesPublications() != NIL;
         for (int i = 0; i < list_length(ancestors); i++)
-            published |= is_published(list_nth_oid(ancestors, i));
-        if (published || std::ranges::any_of(target_.family(), is_published))
+            published |= pg::is_published(list_nth_oid(ancestors, i));
+        if (published || std::ranges::any_of(target_.family(), pg::is_published))
             limit(Reordering::InOrder);
 
         for (const Oid member : target_.family()) {
