@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/extension.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -108,6 +109,13 @@ Parameter::Parameter(const std::vector<std::string> &value) : type(TEXTARRAYOID)
 }
 
 std::vector<ResultRow> query_bookkeeping(const char *sql,
+                                         std::initializer_list<Parameter> parameters)
+{
+    require_updated_extension();
+    return query_any_version(sql, parameters);
+}
+
+std::vector<ResultRow> query_any_version(const char *sql,
                                          std::initializer_list<Parameter> parameters)
 {
     Assert(IsTransactionState());

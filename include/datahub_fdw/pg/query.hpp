@@ -64,7 +64,12 @@ private:
 // Runs a statement on the extension's own tables: as their owner, with a pinned search path, and
 // with a plan that is kept under the address of `sql`, which must therefore be a literal.
 // The caller has checked privileges, and the statement must not reach any code of a user's.
+// It throws while the extension awaits ALTER EXTENSION ... UPDATE.
 std::vector<ResultRow> query_bookkeeping(const char *sql,
+                                         std::initializer_list<Parameter> parameters = {});
+// The same for the few statements that must run before that update too, so that a started sync can
+// say why it waits. They may use only what version 1.0 has.
+std::vector<ResultRow> query_any_version(const char *sql,
                                          std::initializer_list<Parameter> parameters = {});
 
 // Runs a statement as the current user, and returns how many rows it processed.

@@ -9,7 +9,7 @@
 
 namespace datahub {
 
-// `table` is qualified and quoted.
+// `table` is qualified and quoted. It does nothing while the extension awaits its update.
 void store_imported_fields(const std::string &table, const client::Schema &schema);
 
 // False for a foreign table that was written by hand, since it may leave out any field.

@@ -1,4 +1,7 @@
-"""What one version stored, the next must understand: of the extension and of PostgreSQL."""
+"""What one version stored, the next must understand: of the extension and of PostgreSQL.
+
+The tests that need a build of the last release are in test/release.
+"""
 
 import os
 from contextlib import contextmanager
@@ -10,15 +13,16 @@ from harness.hub import attach_hub
 from harness.installation import SUPERUSER, private_installation
 from harness.system import run_as_server_user
 
-OLDEST_VERSION = "1.0"
+
+def fill_topic(emulator):
+    emulator.create_topic("shop", "events", [("id", "BIGINT")], shards=2)
+    for shard, ids in enumerate(([1, 2, -3], [4])):
+        emulator.publish("shop", "events", [(each,) for each in ids], shard)
 
 
 def store_state(db, emulator):
     """A keyless target, so that a repeated record would show, and one dead letter."""
-    emulator.create_topic("shop", "events", [("id", "BIGINT")], shards=2)
-    for shard, ids in enumerate(([1, 2, -3], [4])):
-        emulator.publish("shop", "events", [(each,) for each in ids], shard)
-    db.sql(f"CREATE EXTENSION datahub_fdw VERSION '{OLDEST_VERSION}'")
+    fill_topic(emulator)
     attach_hub(db, emulator)
     db.sql("""CREATE FOREIGN TABLE events (id bigint) SERVER hub;
               CREATE TABLE t (id bigint CHECK (id > 0));
@@ -74,6 +78,35 @@ def test_an_update_that_loses_state_would_be_noticed(installation, cluster, emul
         with next_version(installation, db, "DELETE FROM {};"):
             db.sql("ALTER EXTENSION datahub_fdw UPDATE TO next")
         assert all(now != then for now, then in zip(answers(db), before))
+
+
+def test_each_procedure_of_the_old_version_asks_for_the_update(cluster, emulator):
+    emulator.create_topic("shop", "events", [("id", "BIGINT")])
+    emulator.publish("shop", "events", [(1,)])
+    arguments = {"set_table_property": "'t', 'datahub_batch_size', '1'",
+                 "set_sync_property": "'events', 't', 'batch_size', '1'",
+                 "reset_sync": "'events', 't', now()",
+                 "skip_record": "'events', 't', 0, 0",
+                 "set_sync_owner": "'events', 't', 'postgres'"}
+    with cluster.create_database("outdated") as db:
+        db.sql("CREATE EXTENSION datahub_fdw VERSION '1.0'")
+        attach_hub(db, emulator)
+        db.sql("IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public; CREATE TABLE t (id bigint)")
+        assert db.rows("SELECT id FROM events") == [(1,)]
+        procedures = db.rows("""SELECT DISTINCT pronamespace::regnamespace::text, proname
+            FROM pg_proc WHERE prokind = 'p' AND proname ~ 'sync|property|record|dead_letters'""")
+        assert len(procedures) == 11
+        for schema, name in procedures:
+            given = arguments.get(name, "'events', 't'")
+            failure = db.error(f"CALL {schema}.{name}({given})")
+            assert failure.sqlstate == "55000", name
+            assert failure.hint.endswith(": ALTER EXTENSION datahub_fdw UPDATE"), name
+        assert db.column("SELECT DISTINCT hint FROM datahub.check('events', 't') "
+                         "WHERE NOT ok") == [failure.hint]
+
+        db.sql(failure.hint.split(": ")[1])
+        db.sql("CALL datahub.sync('events', 't')")
+        assert db.rows("TABLE t") == [(1,)]
 
 
 def pg_upgrade(old, new):
