@@ -10,7 +10,8 @@ endif
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" datahub_fdw.control)
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
 PG_MAJOR := $(shell $(PG_CONFIG) --version 2>/dev/null | sed 's/[^0-9]*\([0-9]*\).*/\1/')
-PG_BUILD := $(BUILD)/pg$(PG_MAJOR)
+PG_CASSERT := $(if $(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure 2>/dev/null)),-cassert)
+PG_BUILD := $(BUILD)/pg$(PG_MAJOR)$(PG_CASSERT)
 
 # Fixed before PGXS replaces CXX and the flags with those of the machine that built the server.
 WARNINGS := -Wall -Wextra $(if $(filter 1,$(WERROR)),-Werror)

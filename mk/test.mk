@@ -17,7 +17,8 @@ prepare = PG_CONFIG='$(PG_CONFIG)' scripts/install-packages $(1) && \
 	echo 'Building; the first time takes a few minutes.' && \
 	$(MAKE) -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc)) $(2)
 
-.PHONY: test test-regress test-unit test-integration test-slow
+.PHONY: test test-regress test-unit test-integration test-slow test-core test-release test-cassert \
+	has-release
 
 test:
 	+@$(call prepare,test,all $(UNIT_TESTS))
@@ -35,3 +36,45 @@ test-integration: all
 
 test-slow: all
 	$(HARNESS) -m pytest -q -m slow --junitxml=$(REPORTS)/slow.xml $(PYTEST_ARGS)
+
+# What depends most on PostgreSQL's major version: the replay law, the direct path, dead letters
+# and a worker.
+CORE_TESTS = $(addprefix test/integration/,sync/test_replay_law.py sync/test_direct_write.py \
+	sync/test_sync_bad_records.py worker/test_worker.py)
+
+test-core: all
+	$(HARNESS) -m pytest -q -m 'not slow' --junitxml=$(REPORTS)/core.xml $(PYTEST_ARGS) \
+		$(CORE_TESTS)
+
+# Upgrades from the last release, which is built from git's history.
+RELEASE_COMMIT = 7d3a7de
+RELEASE = $(BUILD)/release-1.0
+RELEASE_LIBRARY = $(RELEASE)/build/$(notdir $(PG_BUILD))/datahub_fdw.so
+
+has-release:
+	@git cat-file -e $(RELEASE_COMMIT)
+
+$(RELEASE)/Makefile:
+	@mkdir -p $(@D)
+	git archive --output=$(@D).tar $(RELEASE_COMMIT)
+	tar -xf $(@D).tar -C $(@D) && rm $(@D).tar
+
+$(RELEASE_LIBRARY): | $(RELEASE)/Makefile $(PRECOMPILED).gch
+	$(MAKE) -C $(RELEASE) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= \
+		CXXFLAGS='$(call quick_flags,../$(notdir $(PRECOMPILED)))' SERVER_CXXFLAGS= \
+		build/datahub_fdw--1.0.sql $(@:$(RELEASE)/%=%)
+
+test-release: all $(RELEASE_LIBRARY)
+	RELEASE=$(abspath $(RELEASE)) RELEASE_LIBRARY=$(abspath $(RELEASE_LIBRARY)) \
+		$(HARNESS) -m pytest -q --junitxml=$(REPORTS)/release.xml $(PYTEST_ARGS) test/release
+
+# The whole suite on a PostgreSQL with assertions. The servers' user cannot enter root's home.
+CASSERT_CACHE ?= $(if $(filter 0,$(shell id -u)),/var/cache,$(HOME)/.cache)/datahub_fdw
+CASSERT_PREFIX = $(CASSERT_CACHE)/postgresql-$(PG_MAJOR)-cassert
+
+$(CASSERT_CACHE)/postgresql-%-cassert/bin/pg_config:
+	PG_CONFIG='$(PG_CONFIG)' scripts/install-packages cassert
+	scripts/build-assert-postgres $* $(CASSERT_CACHE)/postgresql-$*-cassert
+
+test-cassert: $(CASSERT_PREFIX)/bin/pg_config
+	$(MAKE) --keep-going -j1 test test-slow PG_CONFIG=$< QUICK=1

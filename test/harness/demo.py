@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from .cluster import Cluster, running_cluster
 from .emulator import Emulator
@@ -23,10 +24,10 @@ def demo_servers(installation: Installation) -> Iterator[tuple[Cluster, list[str
                         f"--set=access_key={emulator.access_key}"]
 
 
-def check_demo(installation: Installation) -> None:
+def check_demo(installation: Installation, script: Path = SCRIPT) -> None:
     """Runs the script and checks what it leaves behind."""
     with demo_servers(installation) as (cluster, options), cluster.connect() as session:
-        cluster.run("psql", *options, "--file", SCRIPT)
+        cluster.run("psql", *options, "--file", script)
         assert session.value("SELECT count(*) FROM lineitem") == 10000
         assert session.rows("SELECT id, status FROM orders ORDER BY id") == [
             (1, "paid"), (3, "new"), (4, "new")]
