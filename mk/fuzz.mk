@@ -52,4 +52,4 @@ fuzz-quick: $(FUZZERS) $(FUZZ_BUILD)/seeds
 	rm -rf $(FUZZ_BUILD)/quick-corpus
 	$(FUZZ) $(FUZZ_BUILD)/quick-corpus -seed=1 -runs=$(FUZZ_RUNS)
 
--include $(wildcard $(FUZZ_BUILD)/*/*/*.d)
+-include $(shell find $(FUZZ_BUILD) -name '*.d' 2>/dev/null)
