@@ -16,10 +16,18 @@
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/source/source.hpp"
 
+extern "C" {
+#include "catalog/namespace.h"
+#include "foreign/foreign.h"
+#include "utils/lsyscache.h"
+}
+
 namespace datahub::fdw {
 namespace {
 
 constexpr size_t topics_described_at_once = 16;
+
+enum class Existing { Error, Skip };
 
 // Long names can become equal when they are cut.
 class DistinctNames {
@@ -61,6 +69,41 @@ std::string comment_on(const std::string &object, const std::string &comment)
 std::string table_name(const ImportForeignSchemaStmt &statement, const Import &import)
 {
     return pg::sql_identifier(statement.local_schema) + "." + pg::sql_identifier(import.table);
+}
+
+bool reads_topic(Oid relation, Oid server, const client::TopicRef &ref)
+{
+    const ForeignTable *table = pg::call([&] {
+        return get_rel_relkind(relation) == RELKIND_FOREIGN_TABLE ? GetForeignTable(relation)
+                                                                  : nullptr;
+    });
+    if (table == nullptr || table->serverid != server)
+        return false;
+    const Options options{table->options,
+                          pg::call([&] { return GetForeignServer(server); })->options};
+    // Without the option, the topic is the table's name, which is made from that of `ref`.
+    const std::string topic = options.text("topic");
+    return client::equal_ignoring_case(options.text("project"), ref.project) &&
+           (topic.empty() || client::equal_ignoring_case(topic, ref.topic));
+}
+
+// Warns if the name is taken by anything but a foreign table over the same topic.
+bool is_skipped(const ImportForeignSchemaStmt &statement, Oid server, const Import &import)
+{
+    if (Options{statement.options}.keyword<Existing>("existing") != Existing::Skip)
+        return false;
+    const Oid existing = pg::call([&] {
+        return get_relname_relid(import.table.c_str(),
+                                 get_namespace_oid(statement.local_schema, false));
+    });
+    if (existing != InvalidOid && !reads_topic(existing, server, import.ref))
+        pg::Error(ERRCODE_WARNING,
+                  fmt::format("topic {} is not imported, because {} exists and does not read it",
+                              pg::quoted(pg::printable(import.ref.topic)),
+                              table_name(statement, import)))
+            .hint("Rename that relation, or import into another schema.")
+            .report(WARNING);
+    return existing != InvalidOid;
 }
 
 std::string commands_for(const ImportForeignSchemaStmt &statement, const Import &import,
@@ -111,7 +154,7 @@ void import_project(const ImportForeignSchemaStmt &statement, Oid server)
     std::deque<Import> pending;
     for (const std::string &topic : topics) {
         Import import{{project, topic}, names.take(sql_name_for(topic), topic)};
-        if (!is_wanted(statement, import))
+        if (!is_wanted(statement, import) || is_skipped(statement, server, import))
             continue;
         import.topic = client.describe(import.ref);
         pending.push_back(std::move(import));

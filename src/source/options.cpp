@@ -81,6 +81,7 @@ const std::vector<Option> &all_options()
          {"microsecond", "millisecond", "second"}},
         {"field", {Column}, Kind::Text},
         {"metadata", {Import}, Kind::Boolean, "true"},
+        {"existing", {Import}, Kind::Keyword, "error", {"error", "skip"}},
     };
     return options;
 }

@@ -1,0 +1,36 @@
+// The transactions of a procedure that runs syncs.
+#pragma once
+
+#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/sync/run/transactions.hpp"
+
+namespace datahub::sync {
+
+// Commits if the CALL is free to, and otherwise stays in the caller's transaction.
+class CallTransactions final : public Transactions {
+public:
+    // In a row, with no batch committed between them.
+    static constexpr int max_retries = 20;
+
+    explicit CallTransactions(FunctionCallInfo fcinfo);
+    // The procedure calls this before it returns.
+    void finish();
+
+    void run(const std::function<void()> &body) override;
+    bool commits() const override { return commits_; }
+    // Like run, but it tries again after a deadlock or a serialization failure.
+    void run_with_retries(const std::function<void()> &body);
+
+    // A call that fails at once must not commit what its caller did before it, such as a TRUNCATE.
+    bool may_commit_after_failure() const;
+    bool may_retry_after(const pg::Error &error) const;
+
+private:
+    void commit();
+
+    const bool commits_;
+    bool holds_callers_work_;
+    bool lost_callers_work_ = false;
+};
+
+} // namespace datahub::sync
