@@ -34,7 +34,7 @@ FROM unnest('{orientation, distribution_key, clustering_key, segment_key, event_
               bitmap_columns, dictionary_encoding_columns, table_group, shard_count, colocate_with,
               storage_format, storage_mode, binlog.level, binlog.ttl, proxima_vectors}'::text[]) key;
 CALL set_table_property('u', 'time_to_live_in_seconds', '86400');
-CALL set_table_property('u', 'auto_partitioning.enable', 'true');
+CALL set_table_property('u', 'auto_partitioning.schd_start_time', 'today');
 CALL set_table_property('u', 'orientaton', 'column');
 SELECT property_value, count(*) FROM stored GROUP BY 1 ORDER BY 1;
 

@@ -1,4 +1,5 @@
 // What PostgreSQL looks for when it loads the library.
+#include "datahub_fdw/hologres/with_clause.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -19,6 +20,7 @@ void _PG_init(void)
                              nullptr, &datahub::sync::direct_write_enabled, true, PGC_USERSET, 0,
                              nullptr, nullptr, nullptr);
     datahub::worker::initialize();
+    datahub::hologres::install_with_clause_hook();
     datahub::pg::reserve_setting_prefix("datahub_fdw");
 }
 

@@ -111,6 +111,7 @@ void write_by_key(std::span<const Step> steps, const KeyGroups &keys, const Writ
 
 void write_steps(std::span<const Step> steps, WritePolicy &policy, TargetWriter &writer)
 {
+    writer.make_partitions_for(steps);
     if (policy.reordering() == Reordering::OneByOne ||
         std::ranges::any_of(steps,
                             [](const Step &step) { return step.write->fallback != nullptr; }))

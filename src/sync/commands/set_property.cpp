@@ -5,6 +5,9 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/commands/hologres_keys.hpp"
+#include "datahub_fdw/sync/commands/set_property.hpp"
+#include "datahub_fdw/sync/partitions/settings.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 
@@ -16,48 +19,8 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
-// Keys of Hologres. One that ends in a dot stands for all that begin so.
-// These tune its storage, so nothing is missed when they have no effect.
-constexpr std::string_view storage_keys[] = {"orientation",
-                                             "distribution_key",
-                                             "clustering_key",
-                                             "segment_key",
-                                             "event_time_column",
-                                             "bitmap_columns",
-                                             "dictionary_encoding_columns",
-                                             "table_group",
-                                             "shard_count",
-                                             "colocate_with",
-                                             "storage_format",
-                                             "storage_mode",
-                                             "binlog.",
-                                             "proxima_vectors"};
-// These ask for something to be done.
-constexpr std::string_view unheeded_keys[] = {"time_to_live_in_seconds", "auto_partitioning."};
-
 // Well within what an index entry can hold.
 constexpr size_t longest_key = 256;
-
-bool is_among(std::string_view key, std::span<const std::string_view> keys)
-{
-    return std::ranges::any_of(keys, [&](std::string_view known) {
-        return known.ends_with('.') ? key.starts_with(known) : key == known;
-    });
-}
-
-void remark_on_other_key(const std::string &key)
-{
-    if (is_among(key, unheeded_keys))
-        pg::Error(ERRCODE_SUCCESSFUL_COMPLETION,
-                  "property " + pg::quoted(key) + " is stored, but not acted on")
-            .hint("Expire rows and manage partitions with a tool such as pg_partman.")
-            .report(NOTICE);
-    else if (!is_among(key, storage_keys))
-        pg::Error(ERRCODE_WARNING,
-                  "unknown property " + pg::quoted(key) + " is stored, but has no effect")
-            .hint("The keys that steer a sync begin with \"datahub_\".")
-            .report(WARNING);
-}
 
 std::string key_argument(FunctionCallInfo fcinfo, int index)
 {
@@ -151,11 +114,8 @@ std::vector<Sync> syncs_inheriting_start_at(Oid table)
 
 } // namespace
 
-DATAHUB_SQL_FUNCTION(datahub_set_table_property)
+void set_table_property(Oid table, const std::string &name, std::optional<std::string> value)
 {
-    const Oid table = DatumGetObjectId(pg::required_argument(fcinfo, 0, "table_name"));
-    const std::string name = key_argument(fcinfo, 1);
-    std::optional<std::string> value = pg::optional_text_argument(fcinfo, 2);
     lock_own_table(table);
 
     if (name.starts_with(property_prefix)) {
@@ -173,6 +133,14 @@ DATAHUB_SQL_FUNCTION(datahub_set_table_property)
         remark_on_other_key(name);
     }
     store_table_property(table, name, value);
+    if (is_partitioning_property(name))
+        partitioning_property_changed(table, name, value);
+}
+
+DATAHUB_SQL_FUNCTION(datahub_set_table_property)
+{
+    const Oid table = DatumGetObjectId(pg::required_argument(fcinfo, 0, "table_name"));
+    set_table_property(table, key_argument(fcinfo, 1), pg::optional_text_argument(fcinfo, 2));
     PG_RETURN_VOID();
 }
 

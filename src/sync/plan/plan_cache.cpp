@@ -1,5 +1,6 @@
 #include "datahub_fdw/sync/plan/plan_cache.hpp"
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/sync/partitions/settings.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
@@ -99,6 +100,8 @@ void PlanCache::make_plan(Oid target, Cached &cached) const
     auto plan = std::make_unique<const TablePlan>(config_, target);
     plan->check_key();
     plan->check_privileges();
+    if (plan->target.is_partitioned())
+        warn_of_partitioning(config_.sync.id, target);
 
     cached.relations = plan->target.family();
     cached.relations.push_back(config_.sync.source);

@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/write/target_writer.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/write/direct/direct_writer.hpp"
+#include "datahub_fdw/sync/write/missing_partitions.hpp"
 #include "datahub_fdw/sync/write/sql_writer.hpp"
 
 namespace datahub::sync {
@@ -21,6 +22,16 @@ TargetWriter::TargetWriter(const TablePlan &plan, const WritePolicy &policy,
         else
             elog(DEBUG1, "writing to %s through SQL: %s", name, reason);
     });
+}
+
+void TargetWriter::make_partitions_for(std::span<const Step> steps)
+{
+    if (const auto missing = MissingPartitions::find(plan_, steps)) {
+        // The direct writer has the table open, and knows only the partitions that it began with.
+        finish();
+        direct_.reset();
+        missing->create();
+    }
 }
 
 void TargetWriter::write(const Write &write, std::span<const Row> rows)

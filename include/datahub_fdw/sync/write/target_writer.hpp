@@ -13,6 +13,8 @@ class TargetWriter {
 public:
     TargetWriter(const TablePlan &plan, const WritePolicy &policy, bool may_write_directly);
 
+    // Creates the partitions that the steps need, if the target has auto_partitioning.
+    void make_partitions_for(std::span<const Step> steps);
     void write(const Write &write, std::span<const Row> rows);
     void finish();
 

@@ -1,0 +1,303 @@
+#include <charconv>
+#include <map>
+
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/properties.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/partitions/settings.hpp"
+
+extern "C" {
+#include "catalog/pg_type.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+using Value = const std::string &;
+
+constexpr const char *keep_alive = "keep_alive";
+constexpr const char *time_zone_key = "auto_partitioning.time_zone";
+
+// In the order of TimeUnit.
+struct UnitSpelling {
+    std::string_view name;
+    std::string_view format;
+    std::string_view format_with_hyphens;
+};
+constexpr UnitSpelling units[] = {{"HOUR", "YYYYMMDDHH24", "YYYY-MM-DD-HH24"},
+                                  {"DAY", "YYYYMMDD", "YYYY-MM-DD"},
+                                  {"MONTH", "YYYYMM", "YYYY-MM"},
+                                  {"QUARTER", "YYYYQ", "YYYY-Q"},
+                                  {"YEAR", "YYYY", "YYYY"}};
+
+// What the valid ones among a table's properties say.
+struct Parsed {
+    bool enabled = false;
+    const UnitSpelling *unit = nullptr;
+    const UnitSpelling *unit_of_format = nullptr;
+    bool has_hyphens = false;
+    const pg_tz *zone = session_timezone;
+    std::optional<int> num_precreate;
+    std::optional<int> num_retention;
+};
+
+bool spells(Value value, std::string_view word)
+{
+    return pg::keyword(value) == pg::keyword(word);
+}
+
+bool parse_switch(Value value, bool &result)
+{
+    return parse_bool(pg::keyword(value).c_str(), &result);
+}
+
+bool parse_unit(Value value, Parsed &parsed)
+{
+    for (const UnitSpelling &unit : units)
+        if (spells(value, unit.name))
+            parsed.unit = &unit;
+    return parsed.unit != nullptr;
+}
+
+bool parse_format(Value value, Parsed &parsed)
+{
+    for (const UnitSpelling &unit : units)
+        if (spells(value, unit.format) || spells(value, unit.format_with_hyphens)) {
+            parsed.unit_of_format = &unit;
+            parsed.has_hyphens = !spells(value, unit.format);
+        }
+    return parsed.unit_of_format != nullptr;
+}
+
+bool parse_zone(Value value, Parsed &parsed)
+{
+    return !pg::attempt([&] {
+        Properties unused;
+        const std::string name = find_property_key("timezone").parse(value, unused);
+        pg::with_settings({{"timezone", name.c_str()}}, [&] { parsed.zone = session_timezone; });
+    });
+}
+
+bool parse_count(Value value, std::optional<int> &result, int least, int most)
+{
+    const std::string text = pg::keyword(value);
+    int count = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (error != std::errc() || *end != '\0' || count < least || count > most)
+        return false;
+    result = count >= 0 ? std::optional(count) : std::nullopt;
+    return true;
+}
+
+constexpr const char *none_are_made = "no partitions are made";
+
+struct Key {
+    std::string_view name; // without the prefix
+    bool (*parse)(Value value, Parsed &parsed);
+    const char *valid_values;
+    const char *if_invalid;
+};
+
+const Key keys[] = {
+    {"enable", [](Value v, Parsed &p) { return parse_switch(v, p.enabled); }, "true or false",
+     none_are_made},
+    {"time_unit", parse_unit, "HOUR, DAY, MONTH, QUARTER or YEAR", none_are_made},
+    {"time_format", parse_format,
+     "YYYYMMDDHH24, YYYYMMDD, YYYYMM, YYYYQ or YYYY, or the same with hyphens", none_are_made},
+    {"time_zone", parse_zone, "a zone's name, such as Asia/Shanghai", none_are_made},
+    {"num_precreate",
+     [](Value v, Parsed &p) { return parse_count(v, p.num_precreate, 0, most_periods_ahead); },
+     "a whole number from 0 to 512", "the default applies"},
+    {"num_retention",
+     [](Value v, Parsed &p) { return parse_count(v, p.num_retention, -1, INT_MAX); },
+     "a whole number, or -1 to keep all partitions", "no partitions are dropped"},
+};
+
+const Key *find_key(std::string_view name)
+{
+    if (!name.starts_with(partitioning_prefix))
+        return nullptr;
+    const Key *key = std::ranges::find(keys, name.substr(partitioning_prefix.size()), &Key::name);
+    return key != std::end(keys) ? key : nullptr;
+}
+
+std::string set_command(Oid table, std::string_view key, std::string_view value)
+{
+    return fmt::format("CALL set_table_property({}, '{}{}', '{}')",
+                       pg::sql_literal(pg::qualified_name(table)), partitioning_prefix, key, value);
+}
+
+pg::Error invalid_value(Oid table, const Key &key, Value value)
+{
+    return pg::Error(ERRCODE_WARNING, fmt::format("{} is not valid for {}{} of {}, so {}",
+                                                  pg::quoted(value), partitioning_prefix, key.name,
+                                                  pg::qualified_name(table), key.if_invalid))
+        .hint(fmt::format("Set it to {}.", key.valid_values));
+}
+
+pg::Error cannot_make(Oid table, std::string_view reason, std::string hint)
+{
+    return pg::Error(ERRCODE_WARNING, fmt::format("{} for {}, because {}", none_are_made,
+                                                  pg::qualified_name(table), reason))
+        .hint(std::move(hint));
+}
+
+std::optional<pg::Error> problem_with_table(Oid table, const std::optional<PeriodKey> &key)
+{
+    if (!key)
+        return cannot_make(table, "it has no partition key that holds a time",
+                           "Partition it by one column: by LIST of text, varchar, integer, bigint "
+                           "or date, or by RANGE of date, timestamp or timestamptz.");
+    if (key->default_partition != InvalidOid)
+        return cannot_make(
+            table, "it has a default partition",
+            fmt::format("This takes the default partition's rows out of the table: ALTER TABLE {} "
+                        "DETACH PARTITION {}",
+                        pg::qualified_name(table), pg::qualified_name(key->default_partition)));
+    return std::nullopt;
+}
+
+std::optional<pg::Error> problem_with_periods(const PeriodKey &key, const Parsed &parsed)
+{
+    const Oid table = key.table;
+    if (parsed.unit == nullptr)
+        return cannot_make(
+            table, "auto_partitioning.time_unit is not set",
+            fmt::format("For daily partitions: {}", set_command(table, "time_unit", "DAY")));
+    const std::string plain_format = set_command(table, "time_format", parsed.unit->format);
+    if (parsed.unit_of_format != nullptr && parsed.unit_of_format != parsed.unit)
+        return cannot_make(table, "its time_format is that of another time_unit", plain_format);
+    if (parsed.has_hyphens && key.is_integer())
+        return cannot_make(table, "an integer key cannot hold hyphens", plain_format);
+    if (parsed.unit->name == "HOUR" && key.type == DATEOID)
+        return cannot_make(table, "a date key cannot hold an hour",
+                           set_command(table, "time_unit", "DAY"));
+    return std::nullopt;
+}
+
+std::map<std::string, std::string> stored_properties(Oid table)
+{
+    std::map<std::string, std::string> properties;
+    for (const pg::ResultRow &row :
+         pg::query_bookkeeping("SELECT key, value FROM datahub.table_properties WHERE relation = "
+                               "$1 AND relation <> 0",
+                               {table}))
+        properties.emplace(row.get<std::string>(0), row.get<std::string>(1));
+    return properties;
+}
+
+void suggest_schedule(Oid table, std::string_view key)
+{
+    const std::string name = pg::qualified_name(table);
+    const std::string database = pg::call([] { return get_database_name(MyDatabaseId); });
+    const std::string call =
+        fmt::format("CALL datahub.maintain_partitions({})", pg::sql_literal(name));
+    pg::Error(ERRCODE_SUCCESSFUL_COMPLETION,
+              fmt::format("property {} takes effect when datahub.maintain_partitions is called",
+                          pg::quoted(key)))
+        .hint(fmt::format("To call it every hour, run this as a superuser in pg_cron's database: "
+                          "SELECT cron.schedule_in_database({}, '1 * * * *', {}, {})",
+                          pg::sql_literal(fmt::format("partitions of {}.{}", database, name)),
+                          pg::sql_literal(call), pg::sql_literal(database)))
+        .report(NOTICE);
+}
+
+} // namespace
+
+PartitionSettings PartitionSettings::load(Oid table)
+{
+    PartitionSettings settings;
+    Parsed parsed;
+    bool periods_are_known = true;
+    for (const auto &[name, value] : stored_properties(table))
+        if (const Key *key = find_key(name); key != nullptr && !key->parse(value, parsed)) {
+            settings.problems.push_back(invalid_value(table, *key, value));
+            periods_are_known &= key->if_invalid != none_are_made;
+        }
+    settings.enabled = parsed.enabled;
+    settings.num_precreate = parsed.num_precreate.value_or(settings.num_precreate);
+    settings.num_retention = parsed.num_retention;
+    if (!settings.enabled)
+        return settings;
+
+    settings.key = PeriodKey::of(table);
+    if (const auto problem = problem_with_table(table, settings.key))
+        settings.problems.push_back(*problem);
+    if (!settings.key || !periods_are_known)
+        return settings;
+    const auto problem = problem_with_periods(*settings.key, parsed);
+    settings.is_inconsistent = problem.has_value();
+    if (problem)
+        settings.problems.push_back(*problem);
+    else
+        settings.calendar = {static_cast<TimeUnit>(parsed.unit - units), parsed.has_hyphens,
+                             parsed.zone};
+    return settings;
+}
+
+bool is_partitioning_property(std::string_view key)
+{
+    return key == keep_alive || find_key(key) != nullptr;
+}
+
+void partitioning_property_changed(Oid table, std::string_view name,
+                                   const std::optional<std::string> &value)
+{
+    Assert(is_partitioning_property(name));
+    const Key *key = find_key(name);
+    if (key == nullptr) {
+        if (bool unused = false; value && !parse_switch(*value, unused))
+            pg::Error(ERRCODE_WARNING,
+                      fmt::format("{} is not valid for keep_alive, and counts as true",
+                                  pg::quoted(*value)))
+                .hint("Set it to true or false.")
+                .report(WARNING);
+        return;
+    }
+
+    // The syncs into the table then make their plans again, and with them their warnings.
+    pg::call([&] { CacheInvalidateRelcacheByRelid(table); });
+    Parsed parsed;
+    if (value && !key->parse(*value, parsed))
+        invalid_value(table, *key, *value).report(WARNING);
+    if (parsed.num_precreate || parsed.num_retention)
+        suggest_schedule(table, name);
+    if (!parsed.enabled)
+        return;
+    fix_time_zone(table);
+    // Scripts set this key first, so it is too early to look at the others.
+    if (const auto problem = problem_with_table(table, PeriodKey::of(table)))
+        problem->report(WARNING);
+}
+
+void fix_time_zone(Oid table)
+{
+    if (!stored_properties(table).contains(time_zone_key))
+        store_table_property(table, time_zone_key, pg_get_timezone_name(session_timezone));
+}
+
+bool is_kept_alive(Oid partition)
+{
+    const auto properties = stored_properties(partition);
+    const auto value = properties.find(keep_alive);
+    bool keep = false;
+    return value != properties.end() && (!parse_switch(value->second, keep) || keep);
+}
+
+void warn_of_partitioning(SyncId id, Oid table)
+{
+    const std::string subject = fmt::format("partitions of {}", pg::qualified_name(table));
+    const PartitionSettings settings = PartitionSettings::load(table);
+    if (settings.problems.empty())
+        withdraw_warning(id, subject);
+    else
+        warn(id, subject, settings.problems.back());
+}
+
+} // namespace datahub::sync
