@@ -1,4 +1,6 @@
 // What PostgreSQL looks for when it loads the library.
+#include "datahub_fdw/client/api/signing.hpp"
+
 #include "datahub_fdw/hologres/with_clause.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
@@ -15,6 +17,7 @@ PGDLLEXPORT void _PG_init(void);
 void _PG_init(void)
 {
     datahub::pg::initialize_error_handling();
+    datahub::client::prepare_signing();
     DefineCustomBoolVariable("datahub_fdw.direct_write",
                              "Lets a sync write to plain tables without going through SQL.",
                              nullptr, &datahub::sync::direct_write_enabled, true, PGC_USERSET, 0,

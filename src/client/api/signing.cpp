@@ -1,6 +1,7 @@
 #include "datahub_fdw/client/api/signing.hpp"
 
 #include <array>
+#include <cerrno>
 #include <cstdio>
 #include <ctime>
 #include <map>
@@ -51,12 +52,22 @@ std::string sign(const HttpRequest &request, std::string_view access_key)
     const std::string text = text_to_sign(request);
     std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
     unsigned size = 0;
+    errno = 0;
     if (HMAC(EVP_sha1(), access_key.data(), static_cast<int>(access_key.size()),
              reinterpret_cast<const unsigned char *>(text.data()), text.size(), digest.data(),
-             &size) == nullptr)
+             &size) == nullptr) {
+        if (errno == ENOMEM)
+            throw std::bad_alloc();
         throw Error(ErrorKind::BadSetting, "could not sign a DataHub request",
                     "OpenSSL refused to compute HMAC-SHA1.");
+    }
     return encode_base64({reinterpret_cast<const char *>(digest.data()), size});
+}
+
+void prepare_signing() noexcept
+{
+    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+    HMAC(EVP_sha1(), "", 0, nullptr, 0, digest.data(), nullptr);
 }
 
 } // namespace datahub::client

@@ -2,6 +2,7 @@
 
 #include <cassert>
 #include <memory>
+#include <mutex>
 #include <new>
 
 #include <lz4.h>
@@ -32,14 +33,16 @@ constexpr int level = 1;
 std::optional<size_t> expand_zstd(std::string_view input, std::span<char> output)
 {
     // A context takes longer to make than a small batch takes to decompress.
-    thread_local std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(nullptr,
-                                                                              ZSTD_freeDCtx);
-    if (!context)
-        context.reset(ZSTD_createDCtx());
-    if (!context)
+    // It is not thread_local, because glibc aborts if it has no memory for such a variable.
+    static std::mutex mutex;
+    static ZSTD_DCtx *context = nullptr;
+    const std::lock_guard lock(mutex);
+    if (context == nullptr)
+        context = ZSTD_createDCtx();
+    if (context == nullptr)
         throw std::bad_alloc();
-    const size_t size = ZSTD_decompressDCtx(context.get(), output.data(), output.size(),
-                                            input.data(), input.size());
+    const size_t size =
+        ZSTD_decompressDCtx(context, output.data(), output.size(), input.data(), input.size());
     if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall)
         return std::nullopt;
     if (ZSTD_isError(size) != 0)

@@ -36,7 +36,10 @@ private:
     template <class Value>
     void set(CURLoption option, Value value)
     {
-        if (const CURLcode code = curl_easy_setopt(easy(), option, value); code != CURLE_OK)
+        const CURLcode code = curl_easy_setopt(easy(), option, value);
+        if (code == CURLE_OUT_OF_MEMORY)
+            throw std::bad_alloc();
+        if (code != CURLE_OK)
             throw Error(ErrorKind::BadSetting,
                         std::string("could not set up libcurl: ") + curl_easy_strerror(code));
     }
@@ -314,8 +317,9 @@ void Exchange::conclude(CURLcode code)
         std::rethrow_exception(callback_error_);
     if (code == CURLE_OUT_OF_MEMORY && header_bytes_ == 0)
         throw std::bad_alloc();
-    if (code == CURLE_OUT_OF_MEMORY) // libcurl's word for one enormous header
-        fail_limit("bytes of headers", limits::header_bytes);
+    if (code == CURLE_OUT_OF_MEMORY) // also libcurl's word for one enormous header
+        throw Error(ErrorKind::LimitExceeded, "out of memory for DataHub's reply",
+                    "Either memory is short, or a header is longer than libcurl allows.");
     if (code != CURLE_OK)
         throw transport_error(code);
 }

@@ -104,6 +104,8 @@ Loop &loop()
 Loop::Loop()
 {
     wakeup_fd();
+    // This allocates the schedule. On the thread, a failure would abort the process.
+    next_deadline();
     if (const CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT); code != CURLE_OK)
         fail_start(curl_easy_strerror(code));
     multi_.reset(curl_multi_init());

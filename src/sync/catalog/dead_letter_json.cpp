@@ -1,16 +1,15 @@
 #include <deque>
 #include <stdexcept>
 
-#define RAPIDJSON_ASSERT(condition) ((condition) ? void() : throw std::logic_error("RapidJSON"))
-#include <rapidjson/reader.h>
-#include <rapidjson/stringbuffer.h>
-#include <rapidjson/writer.h>
+#include "datahub_fdw/client/codec/rapidjson.hpp"
 
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/dead_letter_json.hpp"
 
 namespace datahub::sync {
 namespace {
+
+namespace rapidjson = client::rapidjson;
 
 constexpr std::string_view attributes_key = "_attributes";
 constexpr std::string_view payload_key = "_data";

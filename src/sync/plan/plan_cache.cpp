@@ -111,6 +111,8 @@ void PlanCache::make_plan(Oid target, Cached &cached) const
             cached.type_ids.push_back(
                 pg::call([&] { return GetSysCacheHashValue1(TYPEOID, ObjectIdGetDatum(type)); }));
 
+    // If the shared_ptr cannot be made, it deletes the context, which must not be the current one.
+    MemoryContextSwitchTo(MemoryContextGetParent(memory));
     MemoryContextSetParent(memory, CacheMemoryContext);
     cached.plan = {plan.release(), [memory](const TablePlan *unused) {
                        delete unused;

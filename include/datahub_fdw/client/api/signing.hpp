@@ -15,4 +15,8 @@ std::string http_date(int64_t time_ms);
 // What follows "DATAHUB <access id>:" in the Authorization header.
 std::string sign(const HttpRequest &request, std::string_view access_key);
 
+// OpenSSL sets itself up at its first use. If memory is short then, the process can never sign, so
+// call this when it starts.
+void prepare_signing() noexcept;
+
 } // namespace datahub::client

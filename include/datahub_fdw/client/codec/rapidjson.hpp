@@ -1,6 +1,7 @@
 // RapidJSON, made safe to run in a backend. Include this instead of its own headers.
 #pragma once
 
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -14,10 +15,31 @@
 #define RAPIDJSON_NAMESPACE datahub_rapidjson
 
 #include <fmt/core.h>
+#include <rapidjson/allocators.h>
+
+namespace datahub_rapidjson {
+
+// RapidJSON writes through whatever its allocator returns, even a null pointer.
+struct ThrowingAllocator : CrtAllocator {
+    void *Malloc(size_t size) { return Realloc(nullptr, 0, size); }
+    void *Realloc(void *block, size_t old_size, size_t size)
+    {
+        void *result = CrtAllocator::Realloc(block, old_size, size);
+        if (result == nullptr && size > 0)
+            throw std::bad_alloc();
+        return result;
+    }
+};
+
+} // namespace datahub_rapidjson
+
+// This makes it the default of every reader, writer and string buffer.
+#define CrtAllocator ThrowingAllocator
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
 #include <rapidjson/writer.h>
+#undef CrtAllocator
 
 namespace datahub::client {
 
