@@ -33,6 +33,8 @@ bool a_default_fails(const TablePlan &plan, const pg::Error &error)
         return false;
     const std::optional<pg::Error> again =
         pg::attempt([&] { plan.as_writer([&] { pg::call([&] { evaluate_defaults(plan); }); }); });
+    if (again && is_environmental(*again))
+        throw pg::Error(*again);
     return again && again->sqlstate() == error.sqlstate();
 }
 

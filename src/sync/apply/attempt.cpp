@@ -101,8 +101,12 @@ Attempt::Pending &Attempt::pending_for(Destination &to)
     if (found == pending_.end()) {
         const pg::UseMemory use(memory_);
         // A trigger that waited for the commit would run there with the rights of the caller.
-        if (plan.role != plan.config.sync.owner && plan.traits.has_deferrable_triggers)
+        if (plan.role != plan.config.sync.owner && plan.traits.has_deferrable_triggers) {
+            // This also checks what the caller has deferred, which is no fault of a record.
+            place_.plan = nullptr;
             check_constraints_at_once();
+            place_.plan = &plan;
+        }
         found =
             pending_
                 .emplace(plan.target.relid(), Pending{to, {plan, to.policy, may_write_directly_}})

@@ -23,10 +23,13 @@ bool refuses_null(Form_pg_attribute column)
 {
     if (column->attnotnull)
         return true;
-    return pg::call([&] { return get_typtype(column->atttypid); }) == TYPTYPE_DOMAIN &&
-           pg::attempt([&] {
-               pg::call([&] { domain_check(0, true, column->atttypid, nullptr, nullptr); });
-           });
+    if (pg::call([&] { return get_typtype(column->atttypid); }) != TYPTYPE_DOMAIN)
+        return false;
+    const std::optional<pg::Error> error = pg::attempt(
+        [&] { pg::call([&] { domain_check(0, true, column->atttypid, nullptr, nullptr); }); });
+    if (error && is_environmental(*error))
+        throw pg::Error(*error);
+    return error.has_value();
 }
 
 void check_may_go_unfilled(const Target &target, AttrNumber column)

@@ -132,6 +132,16 @@ def test_the_owner_cannot_leave_its_role_or_wait_for_the_commit(db, stream, body
     assert stream.rows() == []
 
 
+def test_the_callers_deferred_violation_is_not_blamed_on_a_record(db, stream):
+    as_mallory(db, PLACES["deferred trigger"][0])
+    stream.set(sync_mode="dts", on_error="dead_letter")
+    db.sql("CREATE TABLE own (id int UNIQUE INITIALLY DEFERRED)")
+    db.sql("BEGIN; INSERT INTO own VALUES (1), (1)")
+    error = stream.error()
+    db.sql("ROLLBACK")
+    assert error.sqlstate == "23505" and "skip_record" not in error
+
+
 def test_the_owners_settings_do_not_reach_the_syncs_expressions(db, stream):
     as_mallory(db, PLAIN + """
         CREATE FUNCTION poison() RETURNS trigger LANGUAGE plpgsql
