@@ -3,11 +3,12 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import psycopg2
 
+from harness.memory import MEGABYTE, OUT_OF_MEMORY, memory_limit
 from harness.session import Background
 from harness.system import wait_until
 
@@ -16,6 +17,8 @@ from .scene import BACKLOG, Scene
 
 QUERY_CANCELED = "57014"
 DEADLOCK = "40P01"
+
+WORKERS = "SELECT DISTINCT pid FROM datahub.shard_status WHERE pid IS NOT NULL ORDER BY pid"
 
 
 @contextmanager
@@ -34,8 +37,7 @@ def _second_sync(scene: Scene) -> Iterator[Background]:
 
 
 def _any_worker(scene: Scene) -> int:
-    workers = wait_until(lambda: scene.db.column(
-        "SELECT DISTINCT pid FROM datahub.shard_status WHERE pid IS NOT NULL ORDER BY pid"))
+    workers = wait_until(lambda: scene.db.column(WORKERS))
     return int(scene.random.choice(workers))
 
 
@@ -124,6 +126,44 @@ def write_to_targets(scene: Scene) -> None:
             raise
 
 
+def starve_call(scene: Scene) -> None:
+    """The call's caller catches the error, and commits whatever is left."""
+    stream = scene.any_stream()
+    scene.producer.publish(BACKLOG)
+    with scene.cluster.connect() as session:
+        session.sql(f"SELECT FROM {stream.source} LIMIT 1")  # starts the client's thread
+        with memory_limit(session.pid, scene.random.randrange(2 * MEGABYTE), "data"):
+            try:
+                caught = session.notices(f"""BEGIN; DO $$ BEGIN {stream.statement()};
+                    EXCEPTION WHEN OTHERS THEN RAISE NOTICE '%', SQLSTATE; END $$; COMMIT""")
+                scene.out_of_memory += f"NOTICE:  {OUT_OF_MEMORY}\n" in caught
+            except psycopg2.Error as error:
+                if error.pgcode != OUT_OF_MEMORY and not session.connection.closed:
+                    raise
+                scene.out_of_memory += 1
+
+
+def starve_workers(scene: Scene) -> None:
+    """Ever wider records use up the memory that the workers had to spare."""
+    scene.get_busy()
+    log_start = len(scene.cluster.log())
+
+    def starved() -> bool:
+        return "out of memory" in scene.cluster.log()[log_start:]
+
+    with ExitStack() as limits:
+        for pid in scene.db.column(WORKERS):
+            with suppress(OSError, RuntimeError):  # it has exited
+                limits.enter_context(memory_limit(pid, 0, "data"))
+        for power in range(13, 20):
+            published = scene.producer.publish_wide(8, 2**power)
+            wait_until(lambda: starved() or scene.events.status("records") >= published,
+                       timeout=180, what="the wide records")
+            if starved():
+                scene.out_of_memory += 1
+                break
+
+
 def check_for_crashes(scene: Scene) -> None:
     crashes = [line for line in scene.cluster.take_crashes()
                if "signal 9" not in line and "terminating any other" not in line]
@@ -146,4 +186,6 @@ FAULTS: dict[str, tuple[int, Callable[[Scene], None]]] = {
     "drop a connection in mid-reply": (8, partial(_spoil_replies, "cut")),
     "corrupt a body": (8, partial(_spoil_replies, "corrupt")),
     "write to the targets": (10, write_to_targets),
+    "run a call out of memory": (6, starve_call),
+    "run the workers out of memory": (3, starve_workers),
 }

@@ -42,6 +42,14 @@ class Producer:
             self.events.publish_by_key(map(insert, numbers), shared_sequence=shared)
             self.event_count += count
 
+    def publish_wide(self, count: int, width: int) -> int:
+        """Publishes events of `width` bytes, and returns how many events there are by then."""
+        with self._lock:
+            for _ in range(count):
+                self.events.publish_by_key([insert(self.event_count, "x" * width)])
+                self.event_count += 1
+            return self.event_count
+
     def _change(self, value: str) -> list[Change]:
         key = self.random.randrange(KEYS)
         if key not in self.model:

@@ -53,5 +53,6 @@ def torture(installation: Installation, fault_count: int, seed: int) -> None:
             raise
     for name, count in Counter(names).most_common():
         print(f"{count:5} {name}")
+    print(f"Memory ran out {scene.out_of_memory} times")
     print(f"{scene.producer.event_count} events arrived once each; "
           f"{scene.producer.change_count} changes left orders equal to its model")

@@ -24,6 +24,7 @@ BACKLOG = 600  # records for each topic: enough that a fault finds the syncs sti
 class Scene:
     def __init__(self, installation: Installation, seed: int, stack: ExitStack) -> None:
         self.random = Random(seed)
+        self.out_of_memory = 0  # how often a limit on memory was really reached
         self.emulator = stack.enter_context(Emulator(installation.emulator))
         self.servers = stack.enter_context(ExitStack())  # holds whichever cluster is the primary
         self.cluster = self.servers.enter_context(running_cluster(installation, SETTINGS))
