@@ -164,10 +164,12 @@ public:
                                              .closed = shards_[id].closed},
                                 feeds.emplace_back(id, shards_[id], next_[id], random_));
         Merger merger(std::move(queues), {true, true, {0}, batch_size, std::chrono::seconds(1)},
-                      {[] { return INT64_MAX; }, [&] { interrupt_checks++; }},
+                      {[] { return INT64_MAX; }, [&] { note_interrupt_check(); }},
                       std::move(postponed));
+        queues_ = merger.queues();
         for (; batches > 0; batches--) {
             const Batch batch = merger.next_batch();
+            note_interrupt_check();
             if (batch.empty() && merger.idle())
                 return true;
             apply(batch, batch_size);
@@ -185,9 +187,18 @@ public:
 
     Table table;
     int pairs = 0;
-    size_t interrupt_checks = 0;
+    int64_t most_records_between_checks = 0;
 
 private:
+    void note_interrupt_check()
+    {
+        int64_t taken = 0;
+        for (const ShardQueue &queue : queues_)
+            taken += queue.next().sequence;
+        most_records_between_checks =
+            std::max(most_records_between_checks, taken - std::exchange(taken_at_check_, taken));
+    }
+
     void apply(const Batch &batch, size_t batch_size)
     {
         size_t records = 0;
@@ -219,6 +230,8 @@ private:
     const std::vector<TestShard> &shards_;
     Random &random_;
     std::vector<int64_t> next_;
+    std::span<ShardQueue> queues_; // of the run under way
+    int64_t taken_at_check_ = 0;
     std::set<int> finished_;
 };
 
@@ -280,17 +293,24 @@ TEST(Order, APostponedRecordComesLastInItsMillisecond)
     EXPECT_EQ(replay.table, (Table{{"1", "postponed"}, {"2", "later"}}));
 }
 
-TEST(Order, ManyLoneImagesOfOneKeyLeaveRoomForACancel)
+// Merges 120,000 records of one key, of two kinds in turn, from 8 shards into one batch.
+int64_t most_records_between_checks(char even, char odd)
 {
     Random random(1);
     std::vector<TestShard> shards(8);
-    constexpr int images = 24'000;
-    for (int n = 0; n < images; n++)
-        shards[n % 8].records.push_back({n / 1200, n % 2 == 0 ? 'B' : 'A', "1", ""});
+    for (int n = 0; n < 120'000; n++)
+        shards[n % 8].records.push_back({n / 1200, n % 2 == 0 ? even : odd, "1", ""});
     Replay replay(shards, random);
-    ASSERT_TRUE(replay.run(SIZE_MAX - 2, enough));
+    EXPECT_TRUE(replay.run(SIZE_MAX - 2, enough));
     replay.expect_all_read();
-    EXPECT_GE(replay.interrupt_checks, images / 1000);
+    return replay.most_records_between_checks;
+}
+
+TEST(Order, ALongMergeLeavesRoomForACancel)
+{
+    constexpr int64_t page_of_each_shard = 8 * 1000L;
+    EXPECT_LE(most_records_between_checks('B', 'A'), page_of_each_shard);
+    EXPECT_LE(most_records_between_checks('I', 'D'), page_of_each_shard);
 }
 
 } // namespace
