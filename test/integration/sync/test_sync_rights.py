@@ -40,8 +40,8 @@ PLACES = {
     "policy": (PLAIN + """ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
                           CREATE POLICY p ON t USING (spy(id) > 0)""", {}),
     "rule": (PLAIN + """CREATE TABLE log (id bigint);
-                        CREATE RULE r AS ON DELETE TO t DO ALSO INSERT INTO log SELECT spy(OLD.id)""",
-             {}),
+                        CREATE RULE r AS ON DELETE TO t
+                        DO ALSO INSERT INTO log SELECT spy(OLD.id)""", {}),
 }
 
 
