@@ -4,10 +4,28 @@
 #include "datahub_fdw/sync/decode/decoded_page.hpp"
 
 namespace datahub::sync {
+namespace {
+
+size_t bytes_of(const SourceTable &table)
+{
+    const auto total = [](const std::vector<std::string> &texts) {
+        size_t bytes = 0;
+        for (const std::string &text : texts)
+            bytes += sizeof(std::string) + text.size();
+        return bytes;
+    };
+    size_t bytes = sizeof table + table.database.size() + table.name.size();
+    for (const Member &member : table.members)
+        bytes += sizeof member + member.name.size() + total(member.type.labels);
+    return bytes + (table.key ? total(*table.key) : 0);
+}
+
+} // namespace
 
 void EventBuffer::hold(const SourceTable &table)
 {
-    tables_.insert(table.shared_from_this());
+    if (tables_.insert(table.shared_from_this()).second)
+        bytes_ += bytes_of(table);
     last_table_ = &table;
 }
 
@@ -47,6 +65,7 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::mo
     first_events_.push_back(0);
     for (const client::Record &record : page_->records()) {
         prefetcher.look_past(*page_, record);
+        buffer_.bytes_before_record_ = buffer_.bytes_;
         try {
             if (record.unreadable != nullptr)
                 throw DecodeError("the batch cannot be read", record.unreadable->reason);

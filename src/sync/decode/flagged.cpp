@@ -26,30 +26,12 @@ char letter(const Cell &cell)
     return text[0] >= 'a' && text[0] <= 'z' ? static_cast<char>(text[0] - 'a' + 'A') : text[0];
 }
 
-std::string show(const Cell &cell)
-{
-    client::CellScratch scratch;
-    return cell.is_null() ? "NULL" : fmt::format("\"{}\"", cell_text(cell, scratch).substr(0, 20));
-}
-
-// The producers do not document the unit. Any time since 1973 tells it by its number of digits.
-int64_t time_of(const Cell &cell)
-{
-    constexpr int64_t least_milliseconds = 100'000'000'000;
-    const std::optional<int64_t> ticks =
-        cell.kind == client::CellKind::Text      ? client::parse_number<int64_t>(cell.text())
-        : cell.kind == client::CellKind::Integer ? std::optional(cell.integer)
-                                                 : std::nullopt;
-    if (ticks <= 0)
-        return Event::no_time;
-    if (*ticks < least_milliseconds)
-        return *ticks * 1'000'000;
-    return *ticks < least_milliseconds * 1000 ? *ticks * 1000 : *ticks;
-}
-
 class FlaggedDecoder final : public Decoder {
 public:
-    explicit FlaggedDecoder(Fields fields) : fields_(fields) {}
+    explicit FlaggedDecoder(Fields fields, bool takes_words = false)
+        : fields_(fields), takes_words_(takes_words)
+    {
+    }
 
     void decode(const client::Record &record, EventBuffer &events) override
     {
@@ -57,7 +39,7 @@ public:
         if (operation == Operation::Invalid)
             return events.reject(unknown_change(record), table_of(record), record.cells);
         Event &event = events.add(operation, table_of(record));
-        event.time = time_of(record.cell(fields_.time));
+        event.time = event_time(record.cell(fields_.time));
         const bool is_old = operation == Operation::Delete || operation == Operation::BeforeImage;
         (is_old ? event.before : event.after) = record.cells;
     }
@@ -73,7 +55,8 @@ public:
 private:
     Operation operation_of(const client::Record &record) const
     {
-        switch (letter(record.cell(fields_.operation))) {
+        const Cell &operation = record.cell(fields_.operation);
+        switch (takes_words_ ? operation_letter(operation) : letter(operation)) {
         case 'I':
         case 'F':
             return Operation::Insert;
@@ -102,13 +85,16 @@ private:
     {
         return DecodeError(
             fmt::format("unknown change: operation {}, before flag {}, after flag {}",
-                        show(record.cell(fields_.operation)),
-                        show(record.cell(fields_.before_flag)),
-                        show(record.cell(fields_.after_flag))),
-            "The operation must be I, F, D, or U with exactly one of the flags Y.");
+                        quote_flag(record.cell(fields_.operation)),
+                        quote_flag(record.cell(fields_.before_flag)),
+                        quote_flag(record.cell(fields_.after_flag))),
+            takes_words_
+                ? "The operation must be INSERT, DELETE, or UPDATE with exactly one of the flags Y."
+                : "The operation must be I, F, D, or U with exactly one of the flags Y.");
     }
 
     const Fields fields_;
+    const bool takes_words_;
     NamedTables tables_;
 };
 
@@ -135,6 +121,29 @@ std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const clie
     const auto find = field_finder(format, topic);
     return std::make_unique<FlaggedDecoder>(
         Fields{find(0), find(1), find(2), Fields::absent, find(3), std::min(find(4), find(6))});
+}
+
+std::unique_ptr<Decoder> make_oms_decoder(const Format &format, const client::Topic &topic,
+                                          const FormatOptions &)
+{
+    const auto find = field_finder(format, topic);
+    return std::make_unique<FlaggedDecoder>(
+        Fields{find(0), find(1), find(2), find(3), find(4), find(5)}, true);
+}
+
+char operation_letter(const Cell &cell)
+{
+    if (cell.kind == client::CellKind::Text && cell.size > 1)
+        for (const std::string_view word : {"INSERT", "UPDATE", "DELETE"})
+            if (client::equal_ignoring_case(client::trim(cell.text()), word))
+                return word.front();
+    return letter(cell);
+}
+
+std::string quote_flag(const Cell &cell)
+{
+    client::CellScratch scratch;
+    return cell.is_null() ? "NULL" : fmt::format("\"{}\"", cell_text(cell, scratch).substr(0, 20));
 }
 
 } // namespace datahub::sync

@@ -51,6 +51,30 @@ bool is_control_field(const Format &format, const FormatOptions &options, std::s
     return format.control.has(field);
 }
 
+std::vector<std::string> field_names(const client::Topic &topic)
+{
+    std::vector<std::string> names;
+    names.reserve(topic.schema->fields.size());
+    for (const client::Field &field : topic.schema->fields)
+        names.push_back(field.name);
+    return names;
+}
+
+// Not all producers document the unit. Any time since 1973 tells it by its number of digits.
+int64_t event_time(const client::Cell &cell)
+{
+    constexpr int64_t least_milliseconds = 100'000'000'000;
+    const std::optional<int64_t> ticks =
+        cell.kind == client::CellKind::Text      ? client::parse_number<int64_t>(cell.text())
+        : cell.kind == client::CellKind::Integer ? std::optional(cell.integer)
+                                                 : std::nullopt;
+    if (ticks <= 0 || ticks >= least_milliseconds * 1'000'000)
+        return Event::no_time;
+    if (*ticks < least_milliseconds)
+        return *ticks * 1'000'000;
+    return *ticks < least_milliseconds * 1000 ? *ticks * 1000 : *ticks;
+}
+
 size_t message_field(const client::Topic &topic, const FormatOptions &options)
 {
     if (topic.blob)

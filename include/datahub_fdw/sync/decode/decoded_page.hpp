@@ -26,6 +26,10 @@ public:
     std::span<char> new_text(size_t bytes);
     std::string_view keep(std::string_view text);
 
+    // The memory of images, texts and tables: in all, and for the record being decoded.
+    size_t bytes() const { return bytes_; }
+    size_t bytes_of_record() const { return bytes_ - bytes_before_record_; }
+
 private:
     friend class DecodedPage;
     void hold(const SourceTable &table);
@@ -36,6 +40,7 @@ private:
     const SourceTable *last_table_ = nullptr;
     std::pmr::monotonic_buffer_resource memory_;
     size_t bytes_ = 0;
+    size_t bytes_before_record_ = 0;
 };
 
 // Turns the records of one topic into events. A format makes one for each reader.

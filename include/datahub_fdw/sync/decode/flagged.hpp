@@ -1,5 +1,7 @@
-// The flat formats of DTS and DataWorks. A record is a row with an operation and two flags, and an
-// update is two records: one with the before flag, then one with the after flag.
+// The formats in which a record is a row, with fields that describe the change.
+//
+// In those of DTS, DataWorks and OMS, these are an operation and two flags, and an update is two
+// records: one with the before flag, then one with the after flag.
 #pragma once
 
 #include "datahub_fdw/sync/decode/format.hpp"
@@ -18,9 +20,19 @@ inline constexpr std::string_view dataworks_names[] = {
     "_execute_time_",   "_sequence_id_",  "_excute_time_"};
 inline constexpr ControlFields dataworks_fields{"", false, dataworks_names, 3};
 
-std::unique_ptr<Decoder> make_dts_decoder(const Format &format, const client::Topic &topic,
-                                          const FormatOptions &);
-std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const client::Topic &topic,
-                                                const FormatOptions &);
+inline constexpr std::string_view oms_names[] = {
+    "oms_record_type", "oms_is_before", "oms_is_after", "oms_database_name",
+    "oms_table_name",  "oms_timestamp", "oms_sequence"};
+inline constexpr ControlFields oms_fields{"", false, oms_names, 3};
+
+DecoderFactory make_dts_decoder;
+DecoderFactory make_dataworks_decoder;
+DecoderFactory make_oms_decoder;
+DecoderFactory make_flat_decoder;
+
+// The cell's one letter in upper case, or the initial of INSERT, UPDATE or DELETE.
+char operation_letter(const client::Cell &cell);
+// For errors.
+std::string quote_flag(const client::Cell &cell);
 
 } // namespace datahub::sync

@@ -36,11 +36,15 @@ struct FormatOptions {
     bool operator==(const FormatOptions &) const = default;
 };
 
+struct Format;
+
+// Throws DecodeError if the topic cannot be of this format.
+using DecoderFactory = std::unique_ptr<Decoder>(const Format &, const client::Topic &,
+                                                const FormatOptions &);
+
 struct Format {
     std::string_view mode;
-    // Throws DecodeError if the topic cannot be of this format.
-    std::unique_ptr<Decoder> (*make_decoder)(const Format &, const client::Topic &,
-                                             const FormatOptions &);
+    DecoderFactory *make_decoder;
     ControlFields control{};
     // Whether it has updates and deletes.
     bool has_changes = true;
@@ -52,6 +56,11 @@ struct Format {
 
 // Whether the field describes the change, and so is not copied.
 bool is_control_field(const Format &format, const FormatOptions &options, std::string_view field);
+
+std::vector<std::string> field_names(const client::Topic &topic);
+
+// Event::time for a count of seconds, milliseconds or microseconds since 1970.
+int64_t event_time(const client::Cell &cell);
 
 // The index of the cell that holds a record's JSON message. Throws DecodeError if there is none.
 size_t message_field(const client::Topic &topic, const FormatOptions &options);
