@@ -3,6 +3,7 @@
 #include "datahub_fdw/convert/digits.hpp"
 #include "datahub_fdw/pg/error.hpp"
 #include "datahub_fdw/sync/convert/binary_values.hpp"
+#include "datahub_fdw/sync/convert/member_reader.hpp"
 #include "datahub_fdw/sync/convert/member_value.hpp"
 
 extern "C" {

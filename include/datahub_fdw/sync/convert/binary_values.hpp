@@ -1,7 +1,7 @@
 // Values that producers write as bytes. Call these inside pg::call.
 #pragma once
 
-#include "datahub_fdw/sync/convert/member_reader.hpp"
+#include "datahub_fdw/sync/convert/member_options.hpp"
 
 namespace datahub::sync {
 

@@ -1,19 +1,9 @@
 // From a member of a JSON message to the Datum of one column.
 #pragma once
 
-#include "datahub_fdw/convert/conversion.hpp"
-#include "datahub_fdw/source/source.hpp"
-#include "datahub_fdw/sync/decode/event.hpp"
+#include "datahub_fdw/sync/convert/member_options.hpp"
 
 namespace datahub::sync {
-
-struct MemberOptions {
-    // The sync's rules for values. The field type and the unit in it are ignored.
-    convert::CellFormat values{client::FieldType::String};
-    // These two apply where the message declares no type.
-    std::optional<TimestampUnit> timestamp_unit{};
-    std::optional<DecimalEncoding> decimal_encoding{};
-};
 
 // Trivially copyable. What it caches lives in the memory context that was current when it was
 // made. The caller keeps that context and the Member alive.

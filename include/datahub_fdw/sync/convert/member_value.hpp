@@ -4,7 +4,7 @@
 // Results point into the cell or into CurrentMemoryContext. Texts are unvalidated UTF-8.
 #pragma once
 
-#include "datahub_fdw/sync/convert/member_reader.hpp"
+#include "datahub_fdw/sync/convert/member_options.hpp"
 
 namespace datahub::sync {
 
