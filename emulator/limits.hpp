@@ -17,6 +17,8 @@ constexpr size_t string_bytes = 2 * megabyte;
 constexpr size_t active_shards = 256;
 constexpr size_t all_shards = 512;
 constexpr int64_t lifecycle_days = 7;
+constexpr int64_t least_timestamp = -62'135'798'400'000'000;
+constexpr int64_t most_timestamp = 253'402'271'999'000'000;
 constexpr size_t comment_bytes = 1024;
 constexpr size_t name_bytes = 128;
 

@@ -67,13 +67,18 @@ std::string join(const std::vector<std::string_view> &words)
     return fmt::to_string(fmt::join(words, ", "));
 }
 
-std::string quote(std::string_view text)
+std::string printable(std::string_view text)
 {
     constexpr size_t longest = 140; // shows any valid name whole
-    std::string result = "'";
+    std::string result;
     for (const char c : text.substr(0, longest))
         result += std::isprint(static_cast<unsigned char>(c)) ? c : '?';
-    return result + (text.size() > longest ? "...'" : "'");
+    return text.size() > longest ? result + "..." : result;
+}
+
+std::string quote(std::string_view text)
+{
+    return fmt::format("'{}'", printable(text));
 }
 
 std::string to_base64(std::string_view bytes)

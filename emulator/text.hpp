@@ -16,7 +16,8 @@ bool is_name(std::string_view text, size_t shortest, size_t longest);
 bool is_utf8(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string_view> &words);
-// The start of a client's text, in quotes and safe to put in a message.
+// These return the start of a client's text, made safe to put in a message.
+std::string printable(std::string_view text);
 std::string quote(std::string_view text);
 
 std::string to_base64(std::string_view bytes);

@@ -7,8 +7,30 @@
 namespace datahub::emulator {
 namespace {
 
-// By the number of segments in /projects/P/topics/T/shards/S.
-enum class Resource : uint8_t { projects = 1, project, topics, topic, shards, shard };
+enum class Resource : uint8_t {
+    projects,
+    project,
+    topics,
+    topic,
+    shards,
+    shard,
+    subscriptions,
+    subscription,
+    offsets
+};
+
+// The path of each Resource, with * for a name.
+constexpr std::string_view paths[] = {
+    "/projects",
+    "/projects/*",
+    "/projects/*/topics",
+    "/projects/*/topics/*",
+    "/projects/*/topics/*/shards",
+    "/projects/*/topics/*/shards/*",
+    "/projects/*/topics/*/subscriptions",
+    "/projects/*/topics/*/subscriptions/*",
+    "/projects/*/topics/*/subscriptions/*/offsets",
+};
 
 struct Route {
     std::string_view action;
@@ -43,29 +65,43 @@ constexpr Route routes[] = {
     {"write", "POST", Resource::shard, "pub", api::write},
     {"cursor", "POST", Resource::shard, "cursor", api::cursor},
     {"read", "POST", Resource::shard, "sub", api::read},
+    {"create_subscription", "POST", Resource::subscriptions, "create", api::create_subscription},
+    {"list_subscriptions", "POST", Resource::subscriptions, "list", api::list_subscriptions},
+    {"describe_subscription", "GET", Resource::subscription, "", api::describe_subscription},
+    {"update_subscription", "PUT", Resource::subscription, "", api::update_subscription},
+    {"delete_subscription", "DELETE", Resource::subscription, "", api::delete_subscription},
+    {"open_offsets", "POST", Resource::offsets, "open", api::open_offsets},
+    {"get_offsets", "POST", Resource::offsets, "get", api::get_offsets},
+    {"commit_offsets", "PUT", Resource::offsets, "commit", api::commit_offsets},
+    {"reset_offsets", "PUT", Resource::offsets, "reset", api::reset_offsets},
 };
 
 Resource read_path(std::string_view path, Call &call)
 {
     const auto segments = split(path, '/');
-    const auto has = [&](size_t index, std::string_view word) {
-        return index >= segments.size() || segments[index] == word;
-    };
-    if (segments.empty() || segments.size() > 6 || !has(0, "projects") || !has(2, "topics") ||
-        !has(4, "shards"))
+    std::string pattern;
+    for (size_t i = 0; i < segments.size(); i++)
+        pattern.append("/").append(i % 2 == 0 ? segments[i] : "*");
+    const auto *found = std::ranges::find(paths, pattern);
+    if (found == std::end(paths))
         throw ApiError("InvalidUriSpec",
                        fmt::format("The path {} is not in the API.", quote(path)));
-    for (size_t i = 1; i < segments.size(); i += 2)
-        if (!is_name(segments[i], 1, limits::name_bytes))
-            invalid_parameter("The name {} is invalid.", quote(segments[i]));
+    const auto resource = static_cast<Resource>(found - paths);
+
+    if (segments.size() > 1 && !is_name(segments[1], 3, 32))
+        invalid_parameter("Project name is missing or invalid:{}", printable(segments[1]));
+    if (segments.size() > 3 && !is_name(segments[3], 1, limits::name_bytes))
+        invalid_parameter("Topic name is missing or invalid:{}", printable(segments[3]));
     call.given_name = segments.back();
     if (segments.size() > 1)
         call.scope.name.project = lower(segments[1]);
     if (segments.size() > 3)
         call.scope.name.topic = lower(segments[3]);
-    if (segments.size() > 5)
+    if (resource == Resource::shard)
         call.scope.shard = parse_number<int64_t>(segments[5]).value_or(-1);
-    return static_cast<Resource>(segments.size());
+    else if (segments.size() > 5)
+        call.subscription_id = printable(segments[5]);
+    return resource;
 }
 
 Format format_of(const Request &request)
@@ -138,6 +174,28 @@ void Call::reply(std::string raw)
     response.body = std::make_shared<Body>(encode_body(std::move(raw), reply_encoding));
 }
 
+std::string Call::comment() const
+{
+    std::string text = json.string_or("Comment");
+    if (text.size() > limits::comment_bytes)
+        invalid_parameter("The comment must have at most 1024 bytes.");
+    return text;
+}
+
+// The control routes are exempt, so that a test can set up names that a client cannot create.
+void Call::check_new_name(std::string_view name) const
+{
+    if (from_client && (name.empty() || !std::isalpha(static_cast<unsigned char>(name.front()))))
+        invalid_parameter("The name {} does not begin with a letter.", quote(name));
+}
+
+void Call::check_field_name(std::string_view name) const
+{
+    check_new_name(name);
+    if (from_client && same_name(name, "system_time"))
+        invalid_parameter("The field name system_time is reserved.");
+}
+
 void Call::check_format(const Topic &topic) const
 {
     if (format != Format::json && settings->binary_formats == "malformed_record")
@@ -145,8 +203,8 @@ void Call::check_format(const Topic &topic) const
     if (format != Format::json && settings->binary_formats == "parse_failed")
         invalid_parameter("Parse body failed, Offset: 0");
     const bool batch = format == Format::batch;
-    if (batch && settings->batch_needs_new_client && !is_new_client())
-        invalid_parameter("Batch calls need x-datahub-client-version 1.2.");
+    if (batch && scope.action == "read" && settings->batch_needs_new_client && !is_new_client())
+        invalid_parameter("Batch reads need x-datahub-client-version 1.2.");
     if (settings->wrong_format == "refuse" && batch != topic.is_batch())
         invalid_parameter("The topic {} the batch protocol.",
                           batch ? "does not support" : "supports only");

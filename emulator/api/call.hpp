@@ -18,6 +18,7 @@ struct Call {
     void (*handler)(Call &) = nullptr;
     Scope scope;
     std::string given_name; // the last in the path, in its own case
+    std::string subscription_id;
     Format format = Format::json;
     std::string body; // decompressed
     Json json;
@@ -31,6 +32,10 @@ struct Call {
     void route(std::string_view path);
     void reply(std::string raw);
     bool is_new_client() const { return request.header("x-datahub-client-version") == "1.2"; }
+    std::string comment() const;
+    // These throw unless a client may give the name to something that it creates.
+    void check_new_name(std::string_view name) const;
+    void check_field_name(std::string_view name) const;
     // Throws if this server, or this topic, does not take the format of a read or write.
     void check_format(const Topic &topic) const;
 };
@@ -66,6 +71,16 @@ void extend(Call &call);
 void cursor(Call &call);
 void read(Call &call);
 void write(Call &call);
+
+void create_subscription(Call &call);
+void list_subscriptions(Call &call);
+void describe_subscription(Call &call);
+void update_subscription(Call &call);
+void delete_subscription(Call &call);
+void open_offsets(Call &call);
+void get_offsets(Call &call);
+void commit_offsets(Call &call);
+void reset_offsets(Call &call);
 
 } // namespace api
 

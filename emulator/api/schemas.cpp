@@ -62,6 +62,7 @@ void write_version(JsonWriter &out, const Call &call, const Schemas &schemas, in
 
 void append_field(Call &call)
 {
+    call.check_field_name(call.json.at("FieldName").string());
     edit_schemas(call, [&](const Topic &topic, Schemas &schemas) {
         if (topic.has_registry || schemas.front().is_blob())
             throw ApiError("OperationDenied",
@@ -115,6 +116,8 @@ void get_schema(Call &call)
 void register_schema(Call &call)
 {
     const Schema schema = Schema::parse(call.json.at("RecordSchema").string());
+    for (const Field &field : schema.fields)
+        call.check_field_name(field.name);
     edit_schemas(call, [&](const Topic &topic, Schemas &schemas) {
         require_registry(topic);
         if (version_like(schemas, schema) < 0) {

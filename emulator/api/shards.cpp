@@ -44,7 +44,10 @@ void reshard(Call &call, Change change)
 {
     const auto store = call.state.store.lock();
     Topic &topic = store->topic(call.scope.name);
-    change(topic);
+    const size_t old_shards = topic.shards.size();
+    change(topic, store->clock.now());
+    for (size_t i = old_shards; call.from_client && i < topic.shards.size(); i++)
+        topic.shards[i].created_at = store->clock.now();
     if (!call.settings->hold_shards)
         topic.settle(store->clock.now());
 }
@@ -68,12 +71,15 @@ void list_shards(Call &call)
 void split(Call &call)
 {
     const std::string key = call.json.string_or("SplitKey");
-    reshard(call, [&](Topic &topic) {
+    reshard(call, [&](Topic &topic, int64_t now) {
+        const int64_t id = call.json.at("ShardId").integer();
+        const int64_t created_at = topic.shard(id).created_at;
+        if (call.from_client && created_at > 0 && now - created_at < call.settings->split_wait_ms)
+            throw ApiError("LimitExceeded", "The shard is too new to be split.");
         JsonWriter out;
         out.key("NewShards").array();
         for (const Shard *child :
-             topic.split(call.json.at("ShardId").integer(),
-                         key.empty() ? std::nullopt : std::optional(parse_hash_key(key))))
+             topic.split(id, key.empty() ? std::nullopt : std::optional(parse_hash_key(key))))
             write_range(out.object(), *child).end_object();
         call.reply(out.end_array().finish());
     });
@@ -81,7 +87,7 @@ void split(Call &call)
 
 void merge(Call &call)
 {
-    reshard(call, [&](Topic &topic) {
+    reshard(call, [&](Topic &topic, int64_t) {
         JsonWriter out;
         write_range(out, topic.merge(call.json.at("ShardId").integer(),
                                      call.json.at("AdjacentShardId").integer()));
@@ -94,8 +100,9 @@ void extend(Call &call)
     const Json *mode = call.json.find("ExtendMode");
     const bool relative = mode && mode->choice({"TO", "BY"}) == 1;
     const size_t number = call.json.at("ShardNumber").integer(1, limits::active_shards);
-    reshard(call,
-            [&](Topic &topic) { topic.extend(number + (relative ? topic.open_shards() : 0)); });
+    reshard(call, [&](Topic &topic, int64_t) {
+        topic.extend(number + (relative ? topic.open_shards() : 0));
+    });
 }
 
 } // namespace datahub::emulator::api

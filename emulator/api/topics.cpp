@@ -6,14 +6,6 @@
 namespace datahub::emulator::api {
 namespace {
 
-std::string read_comment(const Json &request)
-{
-    const std::string &comment = request.at("Comment").string();
-    if (comment.empty() || comment.size() > limits::comment_bytes)
-        invalid_parameter("The comment must have 1 to 1024 bytes.");
-    return comment;
-}
-
 template <typename Named>
 std::string name_list(std::string_view key, const Named &all)
 {
@@ -24,14 +16,17 @@ std::string name_list(std::string_view key, const Named &all)
     return out.end_array().finish();
 }
 
-Topic read_topic(const Json &request)
+Topic read_topic(const Call &call)
 {
+    const Json &request = call.json;
     Topic topic;
-    topic.comment = read_comment(request);
+    topic.comment = call.comment();
     topic.lifecycle_days = request.at("Lifecycle").integer(1, limits::lifecycle_days);
     const bool blob = request.at("RecordType").choice({"TUPLE", "BLOB"}) == 1;
     topic.schemas = std::make_shared<Schemas>(
         1, blob ? Schema::blob() : Schema::parse(request.at("RecordSchema").string()));
+    for (const Field &field : topic.schemas->front().fields)
+        call.check_field_name(field.name);
     if (!request.string_or("ExpandMode").empty())
         topic.extends = request.at("ExpandMode").choice({"split", "extend"}) == 1;
     topic.has_registry = request.boolean_or("EnableSchemaRegistry", false);
@@ -52,10 +47,9 @@ void list_projects(Call &call)
 
 void create_project(Call &call)
 {
-    if (!is_name(call.given_name, 3, 32))
-        invalid_parameter("A project name has 3 to 32 letters, digits and underscores.");
+    call.check_new_name(call.given_name);
     const auto store = call.state.store.lock();
-    const Project project{call.given_name, read_comment(call.json), store->clock.now() / 1000};
+    const Project project{call.given_name, call.comment(), store->clock.now() / 1000};
     if (!store->projects.try_emplace(call.scope.name.project, project).second)
         throw ApiError("ProjectAlreadyExist",
                        fmt::format("Project {} already exists.", quote(project.name)));
@@ -75,7 +69,7 @@ void describe_project(Call &call)
 
 void update_project(Call &call)
 {
-    call.state.store.lock()->project(call.scope.name.project).comment = read_comment(call.json);
+    call.state.store.lock()->project(call.scope.name.project).comment = call.comment();
 }
 
 void delete_project(Call &call)
@@ -94,9 +88,13 @@ void list_topics(Call &call)
 
 void create_topic(Call &call)
 {
-    Topic topic = read_topic(call.json);
+    call.check_new_name(call.given_name);
+    Topic topic = read_topic(call);
     topic.name = call.given_name;
-    call.state.store.lock()->add_topic(call.scope.name, std::move(topic));
+    const auto store = call.state.store.lock();
+    for (Shard &shard : topic.shards)
+        shard.created_at = call.from_client ? store->clock.now() : 0;
+    store->add_topic(call.scope.name, std::move(topic));
     call.response.status = 201;
 }
 
@@ -130,7 +128,7 @@ void update_topic(Call &call)
     const auto store = call.state.store.lock();
     Topic &topic = store->topic(call.scope.name);
     if (call.json.find("Comment"))
-        topic.comment = read_comment(call.json);
+        topic.comment = call.comment();
     topic.lifecycle_days = days.value_or(topic.lifecycle_days);
     topic.modify_time = store->clock.now() / 1000;
 }

@@ -16,8 +16,12 @@ using Failures = std::map<size_t, ApiError>;
 Destination destination(std::string_view shard, std::string_view hash_key,
                         std::string_view partition_key)
 {
-    if (!shard.empty())
-        return {.shard = parse_number<int64_t>(shard).value_or(-1)};
+    if (!shard.empty()) {
+        const auto id = parse_number<uint32_t>(shard);
+        if (!id)
+            throw ApiError("InvalidShardId", fmt::format("Invalid shard id: {}", printable(shard)));
+        return {.shard = *id};
+    }
     if (!hash_key.empty())
         return {.hash_key = parse_hash_key(hash_key)};
     if (!partition_key.empty())
@@ -41,17 +45,50 @@ void read_json_row(const Json &record, bool blob, Row &row)
             row.attributes.emplace_back(attribute.key(), attribute.string());
 }
 
-void decode_records(const Call &call, Incoming &incoming)
+// The service checks these in JSON and protobuf. A batch and the control routes can break them.
+void check_service_rules(const Row &row, const Schema &schema)
+{
+    if (row.cells.size() != schema.fields.size())
+        malformed_record("Record field size not match");
+    for (size_t i = 0; i < row.cells.size(); i++) {
+        const Cell &cell = row.cells[i];
+        if (!cell || schema.fields[i].type != FieldType::timestamp)
+            continue;
+        const int64_t time = integer_value(schema.fields[i], *cell);
+        if (time < limits::least_timestamp || time > limits::most_timestamp)
+            malformed_record("Timestamp field value over range: {}", time);
+    }
+}
+
+// `read` fills the row and returns its destination. A bad record fails alone, unless the path
+// names a shard.
+template <typename Read>
+void add_record(const Call &call, Incoming &incoming, Failures &failures, Row &row, Read read)
 {
     const size_t version = newest_version(incoming.schemas());
+    incoming.check_room(1);
+    try {
+        const Destination where = read();
+        check_service_rules(row, incoming.schemas()[version]);
+        incoming.add(row, version).destination = where;
+    } catch (const ApiError &error) {
+        if (call.scope.shard)
+            throw;
+        failures.emplace(incoming.records.size(), error);
+        incoming.records.push_back({}); // keeps the indexes, and is never stored
+    }
+}
+
+void decode_records(const Call &call, Incoming &incoming, Failures &failures)
+{
     Row row;
     if (call.format == Format::json) {
-        for (const Json &record : call.json.at("Records").items()) {
-            read_json_row(record, incoming.schemas().front().is_blob(), row);
-            incoming.add(row, version).destination =
-                destination(record.string_or("ShardId"), record.string_or("HashKey"),
-                            record.string_or("PartitionKey"));
-        }
+        for (const Json &record : call.json.at("Records").items())
+            add_record(call, incoming, failures, row, [&] {
+                read_json_row(record, incoming.schemas().front().is_blob(), row);
+                return destination(record.string_or("ShardId"), record.string_or("HashKey"),
+                                   record.string_or("PartitionKey"));
+            });
         return;
     }
     size_t bytes_allowed = limits::write_bytes;
@@ -60,8 +97,11 @@ void decode_records(const Call &call, Incoming &incoming)
         if (call.format == Format::batch)
             return decode_batch(field(6), call.settings->batch_sequences == "shared", bytes_allowed,
                                 incoming);
-        row.unpack(entry);
-        incoming.add(row, version).destination = destination(field(1), field(2), field(3));
+        add_record(call, incoming, failures, row, [&] {
+            row.unpack(entry);
+            row.batch = {};
+            return destination(field(1), field(2), field(3));
+        });
     });
 }
 
@@ -85,6 +125,8 @@ std::vector<Shard *> choose_shards(const Call &call, Topic &topic, const Incomin
     const auto fault = call.hits.find(FaultKind::fail_records);
     std::vector<Shard *> shards(records.size());
     for (size_t i = 0; i < records.size(); i++) {
+        if (failures.contains(i))
+            continue;
         try {
             if (fault && fault->fails_record(i, records.size()))
                 throw fault->error();
@@ -117,11 +159,10 @@ void apply_rate_limits(const Incoming &incoming, std::vector<Shard *> &shards, F
         }
 }
 
-Failures store_records(const Call &call, const Incoming &incoming)
+void store_records(const Call &call, const Incoming &incoming, Failures &failures)
 {
     const auto store = call.state.store.lock();
     Topic &topic = store->topic(call.scope.name, incoming.topic_identity());
-    Failures failures;
     std::vector<Shard *> shards = choose_shards(call, topic, incoming, failures);
     if (call.from_client && call.settings->write_rate_limits)
         apply_rate_limits(incoming, shards, failures);
@@ -131,7 +172,6 @@ Failures store_records(const Call &call, const Incoming &incoming)
     for (size_t i = 0; i < shards.size(); i++)
         if (shards[i])
             incoming.store(incoming.records[i], *shards[i], now, incoming.records[i].joins);
-    return failures;
 }
 
 std::string json_reply(const Failures &failures)
@@ -167,9 +207,10 @@ std::string binary_reply(const Failures &failures)
 void write(Call &call)
 {
     Incoming incoming = begin_write(call);
-    decode_records(call, incoming);
+    Failures failures;
+    decode_records(call, incoming, failures);
     incoming.seal();
-    const Failures failures = store_records(call, incoming);
+    store_records(call, incoming, failures);
     call.records = incoming.records.size() - failures.size();
     call.reply(call.format == Format::json ? json_reply(failures) : binary_reply(failures));
 }

@@ -25,8 +25,12 @@ std::string_view type_name(FieldType type)
 
 [[noreturn]] void refuse(const Field &field, std::string_view text)
 {
-    malformed_record("Cannot cast {} to {} for field {}.", quote(text), type_name(field.type),
-                     field.name);
+    // The Python SDK's tests compare the service's messages for DECIMAL and DOUBLE.
+    if (field.type == FieldType::decimal)
+        malformed_record("Decimal field invalid: {}", printable(text));
+    malformed_record(
+        "Parse field value [{}] to {} failed: {}", printable(text), type_name(field.type),
+        field.type == FieldType::double_precision ? "Cannot cast empty string to d" : field.name);
 }
 
 template <typename Number>

@@ -31,6 +31,9 @@ struct Settings {
     std::string unavailable_error = "InvalidShardOperation";
     int64_t error_status = 0;
     bool hold_shards = false;
+    int64_t split_wait_ms = 5000;
+    bool list_unused_offsets = true;
+    bool quote_session_ids = false;
     std::string shard_order = "ascending";
     std::string type_case = "upper";
     int64_t schema_page_size = 100;

@@ -56,6 +56,7 @@ public:
     HashKey end_key = 0;
     std::vector<int64_t> parents;
     int64_t closed_time = 0; // in seconds
+    int64_t created_at = 0;  // stays 0 unless a client made the shard
     bool listed = true;
 
     bool active() const { return listed && state == "ACTIVE"; }

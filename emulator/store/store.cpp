@@ -8,9 +8,9 @@
 namespace datahub::emulator {
 namespace {
 
-[[noreturn]] void no_such_topic(const TopicName &name)
+[[noreturn]] void no_such_topic()
 {
-    throw ApiError("NoSuchTopic", fmt::format("Topic {} does not exist.", quote(name.topic)));
+    throw ApiError("NoSuchTopic", "The specified topic does not exist.");
 }
 
 } // namespace
@@ -33,7 +33,7 @@ Topic &Store::topic(const TopicName &name)
     auto &topics = project(name.project).topics;
     const auto found = topics.find(name.topic);
     if (found == topics.end())
-        no_such_topic(name);
+        no_such_topic();
     if (settings->retention)
         found->second.apply_retention(clock.now());
     return found->second;
@@ -43,7 +43,7 @@ Topic &Store::topic(const TopicName &name, uint64_t identity)
 {
     Topic &found = topic(name);
     if (found.identity != identity)
-        no_such_topic(name);
+        no_such_topic();
     return found;
 }
 
@@ -51,6 +51,7 @@ void Store::add_topic(const TopicName &name, Topic topic)
 {
     static std::atomic<uint64_t> topics_ever; // outlives a reset, as requests in flight do
     topic.identity = ++topics_ever;
+    topic.project_name = project(name.project).name;
     topic.create_time = clock.now() / 1000;
     if (const auto old = deleted_.find(name); old != deleted_.end()) {
         if (settings->distinct_create_times)

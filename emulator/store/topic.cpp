@@ -92,7 +92,8 @@ void Topic::apply_retention(int64_t now)
 Shard &Topic::shard(int64_t id)
 {
     if (id < 0 || id >= std::ssize(shards) || !shards[id].listed)
-        throw ApiError("NoSuchShard", fmt::format("Shard {} does not exist.", id));
+        throw ApiError("NoSuchShard",
+                       fmt::format("Shard is not exist: {}/{}/{}", project_name, name, id));
     return shards[id];
 }
 

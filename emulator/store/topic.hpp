@@ -2,6 +2,7 @@
 
 #include "store/schema.hpp"
 #include "store/shard.hpp"
+#include "store/subscription.hpp"
 
 #include <array>
 #include <deque>
@@ -31,6 +32,7 @@ struct Destination {
 
 class Topic {
 public:
+    std::string project_name;
     std::string name;
     std::string comment;
     uint64_t identity = 0; // never repeats, even for a recreated topic
@@ -42,7 +44,8 @@ public:
     bool has_registry = false;
     std::vector<std::pair<std::string, std::string>> extra_config;
     SharedSchemas schemas;
-    std::deque<Shard> shards; // by id
+    std::deque<Shard> shards;                          // by id
+    std::map<std::string, Subscription> subscriptions; // by id
 
     bool is_batch() const;
     // The time of the oldest record that may be kept.

@@ -20,8 +20,14 @@ struct Header {
     uint16_t flags = 0;
     uint32_t records = 0;
     uint32_t size = header_bytes_v0;
+    uint16_t row_encoding = avro_encoding;
     int32_t schema_version = 0;
     uint32_t fields = 0;
+};
+
+struct VersionedRow {
+    Row row;
+    size_t version = 0;
 };
 
 std::string assemble(const Header &header, std::string_view body)
@@ -58,8 +64,7 @@ Header read_header(std::string_view batch)
     header.checksum = in.little_endian<uint32_t>();
     header.flags = in.little_endian<uint16_t>();
     if (header.version == 1) {
-        if (in.little_endian<uint16_t>() != avro_encoding)
-            malformed_record("The batch's rows are not Avro.");
+        header.row_encoding = in.little_endian<uint16_t>();
         header.schema_version = in.little_endian<int32_t>();
         header.size = in.little_endian<uint32_t>();
         if (header.size < short_header_bytes_v1)
@@ -71,15 +76,35 @@ Header read_header(std::string_view batch)
     return header;
 }
 
-std::string read_body(std::string_view batch, const Header &header)
+std::string decompress_body(std::string_view stored, const Header &header)
 {
-    const std::string_view stored = ByteReader(batch).skip(header.size).rest();
-    if ((header.version == 0 || header.checksum != 0) && header.checksum != crc32c(stored))
-        malformed_record("The batch fails its checksum.");
     auto codec = static_cast<Codec>(header.flags & 3);
     if (codec == Codec::zstd && !stored.starts_with(zstd_magic))
         codec = Codec::zlib;
     return decompress(codec, stored, header.raw_size);
+}
+
+// The rows point into `body`.
+std::deque<VersionedRow> read_rows(std::string_view body, const Header &header,
+                                   const Schemas &schemas)
+{
+    if (header.row_encoding != avro_encoding)
+        malformed_record("The batch's rows are not Avro.");
+    ByteReader in(body);
+    std::deque<VersionedRow> rows;
+    for (uint32_t i = 0; i < header.records; i++) {
+        auto &[row, version] = rows.emplace_back();
+        if (header.version == 0) {
+            version = read_slot_row(in, schemas, row);
+        } else {
+            version = stored_version(schemas, header.schema_version);
+            read_avro_row(in, first_fields(schemas[version], header.fields), row);
+        }
+        row.check(schemas[version]);
+    }
+    if (rows.empty() || !in.rest().empty())
+        malformed_record("The batch's rows do not fill it.");
+    return rows;
 }
 
 // A count of 0 on the wire would mean all the fields, so there is at least one.
@@ -136,6 +161,11 @@ std::span<const Field> first_fields(const Schema &schema, size_t count)
 std::string encode_batch(std::span<const Record> records, const Schemas &schemas, int version,
                          const Settings &settings)
 {
+    Row first;
+    first.unpack(records.front().packed_row());
+    if (first.is_malformed_batch() || (!first.batch.empty() && settings.batch_version == "auto"))
+        return std::string(first.batch);
+
     Header header;
     header.version = version;
     header.records = records.size();
@@ -159,24 +189,26 @@ void decode_batch(std::string_view batch, bool shared_sequence, size_t &bytes_al
     if (header.raw_size > bytes_allowed)
         invalid_parameter("The batches are larger than 4 MB.");
     bytes_allowed -= header.raw_size;
-    const std::string body = read_body(batch, header);
+    const std::string_view stored = ByteReader(batch).skip(header.size).rest();
+    if ((header.version == 0 || header.checksum != 0) && header.checksum != crc32c(stored))
+        malformed_record("The batch fails its checksum.");
+    incoming.check_room(std::max<size_t>(header.records, 1));
 
-    const Schemas &schemas = incoming.schemas();
-    ByteReader in(body);
-    Row row;
-    for (uint32_t i = 0; i < header.records; i++) {
-        row.clear();
-        size_t version = 0;
-        if (header.version == 0) {
-            version = read_slot_row(in, schemas, row);
-        } else {
-            version = stored_version(schemas, header.schema_version);
-            read_avro_row(in, first_fields(schemas[version], header.fields), row);
-        }
-        incoming.add(row, version).joins = shared_sequence && i > 0;
+    // The service stores any batch with a right checksum. The rows are only for other formats.
+    std::string body;
+    std::deque<VersionedRow> rows(1);
+    try {
+        body = decompress_body(stored, header);
+        rows = read_rows(body, header, incoming.schemas());
+    } catch (const std::exception &) {
+        rows.front().row.batch = batch;
     }
-    if (!in.rest().empty())
-        malformed_record("The batch has bytes after its last record.");
+    // The records of one sequence must have one schema version.
+    const auto same_version = [&](const auto &each) { return each.version == rows[0].version; };
+    if (shared_sequence && std::ranges::all_of(rows, same_version))
+        rows.front().row.batch = batch;
+    for (size_t i = 0; i < rows.size(); i++)
+        incoming.add(rows[i].row, rows[i].version).joins = shared_sequence && i > 0;
 }
 
 } // namespace datahub::emulator

@@ -7,7 +7,7 @@
 
 namespace datahub::emulator {
 
-// The records of one sequence as a batch of version 0 or 1.
+// The records of one sequence as they were written, or else as a batch of version 0 or 1.
 std::string encode_batch(std::span<const Record> records, const Schemas &schemas, int version,
                          const Settings &settings);
 // Adds the rows of a written batch. Its decompressed size is taken from `bytes_allowed`.

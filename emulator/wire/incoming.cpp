@@ -6,11 +6,15 @@
 
 namespace datahub::emulator {
 
+void Incoming::check_room(size_t count) const
+{
+    if (count > most_records - records.size())
+        invalid_parameter("A write holds at most {} records.", most_records);
+}
+
 NewRecord &Incoming::add(const Row &row, size_t version)
 {
-    if (records.size() == most_records)
-        invalid_parameter("A write holds at most {} records.", most_records);
-    if (validate)
+    if (validate && !row.is_malformed_batch())
         row.check(schemas()[version]);
     const size_t start = rows_.size();
     row.pack(rows_);

@@ -25,6 +25,7 @@ public:
     const Schemas &schemas() const { return *schemas_; }
     uint64_t topic_identity() const { return identity_; }
 
+    void check_room(size_t count) const;
     NewRecord &add(const Row &row, size_t version);
     // To be called between the last add() and the first store().
     void seal();

@@ -16,6 +16,15 @@ std::string cursor_at(const Page &page, size_t index)
     return cursor.text();
 }
 
+// For the formats that have no batches.
+void unpack_values(const Record &record, Row &row)
+{
+    row.unpack(record.packed_row());
+    if (row.is_malformed_batch())
+        malformed_record("The batch at sequence {} does not parse.", record.sequence);
+    row.batch = {};
+}
+
 void write_json_content(JsonWriter &out, const Row &row, bool blob)
 {
     out.key("Data");
@@ -49,7 +58,7 @@ std::string encode_json(const Page &page)
         if (page.settings->record_sequences)
             out.member("Sequence", records[i].sequence);
         out.member("NextCursor", cursor_at(page, i + 1));
-        row.unpack(records[i].packed_row());
+        unpack_values(records[i], row);
         write_json_content(out, row, page.schemas->front().is_blob());
         out.end_object();
     }
@@ -79,7 +88,13 @@ void write_record(std::string &out, const Page &page, size_t index)
     entry.add_string(5, cursor_at(page, index + 1));
     entry.add_int64(6, record.sequence);
     entry.add_int64(7, record.time);
-    out += record.packed_row();
+    if (Row::has_batch(record.packed_row())) {
+        Row row;
+        unpack_values(record, row);
+        row.pack(out);
+    } else {
+        out += record.packed_row();
+    }
     entry.add_uint32(10, record.serial);
 }
 
@@ -157,7 +172,7 @@ std::string Page::encode() const
         return options.format == Format::json ? encode_json(*this) : encode_binary(*this);
     } catch (const ApiError &error) {
         throw ApiError("OperationDenied",
-                       std::string("An unvalidated record fits no batch. ") + error.what());
+                       fmt::format("A record cannot be served in this format. {}", error.what()));
     }
 }
 

@@ -10,6 +10,8 @@ namespace {
 
 constexpr uint32_t attributes_field = 8;
 constexpr uint32_t data_field = 9;
+// The service has no such field. It is packed first, so that has_batch() is cheap.
+constexpr uint32_t batch_field = 15;
 
 // A field of bytes is its tag, its length and the bytes.
 size_t field_size(size_t bytes)
@@ -38,6 +40,7 @@ void Row::clear()
 {
     cells.clear();
     attributes.clear();
+    batch = {};
     kept_.clear();
 }
 
@@ -57,6 +60,10 @@ void Row::check(const Schema &schema) const
 
 void Row::pack(std::string &out) const
 {
+    if (!batch.empty()) {
+        begin_field(out, batch_field, batch.size());
+        out += batch;
+    }
     if (!attributes.empty()) {
         protozero::pbf_writer record(out);
         protozero::pbf_writer pairs(record, attributes_field);
@@ -79,9 +86,16 @@ void Row::pack(std::string &out) const
     }
 }
 
+bool Row::has_batch(std::string_view packed)
+{
+    return packed.starts_with(static_cast<char>(batch_field << 3 | 2));
+}
+
 void Row::unpack(std::string_view record)
 {
     clear();
+    if (has_batch(record))
+        batch = find_field(record, batch_field).value_or("");
     for_each_field(find_field(record, attributes_field).value_or(""), 1, [&](auto pair) {
         attributes.emplace_back(find_field(pair, 1).value_or(""), find_field(pair, 2).value_or(""));
     });

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any, Union
 
 from .system import spawn
+from .wire import BATCH, frame, message
 
 Value = Union[None, str, bytes, bool, int, float, Decimal, datetime]
 # (name, type), (name, type, not null), or DataHub's own {"name": ..., "type": ..., "comment": ...}
@@ -46,14 +47,20 @@ class Reply:
     headers: dict[str, str]  # names in lower case
     body: bytes
 
-    def json(self) -> Any:
-        """The parsed body; raises EmulatorError for an error status."""
-        parsed = json.loads(self.body.decode(errors="surrogateescape")) if self.body else None
+    def raise_error(self) -> None:
+        """Raises EmulatorError for an error status."""
         if self.status >= 400:
-            error = parsed or {}
+            error = self._parsed() or {}
             raise EmulatorError(self.status, error.get("ErrorCode", ""),
                                 error.get("ErrorMessage", ""))
-        return parsed
+
+    def json(self) -> Any:
+        """The parsed body; raises EmulatorError for an error status."""
+        self.raise_error()
+        return self._parsed()
+
+    def _parsed(self) -> Any:
+        return json.loads(self.body.decode(errors="surrogateescape")) if self.body else None
 
 
 @dataclass
@@ -311,11 +318,32 @@ class Emulator:
     def expire_cursors(self, project: str, topic: str) -> None:
         self.control("POST", "expire_cursors", project=project, topic=topic)
 
+    def write_batch(self, project: str, topic: str, batch: bytes, shard: int = 0) -> None:
+        """Stores a batch as it is, even one that does not parse."""
+        self.send_raw("POST", f"/_emulator/api/projects/{project}/topics/{topic}/shards/{shard}",
+                      frame(message((1, message((6, batch))))),
+                      {"Content-Type": BATCH, "x-datahub-request-action": "pub"}).raise_error()
+
     def warm(self, project: str, topic: str, wire_format: str = "protobuf",
              compression: str = "none", limit: int = 1000) -> int:
         """Fills the page cache; returns the number of pages."""
         return int(self.control("POST", "warm", project=project, topic=topic, format=wire_format,
                                 compression=compression, limit=limit)["pages"])
+
+    # Subscriptions
+
+    def create_subscription(self, project: str, topic: str, comment: str = "") -> str:
+        return str(self._topic("POST", project, topic, "/subscriptions", Action="create",
+                               Comment=comment)["SubId"])
+
+    def subscription(self, method: str, project: str, topic: str, path: str, **body: Any) -> Any:
+        """A call on a subscription. `path` is its id, with "/offsets" for those."""
+        return self._topic(method, project, topic, f"/subscriptions/{path}", **body)
+
+    def offsets(self, project: str, topic: str, subscription: str) -> dict[int, dict[str, int]]:
+        """The offsets by shard. It opens no session."""
+        reply = self.subscription("POST", project, topic, f"{subscription}/offsets", Action="get")
+        return {int(shard): offset for shard, offset in reply["Offsets"].items()}
 
     # Settings, clock and keys
 

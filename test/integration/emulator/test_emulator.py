@@ -104,7 +104,7 @@ def test_projects_and_topics_ignore_case(emulator):
 
 @pytest.mark.parametrize("arguments", [
     {"project": "ab"}, {"project": "p" * 33}, {"topic": "t" * 129}, {"topic": "a-b"},
-    {"shards": 0}, {"shards": 257}, {"lifecycle": 0}, {"lifecycle": 8}, {"comment": ""},
+    {"shards": 0}, {"shards": 257}, {"lifecycle": 0}, {"lifecycle": 8},
     {"comment": "c" * 1025}, {"fields": []}, {"fields": [("f" * 129, "STRING")]},
     {"fields": [("a", "STRING"), ("A", "STRING")]}, {"fields": [("a", "UUID")]}], ids=str)
 def test_a_topic_past_a_limit_is_refused(emulator, arguments):
@@ -122,7 +122,7 @@ def test_reads_and_writes_past_a_limit_are_refused(emulator, topic):
         "InvalidParameter")
     assert error_code(topic.write, *[record(1)] * 10_001) == "InvalidParameter"
     assert error_code(topic.write, *[record(MEGABYTE)] * 4) == "InvalidParameter"
-    assert error_code(topic.write, record(2 * MEGABYTE + 1)) == "MalformedRecord"
+    assert failures(topic.write(record(2 * MEGABYTE + 1))) == [(0, "MalformedRecord")]
     assert topic.values() == []
     assert failures(topic.write(*[record(1)] * 10_000)) == []
     assert failures(topic.write(record(2 * MEGABYTE))) == []
@@ -144,7 +144,8 @@ def test_a_shard_takes_five_megabytes_a_second(emulator, topic):
     ("SMALLINT", ["-32768"], ["32768"]),
     ("INTEGER", ["2147483647"], ["2147483648"]),
     ("BIGINT", ["-9223372036854775808"], ["9223372036854775808", "x"]),
-    ("TIMESTAMP", ["-1"], ["2020-01-01"]),
+    ("TIMESTAMP", ["-62135798400000000", "253402271999000000"],
+     ["2020-01-01", "-62135798400000001", "253402271999000001"]),
     ("FLOAT", ["NaN", "-Infinity", "1e-45"], ["1e39"]),
     ("DOUBLE", ["1.e+308", "+inf", "1E+3", "5e-324"], ["1e309", "one"]),
     ("DECIMAL", ["1E+3", "-0.5", "9" * 400], ["NaN", "1,5", ""]),
@@ -153,19 +154,21 @@ def test_written_values_must_fit_their_field(emulator, field_type, good, bad):
     emulator.create_topic("shop", "t", [("f", field_type, True)])
     topic = Probe(emulator, "t")
     for data in [[value] for value in bad] + [[None], [], [good[0]] * 2, "AA=="]:
-        assert error_code(topic.write, {"Data": good[:1]}, {"Data": data}) == "MalformedRecord"
+        assert failures(topic.write({"Data": good[:1]}, {"Data": data})) == [(1, "MalformedRecord")]
+        assert topic.values() == [good[:1]]
+        emulator.expire("shop", "t")
     topic.write(*[{"Data": [value]} for value in good])
     assert topic.values() == [[value] for value in good]
 
 
 def test_a_record_goes_to_its_shard_or_hash_or_partition_key(emulator, topic):
     keys = [str(i) for i in range(20)]
-    reply = topic.write({"Data": ["0"], "ShardId": "1", "HashKey": "0" * 32},
-                        {"Data": ["0"], "HashKey": "f" * 32, "PartitionKey": "1"},
-                        {"Data": ["0"], "ShardId": "7"},
+    reply = topic.write({"Data": ["0", ""], "ShardId": "1", "HashKey": "0" * 32},
+                        {"Data": ["0", ""], "HashKey": "f" * 32, "PartitionKey": "1"},
+                        {"Data": ["0", ""], "ShardId": "7"}, {"Data": ["0", ""], "ShardId": "-1"},
                         *[{"Data": ["1", key], "PartitionKey": key} for key in keys])
-    assert failures(reply) == [(2, "NoSuchShard")]
-    assert topic.values(1) == [["0"], ["0"]] + [
+    assert failures(reply) == [(2, "NoSuchShard"), (3, "InvalidShardId")]
+    assert topic.values(1) == [["0", ""], ["0", ""]] + [
         ["1", key] for key in keys if hashlib.md5(key.encode()).digest()[0] >= 0x80]
 
 
@@ -250,7 +253,8 @@ def test_split_merge_and_extend(emulator, topic):
         ("CLOSED", "0", "7", []), ("CLOSED", "7", "F", []), ("ACTIVE", "0", "4", ["0"]),
         ("CLOSED", "4", "7", ["0"]), ("ACTIVE", "4", "F", ["3", "1"])]
     assert error_code(topic.read, topic.read()["NextCursor"]) == "InvalidShardOperation"
-    assert failures(topic.write({"Data": ["1"], "ShardId": "0"})) == [(0, "InvalidShardOperation")]
+    assert failures(topic.write({"Data": ["1", ""], "ShardId": "0"})) == [
+        (0, "InvalidShardOperation")]
     emulator.extend("shop", "t", 3)
     emulator.configure(shard_order="descending")
     newest = emulator.shards("shop", "t")[0]
@@ -264,7 +268,7 @@ def test_a_topic_that_extends_has_no_hash_ranges(emulator):
     assert {(each["BeginHashKey"], each["EndHashKey"])
             for each in emulator.shards("shop", "t")} == {("0" * 32, "F" * 32)}
     assert error_code(emulator.split, "shop", "t", 0) == "OperationDenied"
-    assert failures(Probe(emulator, "t").write({"Data": ["1"], "PartitionKey": "k"})) == [
+    assert failures(Probe(emulator, "t").write({"Data": ["1", ""], "PartitionKey": "k"})) == [
         (0, "InvalidParameter")]
 
 
