@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "datahub_fdw/convert/column_reader.hpp"
+#include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
@@ -51,6 +52,12 @@ std::string name(Protocol protocol)
     return keyword_name("protocol", static_cast<size_t>(protocol));
 }
 
+// How the newest record of a topic arrived.
+struct Newest {
+    Protocol protocol;
+    std::optional<int> batch_version;
+};
+
 class Check {
 public:
     Check(FunctionCallInfo fcinfo, Oid source, std::optional<Oid> target)
@@ -71,7 +78,8 @@ private:
     Finding credentials() const;
     Finding topic();
     Finding format(Protocol protocol) const;
-    Protocol read_newest(Protocol protocol) const;
+    Newest read_newest(Protocol protocol) const;
+    Finding compare_batch_version(int newest) const;
     Finding columns() const;
     Finding of_sync(sync::Aspect aspect) const;
     Finding status() const;
@@ -157,14 +165,15 @@ Finding Check::topic()
                         survey_->shards.size(), sequences, topic.lifecycle_days)};
 }
 
-// Fetches and decodes the newest record, if there is one. Returns the format that it came in.
-Protocol Check::read_newest(Protocol protocol) const
+// Fetches and decodes the newest record, if there is one.
+Newest Check::read_newest(Protocol protocol) const
 {
     client::ReadOptions options = source_.read_options;
     options.protocol = protocol;
     options.fetch_size = 1;
     client::TopicReader reader(pg::open_client(source_.settings), source_.topic, survey_->topic,
                                options);
+    client::PagePtr page;
     const auto newest =
         std::ranges::max_element(survey_->shards, {}, &client::ShardExtent::latest_time);
     if (newest != survey_->shards.end()) {
@@ -172,9 +181,28 @@ Protocol Check::read_newest(Protocol protocol) const
             newest->shard.id, {std::max(newest->oldest_sequence, newest->end_sequence - 1), 0});
         while (feed->state() == client::FeedState::Fetching)
             pg::wait_for_news();
-        feed->take();
+        page = feed->take();
     }
-    return reader.protocol();
+    return {reader.protocol(), page != nullptr ? page->batch_version : std::nullopt};
+}
+
+// The readers of a topic probably use the same SDK as its other writers.
+Finding Check::compare_batch_version(int newest) const
+{
+    const client::PublishOptions options = fdw::load_publish_options(source_);
+    const bool writes_batches = options.protocol == Protocol::Auto
+                                    ? survey_->topic.batched
+                                    : options.protocol == Protocol::Batch;
+    if (!writes_batches || options.batch_version == newest)
+        return {"readable"};
+    return {
+        fmt::format(
+            "readable; the newest batch has version {}, but this table publishes version {}",
+            newest, options.batch_version),
+        true,
+        fmt::format("The Python SDK reads only version 0, and the Go SDK only version 1. If you "
+                    "publish to this table, consider setting its option batch_version to {}.",
+                    newest)};
 }
 
 // Only the format that the table would use has to work.
@@ -182,8 +210,11 @@ Finding Check::format(Protocol protocol) const
 {
     const Protocol configured = source_.read_options.protocol;
     try {
-        const Protocol used = read_newest(protocol);
-        return {protocol == Protocol::Auto ? fmt::format("reads as {}", name(used)) : "readable"};
+        const Newest newest = read_newest(protocol);
+        if (protocol == Protocol::Batch && newest.batch_version)
+            return compare_batch_version(*newest.batch_version);
+        return {protocol == Protocol::Auto ? fmt::format("reads as {}", name(newest.protocol))
+                                           : "readable"};
     } catch (const client::Error &error) {
         if (protocol == configured)
             throw;

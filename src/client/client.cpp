@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "datahub_fdw/client/api/names.hpp"
 #include "datahub_fdw/client/api/survey.hpp"
 #include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/io/loop.hpp"
@@ -25,7 +26,7 @@ auto start(const std::shared_ptr<Session> &session, Call call, Arguments... argu
     return launch(own_arguments(call, session, std::move(arguments)...));
 }
 
-// The service insists on a comment.
+// The API reference lists the comment as required.
 std::string_view fit_comment(std::string_view comment)
 {
     if (trim(comment).empty())
@@ -42,6 +43,22 @@ Task<> change(Session &session, Request request)
             parse_json_object(text);
     };
     co_await session.call(request, parser);
+}
+
+// The service throttles a split in a shard's first five seconds, which can outlast max_retries.
+Task<> reshard(Session &session, Request request)
+{
+    const Clock::time_point deadline = Clock::now() + std::chrono::seconds(6);
+    for (;;) {
+        const bool last_try = Clock::now() > deadline;
+        try {
+            co_return co_await change(session, request);
+        } catch (const Error &error) {
+            if (error.kind() != ErrorKind::Throttled || last_try)
+                throw;
+        }
+        co_await sleep_for(milliseconds(500));
+    }
 }
 
 Task<> remove(Session &session, Request request)
@@ -76,6 +93,7 @@ Task<std::vector<std::string>> list_topics(Session &session, const std::string &
 
 Task<> create_project(Session &session, const std::string &project, const std::string &comment)
 {
+    check_new_name("project", project);
     return change(session, project_request(
                                project, JsonObject().add("Comment", fit_comment(comment)).text()));
 }
@@ -87,6 +105,7 @@ Task<> drop_project(Session &session, const std::string &project)
 
 Task<> create_topic(Session &session, const TopicRef &ref, const TopicSpec &spec)
 {
+    check_new_name("topic", ref.topic);
     JsonObject body;
     body.add("Action", "create")
         .add("ShardCount", spec.shards)
@@ -95,7 +114,7 @@ Task<> create_topic(Session &session, const TopicRef &ref, const TopicSpec &spec
         .add("Comment", fit_comment(spec.comment));
     Schema schema = spec.schema;
     for (Field &field : schema.fields) {
-        check_name("field", field.name);
+        check_new_name("field", field.name);
         if (!field.comment.empty())
             field.comment = std::string(fit_comment(field.comment));
     }
@@ -113,7 +132,7 @@ Task<> drop_topic(Session &session, const TopicRef &ref)
 
 Task<> append_field(Session &session, const TopicRef &ref, const Field &field)
 {
-    check_name("field", field.name);
+    check_new_name("field", field.name);
     const Topic topic = co_await describe_topic(session, ref);
     if (topic.schema->find(field.name))
         throw Error(ErrorKind::AlreadyExists, fmt::format("field {} of DataHub {} already exists",
@@ -143,7 +162,7 @@ Task<> split_shard(Session &session, const TopicRef &ref, int id)
     body.add("Action", "split")
         .add("ShardId", std::to_string(id))
         .add("SplitKey", format_hash_key(middle));
-    co_await change(session, shards_request(ref, body.text()));
+    co_await reshard(session, shards_request(ref, body.text()));
 }
 
 Task<> merge_shards(Session &session, const TopicRef &ref, int shard, int adjacent_shard)
@@ -152,7 +171,7 @@ Task<> merge_shards(Session &session, const TopicRef &ref, int shard, int adjace
     body.add("Action", "merge")
         .add("ShardId", std::to_string(shard))
         .add("AdjacentShardId", std::to_string(adjacent_shard));
-    return change(session, shards_request(ref, body.text()));
+    return reshard(session, shards_request(ref, body.text()));
 }
 
 Task<> extend_shards(Session &session, const TopicRef &ref, int total)

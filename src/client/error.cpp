@@ -41,7 +41,9 @@ Error &Error::set_request_id(std::string_view id)
     if (id.empty())
         return *this;
     request_id_ = excerpt(id, 100);
-    return add_detail(fmt::format("Request id: {}.", request_id_));
+    // A detail that was copied from another Error has the sentence already.
+    const std::string sentence = fmt::format("Request id: {}.", request_id_);
+    return detail_.ends_with(sentence) ? *this : add_detail(sentence);
 }
 
 Error &Error::set_oldest_sequence(int64_t sequence)

@@ -1,4 +1,5 @@
 // The procedures that change projects and topics, and the functions that list them.
+#include "datahub_fdw/client/api/names.hpp"
 #include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -97,11 +98,12 @@ std::string comment_of(Oid table, AttrNumber column)
 client::Field field_for(const Source &source, const SourceColumn &column)
 {
     try {
-        client::check_name("field", column.field);
+        client::check_new_name("field", column.field);
     } catch (const client::Error &error) {
-        throw pg::Error(error).hint(fmt::format(
-            "Give column {} the option \"field\", with a name of letters, digits and underscores.",
-            pg::quoted(column.name)));
+        throw pg::Error(error).hint(
+            fmt::format("Give column {} the option \"field\", with a name of letters, digits and "
+                        "underscores that begins with a letter.",
+                        pg::quoted(column.name)));
     }
     return {column.field, field_type_for(column.type), column.not_null,
             comment_of(source.relid, column.attnum)};

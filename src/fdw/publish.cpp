@@ -1,16 +1,20 @@
-// INSERT and COPY into a foreign table.
+#include "datahub_fdw/client/limits.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/client/write/publisher.hpp"
 
 #include "datahub_fdw/convert/column_writer.hpp"
+#include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/source/options.hpp"
 
 extern "C" {
 #include "access/htup_details.h"
 #include "executor/executor.h"
+#include "foreign/foreign.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 }
@@ -25,6 +29,22 @@ std::string_view without_trailing_zeros(std::string_view decimal)
         return decimal;
     decimal = decimal.substr(0, decimal.find_last_not_of('0') + 1);
     return decimal.substr(0, decimal.size() - (decimal.ends_with('.') ? 1 : 0));
+}
+
+// Call this inside pg::call. The service would accept the value in a batch, where SDKs fail on it.
+std::string_view checked_cell(convert::ColumnWriter &writer, Datum value)
+{
+    const std::string_view text = writer.cell(value);
+    if (writer.field_type() != client::FieldType::Timestamp)
+        return text;
+    const int64_t ticks = client::parse_number<int64_t>(text).value_or(0);
+    if (ticks < client::limits::least_timestamp || ticks > client::limits::most_timestamp)
+        ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+                errmsg("value is out of range for DataHub's TIMESTAMP"),
+                errdetail("In microseconds, a TIMESTAMP must be from 0001-12-29 16:00:00+00 BC to "
+                          "9999-12-31 15:59:59+00."),
+                errhint("Publish NULL or a time in that range, or use a STRING field."));
+    return text;
 }
 
 // The rows that one statement sends to one foreign table.
@@ -67,8 +87,7 @@ private:
 TopicInserter::TopicInserter(Source source)
     : source_(std::move(source)), client_(pg::open_client(source_.settings)),
       topic_(pg::await(client_.describe(source_.topic))),
-      publisher_(client_, source_.topic, topic_,
-                 {source_.read_options.protocol, source_.read_options.compression}),
+      publisher_(client_, source_.topic, topic_, load_publish_options(source_)),
       row_memory_(pg::call([] {
           return AllocSetContextCreate(CurrentMemoryContext, "datahub_fdw row",
                                        ALLOCSET_DEFAULT_SIZES);
@@ -99,7 +118,7 @@ const TopicInserter::Column &TopicInserter::key_column(const std::string &name) 
     return *found;
 }
 
-// Inside pg::call.
+// Call this inside pg::call.
 void TopicInserter::write(Column &column, Datum value)
 {
     if (column.definition->origin == Origin::Shard)
@@ -107,7 +126,7 @@ void TopicInserter::write(Column &column, Datum value)
     else if (column.definition->origin == Origin::Attributes)
         record_.attributes = column.writer.attributes(value);
     else if (cells_[column.field].is_null())
-        cells_[column.field] = client::Cell::of_text(column.writer.cell(value));
+        cells_[column.field] = client::Cell::of_text(checked_cell(column.writer, value));
     else
         ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
                 errmsg("another column has already given a value for field \"%s\"",
@@ -235,6 +254,13 @@ void end_insert(EState * /*state*/, ResultRelInfo *target)
 }
 
 } // namespace
+
+client::PublishOptions load_publish_options(const Source &source)
+{
+    const Options options{pg::call([&] { return GetForeignTable(source.relid)->options; })};
+    return {source.read_options.protocol, source.read_options.compression,
+            options.integer("batch_version"), options.keyword<client::KeyHash>("shard_key_hash")};
+}
 
 void add_publishing(FdwRoutine &routine)
 {

@@ -1,5 +1,6 @@
 #include "datahub_fdw/fdw/row_reader.hpp"
 #include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/convert/unreadable.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::fdw {
@@ -58,6 +59,13 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
 void RowReader::read(const client::Page &page, const client::Record &record, Datum *values,
                      bool *nulls) const
 {
+    if (record.unreadable != nullptr) [[unlikely]]
+        throw convert::unreadable_error(*record.unreadable)
+            .prefix("could not read " + convert::describe_record(*topic_, page.shard, record))
+            .hint(fmt::format(
+                "To leave out its records, give the foreign table the columns _shard and "
+                "_sequence, and add the condition (_shard <> {} OR _sequence <> {}).",
+                page.shard, record.sequence));
     prefetcher_.look_past(page, record);
     Place place(*topic_, page.shard, record);
     try {

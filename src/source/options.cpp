@@ -70,6 +70,8 @@ const std::vector<Option> &all_options()
         {"topic", {Table}, Kind::Name},
         {"subscription_id", {Table}, Kind::Header},
         {"shard_key", {Table}, Kind::Columns},
+        {"shard_key_hash", {Table}, Kind::Keyword, "md5", {"md5", "fnv1a"}},
+        {"batch_version", {Table}, Kind::Integer, "0", {}, 0, 1},
         {"invalid_text", {Server, Table}, Kind::Keyword, "", {"error", "strip"}},
         {"binary_encoding", {Server, Table}, Kind::Keyword, "", {"raw", "base64", "hex", "latin1"}},
         {"zero_dates", {Server, Table}, Kind::Keyword, "", {"error", "null"}},

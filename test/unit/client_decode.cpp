@@ -4,6 +4,7 @@
 #include "client_support.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
+#include "datahub_fdw/client/codec/frame.hpp"
 #include "datahub_fdw/client/faults.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
@@ -120,12 +121,36 @@ TEST(Decode, BatchesMustAgreeWithTheirHeaders)
         EXPECT_EQ(rows_of(Protocol::Batch, batch_page({batch})), rows);
         std::string damaged = batch;
         damaged.back() ^= 1;
-        // The length, the raw size, the checksum, and the count both ways.
+        // These fail the length or the checksum, so another try may bring other bytes.
         for (const std::string &bad :
-             {damaged, with_u32(batch, 8, 30), with_u32(batch, 12, 5000), with_u32(batch, 16, 0),
-              with_u32(batch, 22, 19), with_u32(batch, 22, 21), batch.substr(0, 20)})
+             {damaged, with_u32(batch, 8, 30), with_u32(batch, 16, 0), batch.substr(0, 20)})
             EXPECT_EQ(refusal(Protocol::Batch, batch_page({batch, bad})).kind(),
                       ErrorKind::BadReply);
+
+        // The raw size, and the count both ways.
+        for (const std::string &bad : {with_u32(batch, 12, 5000), with_u32(batch, 22, 19),
+                                       with_u32(batch, 22, 21), with_u32(batch, 22, 0)}) {
+            const ReadReply reply =
+                decode(Protocol::Batch, batch_page({batch, bad, batch}), pair_topic);
+            const std::span<const Record> records = reply.page->records();
+            ASSERT_EQ(records.size(), 41U);
+            ASSERT_EQ(std::ranges::count(records, nullptr, &Record::unreadable), 40);
+            EXPECT_EQ(records[20].sequence, 1);
+            EXPECT_EQ(records[20].unreadable->bytes, bad);
+            EXPECT_THAT(records[20].unreadable->reason, HasSubstr("size"));
+            EXPECT_EQ(values_of(records[21]), rows[0]);
+        }
+    }
+}
+
+TEST(Decode, AWrongRowSizeIsNotTakenForAnotherSchemaVersion)
+{
+    const std::string batch = v0_batch(pair_topic, {{"1", "a"}, {"2", "b"}});
+    for (uint32_t size = 0; size < batch.size(); ++size) {
+        std::string bad = with_u32(batch, 26 + 8, size);
+        bad = with_u32(bad, 16, crc32c(bad.substr(26)));
+        const ReadReply reply = decode(Protocol::Batch, batch_page({bad}), pair_topic);
+        EXPECT_EQ(reply.page->records()[0].unreadable == nullptr, bad == batch) << size;
     }
 }
 

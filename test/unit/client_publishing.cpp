@@ -267,6 +267,7 @@ using Management = WithEmulator;
 
 TEST_F(Management, ATopicsLife)
 {
+    reset(R"("split_wait_ms":0)");
     const TopicRef ref{"other", "events"};
     await(client_.create_project(ref.project));
     EXPECT_EQ(error_of(client_.create_project(ref.project)).kind(), ErrorKind::AlreadyExists);

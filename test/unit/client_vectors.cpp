@@ -151,9 +151,7 @@ TEST_F(Vectors, BinaryWritesEqualThoseOfTheSdk)
         for (Row &row : outbox.rows())
             rows.push_back(&row);
         const Protocol format = what == "write batch0" ? Protocol::Batch : Protocol::Protobuf;
-        EXPECT_EQ(encode_write(format, Compression::None, cell_map, 0, rows).bytes,
-                  body_of(recorded))
-            << what;
+        EXPECT_EQ(encode_write({format}, cell_map, 0, rows).bytes, body_of(recorded)) << what;
         ++compared;
     }
     EXPECT_EQ(compared, 2);

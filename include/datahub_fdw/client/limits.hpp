@@ -16,6 +16,8 @@ inline constexpr size_t write_bytes = 4 * megabyte;
 inline constexpr size_t string_bytes = 2 * megabyte;
 inline constexpr size_t name_length = 128;
 inline constexpr size_t comment_bytes = 1024;
+inline constexpr int64_t least_timestamp = -62'135'798'400'000'000;
+inline constexpr int64_t most_timestamp = 253'402'271'999'000'000;
 
 // These are the client's own, and each is well above what the service can send.
 inline constexpr size_t reply_bytes = 64 * megabyte; // a 4 MB write can grow sixfold in JSON

@@ -151,6 +151,13 @@ Task<> ShardWait::pause(const TopicRef &ref, int shard, const Shard *listed)
 {
     if (listed == nullptr)
         return pause(no_such_shard(ref, shard));
+    if (paused_ >= patience_ && listed->state_name == "INACTIVE")
+        throw Error(
+            ErrorKind::ShardUnavailable,
+            fmt::format("DataHub {} is INACTIVE, and someone must activate it", label(ref, shard)),
+            "It was still INACTIVE after request_timeout had passed.",
+            "Activate the shard in the DataHub console, or ask Alibaba Cloud support. No record is "
+            "skipped meanwhile.");
     if (paused_ >= patience_)
         throw Error(
             ErrorKind::ShardUnavailable,

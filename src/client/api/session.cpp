@@ -60,7 +60,8 @@ Headers unsigned_headers(const Request &request, const Credentials &credentials)
     };
     add("Content-Type", content_type(request.format));
     add("Date", http_date(now_ms<std::chrono::system_clock>()));
-    add("x-datahub-client-version", request.format == Protocol::Batch ? "1.2" : "1.1");
+    const bool avro = request.format == Protocol::Batch && request.batch_version == 1;
+    add("x-datahub-client-version", avro ? "1.2" : "1.1");
     add("x-datahub-security-token", credentials.security_token);
     add("x-datahub-sub-id", request.subscription_id);
     if (request.format != Protocol::Json)

@@ -11,11 +11,10 @@ namespace datahub::client {
 
 namespace {
 
+using batch::avro_encoding;
 using batch::load;
 
 constexpr size_t v1_short_header_bytes = 36;
-constexpr size_t v1_header_bytes = 40; // has the number of fields
-constexpr uint16_t avro_encoding = 2;
 constexpr std::string_view zstd_magic = "\x28\xB5\x2F\xFD";
 // Bounds the work that guessing can cost. Few topics gain more fields within their retention.
 constexpr size_t most_fields_to_guess = 32;
@@ -57,7 +56,7 @@ Header parse_header(std::string_view bytes)
         header.body_offset = load<uint32_t>(bytes, 28);
         if (header.body_offset < v1_short_header_bytes)
             batch::fail_sizes();
-        if (header.body_offset >= v1_header_bytes)
+        if (header.body_offset >= batch::v1_header_bytes)
             header.fields = load<uint32_t>(bytes, 36);
     }
     if (load<uint32_t>(bytes, 8) != bytes.size() || header.body_offset > bytes.size())
@@ -85,9 +84,6 @@ Compression codec_of(const Header &header, std::string_view stored)
 
 std::string_view open_body(const Header &header, std::string_view stored, PageBuffer &page)
 {
-    const bool unchecked = header.version == 1 && header.checksum == 0;
-    if (!unchecked && header.checksum != crc32c(stored))
-        fail_reply("has a batch that fails its checksum");
     const Compression codec = codec_of(header, stored);
     if (codec == Compression::None) {
         if (header.raw_size != stored.size())
@@ -101,7 +97,7 @@ std::string_view open_body(const Header &header, std::string_view stored, PageBu
 // With no count in the header, the rows may be older or newer than the schema. A wrong count does
 // not end exactly where the body does.
 void decode_uncounted_rows(std::string_view body, size_t count, std::span<const Column> columns,
-                           PageBuffer &page)
+                           bool schema_confirmed, PageBuffer &page)
 {
     const size_t first = page.count();
     for (size_t dropped = 0;; ++dropped) {
@@ -113,10 +109,29 @@ void decode_uncounted_rows(std::string_view body, size_t count, std::span<const 
             page.truncate(first);
         }
         // Only nullable fields can have been appended.
-        if (columns.size() <= 1 || !columns.back().nullable || dropped == most_fields_to_guess)
+        if (columns.size() <= 1 || !columns.back().nullable || dropped == most_fields_to_guess) {
+            if (schema_confirmed)
+                batch::fail_sizes();
             throw StaleSchema("The rows of its batch cannot be decoded with it.");
+        }
         columns = columns.first(columns.size() - 1);
     }
+}
+
+void decode_rows(const Header &header, std::string_view body, const CellMap &cell_map,
+                 PageBuffer &page)
+{
+    if (header.records == 0 || header.records > body.size())
+        batch::fail_sizes();
+    page.expect(header.records);
+    if (header.version == 0)
+        return batch::decode_v0_rows(body, header.records, cell_map, page);
+
+    const auto columns = batch::columns_of(cell_map, header.schema_version, header.fields);
+    if (header.fields > 0 || cell_map.blob)
+        batch::decode_avro_rows(body, header.records, columns, page);
+    else
+        decode_uncounted_rows(body, header.records, columns, cell_map.confirmed, page);
 }
 
 } // namespace
@@ -137,18 +152,22 @@ std::span<const Column> batch::columns_of(const CellMap &cell_map, int version, 
 void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &page)
 {
     const Header header = parse_header(bytes);
-    const std::string_view body = open_body(header, bytes.substr(header.body_offset), page);
-    if (header.records == 0 || header.records > body.size())
-        batch::fail_sizes();
-    page.expect(header.records);
-    if (header.version == 0)
-        return batch::decode_v0_rows(body, header.records, cell_map, page);
+    const std::string_view stored = bytes.substr(header.body_offset);
+    const bool unchecked = header.version == 1 && header.checksum == 0;
+    if (!unchecked && header.checksum != crc32c(stored))
+        fail_reply("has a batch that fails its checksum");
+    page.batch_version = header.version;
 
-    const auto columns = batch::columns_of(cell_map, header.schema_version, header.fields);
-    if (header.fields > 0 || cell_map.blob)
-        batch::decode_avro_rows(body, header.records, columns, page);
-    else
-        decode_uncounted_rows(body, header.records, columns, page);
+    // The service stores any batch with a right checksum, so a retry would not help from here on.
+    const size_t first = page.count();
+    try {
+        decode_rows(header, open_body(header, stored, page), cell_map, page);
+    } catch (const Error &error) {
+        if (error.kind() != ErrorKind::BadReply)
+            throw;
+        page.truncate(first);
+        page.add_unreadable(error.detail(), bytes);
+    }
 }
 
 } // namespace datahub::client

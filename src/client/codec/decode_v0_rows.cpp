@@ -56,6 +56,13 @@ void read_attributes(std::string_view bytes, PageBuffer &page)
     }
 }
 
+std::string_view take_row(std::string_view &body)
+{
+    const std::string_view row = slice(body, 0, load<uint32_t>(body, 8));
+    body.remove_prefix(row.size());
+    return row;
+}
+
 void read_row(std::string_view row, const CellMap &cell_map, PageBuffer &page)
 {
     if (const auto encoding = load<uint32_t>(row); encoding > 1)
@@ -82,13 +89,14 @@ void read_row(std::string_view row, const CellMap &cell_map, PageBuffer &page)
 
 void decode_v0_rows(std::string_view body, size_t count, const CellMap &cell_map, PageBuffer &page)
 {
-    for (; count > 0; --count) {
-        const std::string_view row = slice(body, 0, load<uint32_t>(body, 8));
-        read_row(row, cell_map, page);
-        body.remove_prefix(row.size());
-    }
-    if (!body.empty())
+    // Check the sizes first. After a wrong one, other bytes would be taken for a schema version.
+    std::string_view rest = body;
+    for (; count > 0; --count)
+        take_row(rest);
+    if (!rest.empty())
         fail_sizes();
+    while (!body.empty())
+        read_row(take_row(body), cell_map, page);
 }
 
 } // namespace datahub::client::batch

@@ -15,7 +15,7 @@ namespace {
 constexpr size_t usual_write_bytes = 3'990'000;
 constexpr size_t envelope_bytes = 64;
 
-void append_json_data(std::string &output, const Row &row, bool blob)
+void append_json_data(std::string &output, const Row &row, bool blob, size_t padding)
 {
     if (blob)
         return append_json_string(output, encode_base64(row.cells[0].text()));
@@ -28,14 +28,16 @@ void append_json_data(std::string &output, const Row &row, bool blob)
         else
             append_json_string(output, cell.text());
     }
+    for (; padding > 0; --padding)
+        output += ",null";
     output += ']';
 }
 
-void append_json_row(std::string &output, const Row &row, bool blob, int shard)
+void append_json_row(std::string &output, const Row &row, bool blob, int shard, size_t padding)
 {
     output.append(output.empty() ? "" : ",").append(R"({"ShardId":")");
     output.append(std::to_string(shard)).append(R"(","Data":)");
-    append_json_data(output, row, blob);
+    append_json_data(output, row, blob, padding);
     if (!row.attributes.empty()) {
         JsonObject attributes;
         for (const Attribute &attribute : row.attributes)
@@ -45,7 +47,7 @@ void append_json_row(std::string &output, const Row &row, bool blob, int shard)
     output += '}';
 }
 
-void append_protobuf_row(std::string &output, const Row &row, int shard)
+void append_protobuf_row(std::string &output, const Row &row, int shard, size_t padding)
 {
     protozero::pbf_writer request(output);
     protozero::pbf_writer record(request, 1);
@@ -66,18 +68,26 @@ void append_protobuf_row(std::string &output, const Row &row, int shard)
         else
             protozero::pbf_writer(data, 1).add_bytes(1, cell.text());
     }
+    for (; padding > 0; --padding)
+        data.add_message(1, "", 0);
 }
 
-std::string wrap(Protocol format, Compression codec, const WriteBody &rows)
+std::string wrap(const WriteFormat &format, const CellMap &cell_map, int schema_version,
+                 const WriteBody &rows)
 {
-    if (format == Protocol::Json)
+    if (format.protocol == Protocol::Json)
         return JsonObject().add("Action", "pub").add_json("Records", "[" + rows.bytes + "]").text();
-    if (format == Protocol::Protobuf)
+    if (format.protocol == Protocol::Protobuf)
         return frame(rows.bytes);
+    const size_t fields = cell_map.blob ? 0 : cell_map.versions.at(schema_version).size();
+    const std::string batch =
+        format.batch_version == 0
+            ? make_v0_batch(rows.bytes, rows.rows, format.batch_codec)
+            : make_v1_batch(rows.bytes, rows.rows, format.batch_codec, schema_version, fields);
     std::string message;
     {
         protozero::pbf_writer request(message);
-        protozero::pbf_writer(request, 1).add_bytes(6, make_v0_batch(rows.bytes, rows.rows, codec));
+        protozero::pbf_writer(request, 1).add_bytes(6, batch);
     }
     return frame(message);
 }
@@ -85,9 +95,11 @@ std::string wrap(Protocol format, Compression codec, const WriteBody &rows)
 struct WriteReply {
     int64_t failed = 0;
     std::optional<WriteFailure> first;
+    std::vector<size_t> indexes;
 
     void add(WriteFailure failure)
     {
+        indexes.push_back(failure.index);
         if (!first || failure.index < first->index)
             first = std::move(failure);
     }
@@ -140,21 +152,27 @@ WriteReply parse_framed_reply(std::string_view body)
 
 } // namespace
 
-WriteBody encode_write(Protocol format, Compression codec, const CellMap &cell_map, int shard,
+WriteBody encode_write(const WriteFormat &format, const CellMap &cell_map, int shard,
                        std::span<Row *const> rows)
 {
-    assert(format != Protocol::Auto && !rows.empty());
-    if (format != Protocol::Batch)
+    assert(format.protocol != Protocol::Auto && !rows.empty());
+    if (format.protocol != Protocol::Batch)
         cell_map.positional_values();
+    const size_t padding = std::max(format.values, cell_map.width) - cell_map.width;
+    const int version = rows.front()->version;
     WriteBody body;
     for (const Row *row : rows.first(std::min(rows.size(), limits::write_records))) {
         const size_t before = body.bytes.size();
-        if (format == Protocol::Json)
-            append_json_row(body.bytes, *row, cell_map.blob, shard);
-        else if (format == Protocol::Protobuf)
-            append_protobuf_row(body.bytes, *row, shard);
-        else
+        if (format.protocol == Protocol::Json)
+            append_json_row(body.bytes, *row, cell_map.blob, shard, padding);
+        else if (format.protocol == Protocol::Protobuf)
+            append_protobuf_row(body.bytes, *row, shard, padding);
+        else if (format.batch_version == 0)
             append_v0_row(body.bytes, *row, cell_map.versions.at(row->version));
+        else if (row->version == version)
+            append_avro_row(body.bytes, *row, cell_map.versions.at(version));
+        else
+            break;
         if (body.rows > 0 && body.bytes.size() > usual_write_bytes) {
             body.bytes.resize(before);
             break;
@@ -163,7 +181,7 @@ WriteBody encode_write(Protocol format, Compression codec, const CellMap &cell_m
     }
     if (body.bytes.size() + envelope_bytes > limits::write_bytes)
         throw record_too_large(body.bytes.size() + envelope_bytes);
-    body.bytes = wrap(format, codec, body);
+    body.bytes = wrap(format, cell_map, version, body);
     return body;
 }
 
@@ -177,9 +195,12 @@ std::optional<WriteFailure> parse_write_reply(Protocol format, std::string_view 
         return std::nullopt;
     }
     const bool json = format == Protocol::Json || body.starts_with('{');
-    const WriteReply reply = json ? parse_json_reply(body) : parse_framed_reply(body);
+    WriteReply reply = json ? parse_json_reply(body) : parse_framed_reply(body);
     if (reply.first ? reply.first->index >= rows : reply.failed != 0)
         fail_reply("does not say which records of a write failed");
+    std::ranges::sort(reply.indexes);
+    if (reply.first)
+        reply.first->all_indexes = std::move(reply.indexes);
     return reply.first;
 }
 

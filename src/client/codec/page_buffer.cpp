@@ -47,6 +47,14 @@ void PageBuffer::add_attribute(std::string_view key, std::string_view value)
     attributes_.push_back({key, value});
 }
 
+void PageBuffer::add_unreadable(std::string reason, std::string_view batch)
+{
+    use(sizeof(UnreadableBatch) + reason.size());
+    unreadable_.push_front({std::move(reason), batch});
+    begin_record();
+    all().back().unreadable = &unreadable_.front();
+}
+
 void PageBuffer::truncate(size_t records)
 {
     if (records >= count())

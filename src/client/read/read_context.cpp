@@ -65,8 +65,12 @@ Task<ReadReply> ReadContext::read(ReadRequest &request)
     for (int fetches = 0;;) {
         request.format = protocol_;
         const std::shared_ptr<const CellMap> cell_map = cell_map_; // another feed may replace it
+        std::optional<CellMap> confirmed;
+        if (fetches == most_schema_fetches)
+            confirmed.emplace(*cell_map).confirmed = true;
+        const CellMap &used = confirmed ? *confirmed : *cell_map;
         try {
-            co_return co_await read_page(*session_, ref_, request, *cell_map);
+            co_return co_await read_page(*session_, ref_, request, used);
         } catch (const StaleSchema &) {
             if (cell_map != cell_map_)
                 continue;

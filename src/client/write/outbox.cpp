@@ -81,7 +81,7 @@ size_t text_bytes(const OutgoingRecord &record)
 }
 
 // The service hashes a PartitionKey in this way, so other producers choose the same shard.
-HashKey hash_of(std::string_view key)
+HashKey md5(std::string_view key)
 {
     std::array<unsigned char, sizeof(HashKey)> digest{};
     if (EVP_Digest(key.data(), key.size(), digest.data(), nullptr, EVP_md5(), nullptr) != 1)
@@ -93,6 +93,14 @@ HashKey hash_of(std::string_view key)
     return hash;
 }
 
+uint32_t fnv1a(std::string_view key)
+{
+    uint32_t hash = 2'166'136'261;
+    for (const unsigned char byte : key)
+        hash = (hash ^ byte) * 16'777'619;
+    return hash;
+}
+
 } // namespace
 
 std::string_view Outbox::copy(std::string_view text)
@@ -100,7 +108,7 @@ std::string_view Outbox::copy(std::string_view text)
     return {text_.append(text), text.size()};
 }
 
-bool Outbox::add(const OutgoingRecord &record, const CellMap &cell_map)
+bool Outbox::add(const OutgoingRecord &record, const CellMap &cell_map, KeyHash hash)
 {
     const size_t bytes = text_bytes(record);
     if (bytes > limits::write_bytes)
@@ -118,7 +126,7 @@ bool Outbox::add(const OutgoingRecord &record, const CellMap &cell_map)
     row.version = choose_version(record, cell_map);
     row.named_shard = record.shard;
     if (record.shard_key && !record.shard)
-        row.key = hash_of(*record.shard_key);
+        row.key = hash == KeyHash::Md5 ? md5(*record.shard_key) : fnv1a(*record.shard_key);
     Cell *cells = cells_.extend(cell_map.width);
     row.cells = {cells, cell_map.width};
     for (size_t i = 0; i < cell_map.width; ++i) {

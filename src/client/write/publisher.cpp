@@ -85,10 +85,12 @@ Publisher::~Publisher() = default;
 void Publisher::add(const OutgoingRecord &record)
 {
     channel_->unfinished();
-    if (channel_->gathering.add(record, channel_->cell_map))
+    // Hash ranges are always ranges of MD5.
+    const KeyHash hash = channel_->topic.extend_mode ? channel_->options.key_hash : KeyHash::Md5;
+    if (channel_->gathering.add(record, channel_->cell_map, hash))
         return;
     flush();
-    channel_->gathering.add(record, channel_->cell_map);
+    channel_->gathering.add(record, channel_->cell_map, hash);
 }
 
 bool Publisher::full() const

@@ -5,13 +5,58 @@
 #include <fmt/core.h>
 
 #include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
 
+namespace {
+
+// With a shard key, the accepted rows can form thousands of runs.
+constexpr size_t most_runs_shown = 10;
+
+WriteFormat choose_format(const PublishOptions &options, const Topic &topic)
+{
+    Compression codec = choose_compression(options.compression);
+    // The Python SDK numbers the other codecs in its own way.
+    if (options.batch_version == 0 && codec != Compression::None)
+        codec = Compression::Lz4;
+    return {choose_protocol(options.protocol, topic), codec, options.batch_version,
+            topic.schema->fields.size()};
+}
+
+// Lists the accepted rows, as in "1 to 6, 8, 10 to 12". `earlier` rows came before these.
+std::string list_accepted(size_t earlier, std::span<const Row> rows)
+{
+    std::vector<std::pair<size_t, size_t>> runs;
+    if (earlier > 0)
+        runs.emplace_back(1, earlier);
+    for (size_t i = 0; i < rows.size(); ++i) {
+        const size_t number = earlier + i + 1;
+        if (rows[i].accepted && !runs.empty() && runs.back().second == number - 1)
+            runs.back().second = number;
+        else if (rows[i].accepted)
+            runs.emplace_back(number, number);
+    }
+    std::vector<std::string> shown;
+    size_t others = 0;
+    for (const auto &[first, last] : runs) {
+        if (shown.size() == most_runs_shown)
+            others += last - first + 1;
+        else
+            shown.push_back(first == last ? std::to_string(first)
+                                          : fmt::format("{} to {}", first, last));
+    }
+    if (others > 0)
+        shown.push_back(fmt::format("and {} more up to row {}", others, runs.back().second));
+    return join(shown);
+}
+
+} // namespace
+
 Sender::Sender(Session &session, const TopicRef &ref, const Topic &topic, const CellMap &cell_map,
                PublishOptions options)
-    : session_(session), ref_(ref), cell_map_(cell_map), options_(options),
-      format_(choose_protocol(options.protocol, topic)),
+    : session_(session), ref_(ref), topic_(topic), cell_map_(cell_map), options_(options),
+      format_(choose_format(options, topic)),
       router_(topic.extend_mode, random_below(limits::shards))
 {
 }
@@ -21,7 +66,29 @@ Task<> Sender::send(std::span<Row> rows)
     std::vector<Row *> pending;
     for (Row &row : rows)
         pending.push_back(&row);
+    try {
+        co_await send_all(std::move(pending));
+        if (rejection_)
+            throw Error(ErrorKind::Rejected,
+                        fmt::format("DataHub rejected row {} for {}",
+                                    rows_sent_ + (rejection_->row - rows.data()) + 1, label(ref_)),
+                        rejection_->error.detail(),
+                        "Correct the row, and publish only the rows that are missing.")
+                .set_code(rejection_->error.code())
+                .set_request_id(rejection_->error.request_id());
+    } catch (Error &error) {
+        if (const std::string accepted = list_accepted(rows_sent_, rows); !accepted.empty())
+            error.add_detail(
+                fmt::format("These rows were published, and are not rolled back: {}.", accepted));
+        else if (rejection_)
+            error.add_detail("No row was published.");
+        throw;
+    }
+    rows_sent_ += rows.size();
+}
 
+Task<> Sender::send_all(std::vector<Row *> pending)
+{
     ShardWait wait(session_);
     while (!pending.empty()) {
         Queues queues = co_await route(pending);
@@ -29,6 +96,8 @@ Task<> Sender::send(std::span<Row> rows)
         for (auto &[shard, queue] : queues)
             tasks.push_back(drain(shard, queue));
         co_await run_all(std::move(tasks));
+        if (rejection_)
+            co_return;
 
         // What is left was refused by a shard that has closed, or is about to.
         const size_t before = pending.size();
@@ -82,71 +151,106 @@ Task<Sender::Queues> Sender::route(const std::vector<Row *> &rows)
     }
 }
 
-// Leaves in the queue what the shard will not take for now.
+// Sends the queue to its shard. Leaves in it what the shard will not take for now.
 Task<> Sender::drain(int shard, std::vector<Row *> &queue)
 {
-    for (int retries = 0; !queue.empty();) {
+    size_t most_rows = limits::write_records;
+    for (int retries = 0; !queue.empty() && !rejection_;) {
         const size_t before = queue.size();
-        const Protocol format = format_;
-        std::optional<Error> failure;
-        bool retriable = false; // the session retries a whole request, but not a part of one
-        try {
-            failure = co_await write(shard, queue);
-            retriable = failure && failure->passing();
-        } catch (const Error &error) {
-            failure = error;
-        }
+        const WriteFormat format = format_;
+        const Attempt attempt = co_await write(shard, queue, most_rows);
         if (queue.size() < before)
             retries = 0;
-        if (!failure)
+        if (!attempt.error)
             continue;
 
-        if (is_shard_in_doubt(*failure)) {
-            shard_error_ = failure;
+        const Error &error = *attempt.error;
+        const bool malformed = error.code() == "MalformedRecord";
+        if (malformed)
+            co_await notice_new_fields();
+        if (malformed && format_.values > format.values)
+            continue;
+
+        if (is_shard_in_doubt(error)) {
+            shard_error_ = error;
             shards_known_ = false;
             co_return;
         }
-        if (options_.protocol == Protocol::Auto && format == Protocol::Protobuf &&
-            is_protobuf_unknown(*failure)) {
-            format_ = Protocol::Json;
-            continue;
+        if (options_.protocol == Protocol::Auto && format.protocol == Protocol::Protobuf &&
+            is_protobuf_unknown(error)) {
+            format_.protocol = Protocol::Json;
+        } else if (malformed && !attempt.about_row && attempt.rows > 1) {
+            // A binary write fails whole. Smaller requests find the row that is at fault.
+            most_rows = attempt.rows / 2;
+        } else if (malformed || (attempt.about_row && error.kind() == ErrorKind::Rejected)) {
+            if (!rejection_ || queue.front() < rejection_->row)
+                rejection_ = Rejection{queue.front(), error};
+        } else if (attempt.about_row && error.passing() &&
+                   retries < session_.settings().max_retries) {
+            // The session retries a whole request, but not a part of one.
+            session_.count_retry();
+            co_await sleep_for(backoff(retries++));
+        } else {
+            throw Error(error);
         }
-        if (!retriable || retries >= session_.settings().max_retries)
-            throw Error(*failure);
-        session_.count_retry();
-        co_await sleep_for(backoff(retries++));
     }
 }
 
 // Sends one request, and takes off the queue the rows before the first that failed. Those after it
 // stay even if they were accepted: sending them again is the only way to end in the right order.
-Task<std::optional<Error>> Sender::write(int shard, std::vector<Row *> &queue)
+Task<Sender::Attempt> Sender::write(int shard, std::vector<Row *> &queue, size_t most_rows)
 {
-    const Compression codec = choose_compression(options_.compression);
-    WriteBody body = encode_write(format_, codec, cell_map_, shard, queue);
-    Request request = format_ == Protocol::Json ? shards_request(ref_, std::move(body.bytes))
-                                                : shard_request(ref_, shard, std::move(body.bytes));
+    const Protocol protocol = format_.protocol;
+    WriteBody body = encode_write(format_, cell_map_, shard,
+                                  std::span(queue).first(std::min(queue.size(), most_rows)));
+    Request request = protocol == Protocol::Json
+                          ? shards_request(ref_, std::move(body.bytes))
+                          : shard_request(ref_, shard, std::move(body.bytes));
     request.subject.shard = shard;
-    request.format = format_;
+    request.format = protocol;
+    request.batch_version = format_.batch_version;
     request.action = "pub";
-    request.body_codec = format_ == Protocol::Batch ? Compression::None : codec;
+    if (protocol != Protocol::Batch)
+        request.body_codec = choose_compression(options_.compression);
     request.idempotent = false;
 
     std::optional<WriteFailure> failure;
     const Session::Parser parser = [&](Bytes reply) {
-        failure = parse_write_reply(request.format, view(reply), body.rows);
+        failure = parse_write_reply(protocol, view(reply), body.rows);
     };
-    const std::string request_id = co_await session_.call(request, parser);
-
-    const size_t accepted = failure ? failure->index : body.rows;
-    queue.erase(queue.begin(), queue.begin() + static_cast<ptrdiff_t>(accepted));
-    std::optional<Error> error;
-    if (failure) {
-        error = service_error_from_code(failure->code, failure->message,
-                                        session_.error_context(request.subject));
-        error->set_request_id(request_id);
+    Attempt attempt;
+    attempt.rows = body.rows;
+    std::string request_id;
+    try {
+        request_id = co_await session_.call(request, parser);
+    } catch (const Error &error) {
+        attempt.error = error;
+        co_return attempt;
     }
-    co_return error;
+
+    if (failure) {
+        attempt.error = service_error_from_code(failure->code, failure->message,
+                                                session_.error_context(request.subject));
+        attempt.error->set_request_id(request_id);
+        attempt.about_row = true;
+    }
+    for (size_t i = 0; i < body.rows; ++i)
+        queue[i]->accepted |= !failure || !std::ranges::binary_search(failure->all_indexes, i);
+    queue.erase(queue.begin(),
+                queue.begin() + static_cast<ptrdiff_t>(failure ? failure->index : body.rows));
+    co_return attempt;
+}
+
+// The service refuses a row that lacks the fields that were appended since we described the topic.
+Task<> Sender::notice_new_fields()
+{
+    const Topic current = co_await describe_topic(session_, ref_);
+    const std::vector<Field> &fields = current.schema->fields;
+    const std::vector<Field> &known = topic_.schema->fields;
+    if (fields.size() > format_.values &&
+        std::ranges::equal(known, std::span(fields).first(known.size()), {}, &Field::name,
+                           &Field::name))
+        format_.values = fields.size();
 }
 
 } // namespace datahub::client

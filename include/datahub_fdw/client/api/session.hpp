@@ -25,6 +25,7 @@ struct Request {
 
     Protocol format = Protocol::Json;
     const char *action = ""; // "sub" or "pub", for the binary formats
+    int batch_version = 1;   // decides the client version that a batch call states
     std::string subscription_id;
     Compression body_codec = Compression::None;
     Compression reply_codec = Compression::None;

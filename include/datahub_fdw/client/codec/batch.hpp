@@ -14,6 +14,8 @@ namespace datahub::client::batch {
 
 inline constexpr size_t v0_header_bytes = 26;
 inline constexpr size_t v0_row_header_bytes = 16;
+inline constexpr size_t v1_header_bytes = 40; // has the number of fields
+inline constexpr uint16_t avro_encoding = 2;
 inline constexpr size_t slot_bytes = 8;
 inline constexpr uint64_t inline_flag = 0x80; // in the last byte of a string's slot
 
@@ -38,7 +40,8 @@ T little_endian(T value)
 
 [[noreturn]] inline void fail_sizes()
 {
-    fail_reply("has a batch that contradicts its own sizes");
+    fail_reply("has a batch that contradicts its own sizes",
+               "The sizes and counts in the batch do not match its contents.");
 }
 
 // Part of `bytes`, which must lie within it.

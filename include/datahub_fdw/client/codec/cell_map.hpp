@@ -28,6 +28,8 @@ struct CellMap {
     size_t positional_values() const;
 
     bool blob = false;
+    // The schema was just fetched again, so rows that fit no part of it are malformed.
+    bool confirmed = false;
     std::shared_ptr<const Schema> schema;
     std::map<int, std::vector<Column>> versions;
     size_t width = 0; // cells that a record keeps: up to the last one wanted

@@ -15,19 +15,29 @@ struct WriteBody {
     size_t rows = 0;
 };
 
-// As many of the first rows as one request may hold. Throws Rejected if that is none.
-// `codec` is for the inside of a batch.
-WriteBody encode_write(Protocol format, Compression codec, const CellMap &cell_map, int shard,
+struct WriteFormat {
+    Protocol protocol = Protocol::Protobuf;
+    Compression batch_codec = Compression::None;
+    int batch_version = 0;
+    size_t values = 0; // in JSON and protobuf, shorter rows are padded to this with NULLs
+};
+
+// Encodes as many of the first rows as one request may hold. Throws Rejected if that is none.
+WriteBody encode_write(const WriteFormat &format, const CellMap &cell_map, int shard,
                        std::span<Row *const> rows);
 
-// Its parts for batches, which are of version 0: the one that recordings of the service confirm.
+// These encode batches. All the rows of a version 1 batch have one schema version.
 void append_v0_row(std::string &output, const Row &row, std::span<const Column> columns);
+void append_avro_row(std::string &output, const Row &row, std::span<const Column> columns);
 std::string make_v0_batch(std::string_view rows, size_t count, Compression codec);
+std::string make_v1_batch(std::string_view rows, size_t count, Compression codec,
+                          int schema_version, size_t fields);
 
 struct WriteFailure {
     size_t index = 0;
     std::string code;
     std::string message;
+    std::vector<size_t> all_indexes{}; // of every record that failed, in order
 };
 
 // The first record of the `rows` sent that failed, if any did. Throws BadReply.

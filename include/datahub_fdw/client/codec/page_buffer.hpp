@@ -1,6 +1,7 @@
 // A Page together with the memory behind it, as the decoders fill it.
 #pragma once
 
+#include <forward_list>
 #include <memory>
 #include <vector>
 
@@ -33,6 +34,8 @@ public:
         return std::uninitialized_fill_n(cells_.extend(width_), width_, Cell{}) - width_;
     }
     void add_attribute(std::string_view key, std::string_view value);
+    // Adds one record that stands for a batch, which the page must already keep.
+    void add_unreadable(std::string reason, std::string_view batch);
     // Takes back the last records.
     void truncate(size_t records);
 
@@ -58,6 +61,7 @@ private:
     size_t max_bytes_;
     size_t used_ = 0;
     std::vector<Bytes> bodies_;
+    std::forward_list<UnreadableBatch> unreadable_;
     Array<Record> all_;
     Array<Cell> cells_;
     Array<Attribute> attributes_;

@@ -14,6 +14,7 @@ struct Row {
     std::optional<int> named_shard;
     std::optional<HashKey> key;
     std::optional<int> shard; // where it was last sent
+    bool accepted = false;    // at least once
 };
 
 // Parses the text into the cell that a batch stores. Returns nothing if it is not of the type.

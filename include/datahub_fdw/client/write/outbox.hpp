@@ -16,7 +16,7 @@ namespace datahub::client {
 class Outbox {
 public:
     // Returns false, and adds nothing, if it has no room. An empty one takes any valid record.
-    bool add(const OutgoingRecord &record, const CellMap &cell_map);
+    bool add(const OutgoingRecord &record, const CellMap &cell_map, KeyHash hash = KeyHash::Md5);
 
     std::span<Row> rows() { return rows_; }
 

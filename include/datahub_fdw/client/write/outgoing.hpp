@@ -5,9 +5,14 @@
 
 namespace datahub::client {
 
+// How a key chooses a shard in a topic whose shards have no hash ranges. The Go SDK uses FNV-1a.
+enum class KeyHash { Md5, Fnv1a };
+
 struct PublishOptions {
     Protocol protocol = Protocol::Auto;
     Compression compression = Compression::Auto;
+    int batch_version = 0; // the Python SDK reads only 0, and the Go SDK only 1
+    KeyHash key_hash = KeyHash::Md5;
 };
 
 struct OutgoingRecord {

@@ -16,23 +16,41 @@ public:
            PublishOptions options);
 
     // Sends to all shards at once, one request at a time to each, and returns when all is accepted.
+    // An error says which rows were accepted, counting from 1 over all calls.
     Task<> send(std::span<Row> rows);
 
 private:
     using Queues = std::map<int, std::vector<Row *>>;
 
+    // The outcome of one request.
+    struct Attempt {
+        size_t rows = 0;
+        std::optional<Error> error;
+        bool about_row = false; // the error is about the row that is now first in the queue
+    };
+
+    struct Rejection {
+        const Row *row;
+        Error error;
+    };
+
+    Task<> send_all(std::vector<Row *> pending);
     Task<Queues> route(const std::vector<Row *> &rows);
     Task<> drain(int shard, std::vector<Row *> &queue);
-    Task<std::optional<Error>> write(int shard, std::vector<Row *> &queue);
+    Task<Attempt> write(int shard, std::vector<Row *> &queue, size_t most_rows);
+    Task<> notice_new_fields();
 
     Session &session_;
     const TopicRef &ref_;
+    const Topic &topic_;
     const CellMap &cell_map_;
     const PublishOptions options_;
-    Protocol format_;
+    WriteFormat format_;
     Router router_;
     bool shards_known_ = false;
     std::optional<Error> shard_error_;
+    std::optional<Rejection> rejection_; // stops the other shards before their next request
+    size_t rows_sent_ = 0;               // by earlier calls of send()
 };
 
 } // namespace datahub::client

@@ -1,0 +1,11 @@
+// INSERT and COPY into a foreign table.
+#pragma once
+
+#include "datahub_fdw/client/write/outgoing.hpp"
+#include "datahub_fdw/source/source.hpp"
+
+namespace datahub::fdw {
+
+client::PublishOptions load_publish_options(const Source &source);
+
+} // namespace datahub::fdw

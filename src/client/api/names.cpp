@@ -1,0 +1,27 @@
+#include "datahub_fdw/client/api/names.hpp"
+
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/error.hpp"
+#include "datahub_fdw/client/settings.hpp"
+#include "datahub_fdw/client/text.hpp"
+
+namespace datahub::client {
+
+void check_new_name(std::string_view what, std::string_view name)
+{
+    const auto fail = [&](const char *rule) {
+        throw Error(ErrorKind::BadSetting,
+                    fmt::format("invalid DataHub {} name {}", what, in_quotes(name)), rule,
+                    "Choose another name.");
+    };
+    check_name(what, name);
+    if (const char first = to_lower(name).front(); first < 'a' || first > 'z')
+        fail("A name must begin with a letter.");
+    if (what == "project" && (name.size() < 3 || name.size() > 32))
+        fail("A project name must have 3 to 32 characters.");
+    if (what == "field" && equal_ignoring_case(name, "system_time"))
+        fail("DataHub reserves the field name system_time.");
+}
+
+} // namespace datahub::client
