@@ -191,7 +191,9 @@ void Call::check_new_name(std::string_view name) const
 
 void Call::check_field_name(std::string_view name) const
 {
-    check_new_name(name);
+    // DataWorks creates fields such as _operation_type_.
+    if (!name.starts_with('_'))
+        check_new_name(name);
     if (from_client && same_name(name, "system_time"))
         invalid_parameter("The field name system_time is reserved.");
 }

@@ -16,7 +16,11 @@ void check_new_name(std::string_view what, std::string_view name)
                     "Choose another name.");
     };
     check_name(what, name);
-    if (const char first = to_lower(name).front(); first < 'a' || first > 'z')
+    const char first = to_lower(name).front();
+    // DataWorks creates fields such as _operation_type_, so the service must accept those.
+    if (what == "field" && first >= '0' && first <= '9')
+        fail("A field name must begin with a letter or an underscore.");
+    if (what != "field" && (first < 'a' || first > 'z'))
         fail("A name must begin with a letter.");
     if (what == "project" && (name.size() < 3 || name.size() > 32))
         fail("A project name must have 3 to 32 characters.");

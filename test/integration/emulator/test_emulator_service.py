@@ -28,10 +28,10 @@ def test_a_comment_may_be_empty_and_a_name_begins_with_a_letter(emulator):
     assert error_code(emulator.call, "POST", "/projects/1st", Comment="") == "InvalidParameter"
     for names in [{"name": "_t"}, {"field": "1f"}, {"field": "System_Time"}]:
         assert error_code(create_topic, emulator, **names) == "InvalidParameter"
-    create_topic(emulator)
+    create_topic(emulator, field="_operation_type_")
     assert emulator.describe_topic("shop", "t")["Comment"] == ""
     assert error_code(emulator.call, "POST", "/projects/shop/topics/t", Action="appendfield",
-                      FieldName="_f", FieldType="string") == "InvalidParameter"
+                      FieldName="1f", FieldType="string") == "InvalidParameter"
 
 
 def test_a_new_shard_cannot_be_split_for_five_seconds(emulator):
