@@ -121,15 +121,15 @@ TEST(Decode, BatchesMustAgreeWithTheirHeaders)
         EXPECT_EQ(rows_of(Protocol::Batch, batch_page({batch})), rows);
         std::string damaged = batch;
         damaged.back() ^= 1;
-        // These fail the length or the checksum, so another try may bring other bytes.
-        for (const std::string &bad :
-             {damaged, with_u32(batch, 8, 30), with_u32(batch, 16, 0), batch.substr(0, 20)})
+        // These fail the checksum or lack it, so another try may bring other bytes.
+        for (const std::string &bad : {damaged, with_u32(batch, 16, 0), batch.substr(0, 20)})
             EXPECT_EQ(refusal(Protocol::Batch, batch_page({batch, bad})).kind(),
                       ErrorKind::BadReply);
 
-        // The raw size, and the count both ways.
-        for (const std::string &bad : {with_u32(batch, 12, 5000), with_u32(batch, 22, 19),
-                                       with_u32(batch, 22, 21), with_u32(batch, 22, 0)}) {
+        // The length, the raw size, and the count in both directions.
+        for (const std::string &bad :
+             {with_u32(batch, 8, 30), with_u32(batch, 22, 1 << 30), with_u32(batch, 12, 5000),
+              with_u32(batch, 22, 19), with_u32(batch, 22, 21), with_u32(batch, 22, 0)}) {
             const ReadReply reply =
                 decode(Protocol::Batch, batch_page({batch, bad, batch}), pair_topic);
             const std::span<const Record> records = reply.page->records();

@@ -21,6 +21,7 @@ constexpr size_t most_fields_to_guess = 32;
 
 struct Header {
     uint32_t version = 0;
+    uint32_t length = 0;
     uint32_t raw_size = 0;
     uint32_t checksum = 0;
     uint16_t flags = 0;
@@ -46,6 +47,7 @@ Header parse_header(std::string_view bytes)
     header.version = load<uint32_t>(bytes, 4);
     if (header.version > 1)
         fail_unsupported(fmt::format("version {}", header.version));
+    header.length = load<uint32_t>(bytes, 8);
     header.raw_size = load<uint32_t>(bytes, 12);
     header.checksum = load<uint32_t>(bytes, 16);
     header.flags = load<uint16_t>(bytes, 20);
@@ -59,12 +61,10 @@ Header parse_header(std::string_view bytes)
         if (header.body_offset >= batch::v1_header_bytes)
             header.fields = load<uint32_t>(bytes, 36);
     }
-    if (load<uint32_t>(bytes, 8) != bytes.size() || header.body_offset > bytes.size())
+    if (header.body_offset > bytes.size())
         batch::fail_sizes();
     if (header.row_encoding != avro_encoding)
         fail_unsupported(fmt::format("row encoding {}", header.row_encoding));
-    if (header.records > limits::batch_records)
-        fail_limit("records in a batch", limits::batch_records);
     return header;
 }
 
@@ -123,6 +123,8 @@ void decode_rows(const Header &header, std::string_view body, const CellMap &cel
 {
     if (header.records == 0 || header.records > body.size())
         batch::fail_sizes();
+    if (header.records > limits::batch_records)
+        fail_limit("records in a batch", limits::batch_records);
     page.expect(header.records);
     if (header.version == 0)
         return batch::decode_v0_rows(body, header.records, cell_map, page);
@@ -144,6 +146,10 @@ std::span<const Column> batch::columns_of(const CellMap &cell_map, int version, 
             "It has schema version {}, which the topic does not list; it may have been deleted.",
             version));
     const std::span<const Column> columns = found->second;
+    if (count > columns.size() && cell_map.confirmed)
+        fail_reply("has a batch that does not fit the topic",
+                   fmt::format("The batch's rows have {} values, but the topic has only {} fields.",
+                               count, columns.size()));
     if (count > columns.size())
         fail_extra_values(columns.size());
     return count == 0 ? columns : columns.first(count);
@@ -161,6 +167,8 @@ void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &p
     // The service stores any batch with a right checksum, so a retry would not help from here on.
     const size_t first = page.count();
     try {
+        if (header.length != bytes.size())
+            batch::fail_sizes();
         decode_rows(header, open_body(header, stored, page), cell_map, page);
     } catch (const Error &error) {
         if (error.kind() != ErrorKind::BadReply)

@@ -13,6 +13,8 @@ namespace rapidjson = client::rapidjson;
 
 constexpr std::string_view attributes_key = "_attributes";
 constexpr std::string_view payload_key = "_data";
+// A field's name cannot have a space, so no record has this key.
+constexpr std::string_view unreadable_key = "malformed batch";
 
 // `spell` gives the form of each string. RapidJSON copies bytes without judging their encoding.
 template <class Spell>
@@ -27,6 +29,10 @@ std::string to_json(const client::Topic &topic, const VisibleFields &visible,
     };
 
     writer.StartObject();
+    if (record.unreadable != nullptr) {
+        write(unreadable_key);
+        write(record.unreadable->reason);
+    }
     for (const size_t field : visible.fields) {
         client::CellScratch scratch;
         write(topic.blob ? payload_key : topic.schema->fields[field].name);
@@ -69,6 +75,8 @@ public:
     {
         if (depth_ == 2)
             attributes_.push_back({key_, keep({text, size})});
+        else if (key_ == unreadable_key)
+            unreadable_ = {{text, size}, {}};
         else if (const auto field = schema->find(key_))
             set_cell(*field, {text, size});
         return true;
@@ -83,6 +91,7 @@ public:
     {
         record_ = {position.sequence, system_time, position.batch_index, false, cells_,
                    attributes_};
+        record_.unreadable = unreadable_ ? &*unreadable_ : nullptr;
         records_ = {&record_, 1};
     }
 
@@ -98,6 +107,7 @@ private:
     std::deque<std::string> strings_;
     std::vector<client::Cell> cells_;
     std::vector<client::Attribute> attributes_;
+    std::optional<client::UnreadableBatch> unreadable_;
     client::Record record_;
 };
 
@@ -107,6 +117,14 @@ RecordJson write_record_json(const client::Topic &topic, const VisibleFields &vi
                              const client::Record &record)
 {
     RecordJson content;
+    if (record.unreadable != nullptr) {
+        content.record = to_json(topic, {}, record, pg::printable);
+        // The batch's bytes would show every field and the attributes.
+        const size_t fields = topic.blob ? 1 : topic.schema->fields.size();
+        if (visible.attributes && visible.fields.size() == fields)
+            content.raw = record.unreadable->bytes;
+        return content;
+    }
     content.record = to_json(topic, visible, record, pg::printable);
     if (topic.blob) {
         if (!visible.fields.empty() && !record.cell(0).is_null())
@@ -124,8 +142,9 @@ client::PagePtr read_record_json(const client::Topic &topic, const RecordJson &c
                                  client::Position position, int64 system_time)
 {
     auto page = std::make_shared<JsonPage>(topic);
+    const bool unreadable = content.record.starts_with(fmt::format("{{\"{}\"", unreadable_key));
     const std::string json =
-        content.raw && !topic.blob ? *content.raw : pg::to_utf8(content.record);
+        content.raw && !topic.blob && !unreadable ? *content.raw : pg::to_utf8(content.record);
     rapidjson::StringStream stream(json.c_str());
     if (rapidjson::Reader().Parse<rapidjson::kParseIterativeFlag>(stream, *page).IsError())
         throw pg::Error(ERRCODE_DATA_CORRUPTED, "a dead letter does not fit the topic")

@@ -68,7 +68,7 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::mo
         buffer_.bytes_before_record_ = buffer_.bytes_;
         try {
             if (record.unreadable != nullptr)
-                throw DecodeError("the batch cannot be read", record.unreadable->reason);
+                throw DecodeError("the batch is malformed", record.unreadable->reason);
             decoder.decode(record, buffer_);
         } catch (DecodeError &error) {
             events.erase(events.begin() + first_events_.back(), events.end());

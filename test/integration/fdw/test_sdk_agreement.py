@@ -119,12 +119,13 @@ def test_check_says_when_the_newest_batch_has_the_other_version(db, emulator):
     assert db.error("ALTER FOREIGN TABLE t OPTIONS (SET batch_version '2')").sqlstate == "22023"
 
 
-@pytest.mark.parametrize("kind", ["python", "too few rows", "no field count"])
+@pytest.mark.parametrize("kind", ["python", "too few rows", "no field count", "too many values"])
 def test_a_scan_names_a_malformed_batch_and_can_leave_it_out(db, emulator, request, kind):
     batch = {
         "python": lambda: (request.getfixturevalue("vectors") / "constructed"
                            / "python-nonascii-attribute.batch0.bin").read_bytes(),
         "too few rows": lambda: wire.avro_batch(ROW, 2, field_count=2),
+        "too many values": lambda: wire.avro_batch(b"\x00" + ROW, 1, field_count=3),
         "no field count": lambda: wire.avro_batch(ROW, 2)}[kind]()
     create(db, emulator, batch=True, shards=2)
     emulator.publish("shop", "t", [[1, "a"]])
@@ -198,7 +199,7 @@ def test_times_outside_the_range_of_timestamp_are_not_sent(db, emulator):
 
 def test_new_names_are_checked_before_they_are_sent(db, emulator):
     db.sql("""CREATE FOREIGN TABLE "1st" (id int) SERVER hub;
-              CREATE FOREIGN TABLE a (_id int) SERVER hub;
+              CREATE FOREIGN TABLE a (_operation_type_ text, "1st" int) SERVER hub;
               CREATE FOREIGN TABLE b (id int, "System_Time" int) SERVER hub""")
     for call, rule in [("create_project('hub', 'ab')", "3 to 32"),
                        (f"create_project('hub', '{'p' * 33}')", "3 to 32"),
@@ -210,6 +211,8 @@ def test_new_names_are_checked_before_they_are_sent(db, emulator):
         error = db.error(f"CALL datahub.{call}")
         assert error.sqlstate == "HV024" and rule in error.detail and error.hint
     assert emulator.count() == 0
+    db.sql("""ALTER FOREIGN TABLE a ALTER "1st" OPTIONS (field 'first');
+              CALL datahub.create_topic('a')""")
 
 
 def test_a_split_waits_until_the_shard_is_old_enough(db, emulator):

@@ -17,6 +17,7 @@ struct RecordJson {
     // JSON, in the database's encoding: field names to strings or nulls, and "_attributes".
     std::string record;
     // A BLOB's payload. For a TUPLE, the same JSON in bytes, unless `record` holds all of it.
+    // For a batch that does not parse, the batch; `record` then has only the reason.
     std::optional<std::string> raw;
 };
 
