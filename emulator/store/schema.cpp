@@ -64,9 +64,13 @@ Schema Schema::parse(std::string_view text)
 {
     const Json json = Json::parse(text);
     Schema schema;
-    for (const Json &field : json.at("fields").items())
+    for (const Json &field : json.at("fields").items()) {
+        // The Python SDK's own tests send true and false as comments.
+        const Json *comment = field.find("comment");
+        const bool has_text = comment != nullptr && comment->kind() != Json::Kind::boolean;
         schema.add({field.at("name").string(), parse_field_type(field.at("type")),
-                    field.boolean_or("notnull", false), field.string_or("comment")});
+                    field.boolean_or("notnull", false), has_text ? comment->string() : ""});
+    }
     if (schema.fields.empty())
         invalid_parameter("The schema has no fields.");
     return schema;

@@ -21,7 +21,8 @@ def topic(emulator):
 def create_topic(emulator, name="t", field="f"):
     return emulator.call(
         "POST", f"/projects/shop/topics/{name}", ShardCount=1, Lifecycle=1, RecordType="TUPLE",
-        Comment="", RecordSchema=json.dumps({"fields": [{"name": field, "type": "STRING"}]}))
+        Comment="",
+        RecordSchema=json.dumps({"fields": [{"name": field, "type": "STRING", "comment": False}]}))
 
 
 def test_a_comment_may_be_empty_and_a_name_begins_with_a_letter(emulator):
