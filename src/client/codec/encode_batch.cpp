@@ -1,4 +1,5 @@
 // Writes batches, in both versions.
+#include <protozero/buffer_string.hpp>
 #include <protozero/varint.hpp>
 
 #include "datahub_fdw/client/codec/batch.hpp"

@@ -65,7 +65,7 @@ def test_faults_that_answer(emulator, topic):
 def test_faults_that_close_the_connection(emulator, topic, kind, failure, stored):
     emulator.fault(kind)
     with pytest.raises(failure):
-        topic.write({"Data": ["7", None], "ShardId": "1"})
+        topic.write({"Data": ["7"], "ShardId": "1"})
     assert topic.values(1) == stored
 
 

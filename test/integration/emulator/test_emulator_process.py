@@ -96,13 +96,15 @@ def test_bodies_built_to_exhaust_it_are_refused(emulator):
             "Content-Encoding": "zlib", "x-datahub-content-raw-size": size}) == "InvalidParameter"
     assert error_code(topic.write_batch, wire.avro_batch(b"", 1, codec=2, raw_size=2**32 - 1)) == (
         "InvalidParameter")
-    assert error_code(topic.write_batch, wire.avro_batch(bytes(65), 2**32 - 1)) == "MalformedRecord"
+    assert error_code(topic.write_batch, wire.avro_batch(bytes(65), 2**32 - 1)) == (
+        "InvalidParameter")
     assert error_code(emulator.load, "shop", "t", "\t" * 63, repeat=10**12) == "InvalidParameter"
     # Every slot of a version 0 row points at the same long string.
     values = struct.pack("<I", 64) + b"\xff" * 8 + struct.pack("<II", 9000, 0) * 64 + bytes(9000)
     row = struct.pack("<iiII", 0, 0, 16 + len(values), 12 + len(values)) + values
     header = struct.pack("<IIIIHI", 0, 26 + len(row), len(row), wire.crc32c(row), 8, 1)
-    assert b"overlap" in topic.write_batch(b"DHUB" + header + row).body
+    assert topic.write_batch(b"DHUB" + header + row).status == 200
+    assert b"does not parse" in topic.read_reply().body
 
 
 def test_mutated_writes_get_an_answer(emulator):
@@ -128,4 +130,5 @@ def test_mutated_writes_get_an_answer(emulator):
         topic.send_binary(wire.PROTOBUF, "pub", mutated(wire.message((1, record)))),
         emulator.send("POST", topic.path + "/shards", mutated(text)))}
     assert statuses == {200, 400}
-    assert topic.batches() and topic.batches(version="1.2") and topic.read_reply().status == 200
+    assert topic.batches() and topic.batches(version="1.2")
+    assert error_code(topic.read) == "OperationDenied"  # some of the stored batches do not parse

@@ -54,7 +54,7 @@ def test_every_request_of_the_sdk_is_accepted_and_its_values_come_back(emulator,
     requests = json.loads((vectors / "requests.json").read_text())
     emulator.reset()
     emulator.set_clock(email.utils.parsedate_to_datetime(requests[0]["headers"]["Date"]))
-    emulator.configure(date_check="emulator")
+    emulator.configure(date_check="emulator", split_wait_ms=0)
     writes = 0
     for request in requests:
         emulator.set_key("example-id", "example-secret",

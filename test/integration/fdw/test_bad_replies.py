@@ -239,7 +239,7 @@ BAD_READS = {
         TOO_LARGE),
     "has a batch that inflates past its claim": (
         "batch", lambda _: page_of_batch(wire.avro_batch(zeros_deflated(16), 1, codec=1,
-                                                         raw_size=100)), {}, "compress"),
+                                                         raw_size=100)), {}, "stated size"),
     "has a batch of 4 billion records": (
         "batch", lambda _: page_of_batch(wire.avro_batch(ROW, 2**32 - 1)), {}, "records"),
     "has a batch with too few records": (

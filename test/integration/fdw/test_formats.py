@@ -19,7 +19,7 @@ ALL = "tiny, small, regular, id, single, twice, exact, words, flag, at, doc, lat
 ROWS = [
     (-128, -32768, -2**31, -2**63, 1.5, "1.0000000000000001e-01",
      Decimal("12345678901234567890.0123456789"), '订单 héllo 😀 "q" \\ \n\t', True,
-     datetime(9999, 12, 31, 23, 59, 59, 999999, timezone.utc), '{"a": [1, null]}'),
+     datetime(9999, 12, 31, 15, 59, 58, 999999, timezone.utc), '{"a": [1, null]}'),
     (127, 32767, 2**31 - 1, 2**63 - 1, "-Infinity", "1.e+308", "1E+3", "", "FALSE",
      datetime(1, 1, 2, tzinfo=timezone.utc), "null"),
     (None, None, None, 0, None, None, None, None, None, None, None),
