@@ -2,48 +2,15 @@
 
 #include <fmt/core.h>
 
+#include "datahub_fdw/client/api/management.hpp"
 #include "datahub_fdw/client/api/names.hpp"
 #include "datahub_fdw/client/api/survey.hpp"
 #include "datahub_fdw/client/faults.hpp"
-#include "datahub_fdw/client/io/loop.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
 
 namespace {
-
-// Keeps the session and the arguments alive for a call that takes them by reference.
-template <class T, class... Parameters, class... Arguments>
-Task<T> own_arguments(Task<T> (*call)(Session &, Parameters...), std::shared_ptr<Session> session,
-                      Arguments... arguments)
-{
-    co_return co_await call(*session, arguments...);
-}
-
-template <class Call, class... Arguments>
-auto start(const std::shared_ptr<Session> &session, Call call, Arguments... arguments)
-{
-    return launch(own_arguments(call, session, std::move(arguments)...));
-}
-
-// The API reference lists the comment as required.
-std::string_view fit_comment(std::string_view comment)
-{
-    if (trim(comment).empty())
-        return "created by datahub_fdw";
-    return utf8_prefix(comment, limits::comment_bytes);
-}
-
-Task<> change(Session &session, Request request)
-{
-    request.idempotent = false;
-    const Session::Parser parser = [](Bytes body) {
-        // Any web server can answer 200, so check that the body is DataHub's.
-        if (const std::string_view text = trim(view(body)); !text.empty() && text != "null")
-            parse_json_object(text);
-    };
-    co_await session.call(request, parser);
-}
 
 // The service throttles a split in a shard's first five seconds, which can outlast max_retries.
 Task<> reshard(Session &session, Request request)
@@ -59,12 +26,6 @@ Task<> reshard(Session &session, Request request)
         }
         co_await sleep_for(milliseconds(500));
     }
-}
-
-Task<> remove(Session &session, Request request)
-{
-    request.method = "DELETE";
-    return change(session, std::move(request));
 }
 
 Task<std::vector<std::string>> list_names(Session &session, Request request, const char *key)

@@ -1,5 +1,6 @@
-// The procedures that change projects and topics, and the functions that list them.
+// The procedures that change projects, topics and subscriptions, and the functions that list them.
 #include "datahub_fdw/client/api/names.hpp"
+#include "datahub_fdw/client/subscriptions.hpp"
 #include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -88,6 +89,13 @@ struct OwnedTopic {
     Source source;
     client::Client client;
 };
+
+Source readable_source(FunctionCallInfo fcinfo)
+{
+    const Oid table = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
+    open_for_reading(table);
+    return load_source(table, GetUserId());
+}
 
 std::string comment_of(Oid table, AttrNumber column)
 {
@@ -267,9 +275,7 @@ DATAHUB_SQL_FUNCTION(datahub_topics)
 
 DATAHUB_SQL_FUNCTION(datahub_shards)
 {
-    const Oid table = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
-    open_for_reading(table);
-    const Source source = load_source(table, GetUserId());
+    const Source source = readable_source(fcinfo);
     const client::Client client = pg::open_client(source.settings);
 
     // A survey would wait for shards that are opening or closing, which are worth showing.
@@ -287,5 +293,35 @@ DATAHUB_SQL_FUNCTION(datahub_shards)
                                               [](const auto &each) { return each.shard.id; });
         add_shard_row(rows, shard, extent != survey.shards.end() ? &*extent : nullptr);
     }
+    return 0;
+}
+
+DATAHUB_SQL_FUNCTION(datahub_create_subscription)
+{
+    const OwnedTopic owned(fcinfo);
+    const std::string comment = pg::to_utf8(pg::optional_text_argument(fcinfo, 1).value_or(""));
+    return pg::text_datum(
+        pg::printable(pg::await(create_subscription(owned.client, owned.source.topic, comment))));
+}
+
+DATAHUB_SQL_FUNCTION(datahub_drop_subscription)
+{
+    const OwnedTopic owned(fcinfo);
+    const std::string id = pg::to_utf8(text_argument(fcinfo, 1, "id"));
+    pg::await(drop_subscription(owned.client, owned.source.topic, id));
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_subscriptions)
+{
+    const Source source = readable_source(fcinfo);
+    const std::vector<client::Subscription> subscriptions =
+        pg::await(list_subscriptions(pg::open_client(source.settings), source.topic));
+    ResultRows rows(fcinfo);
+    for (const client::Subscription &each : subscriptions)
+        rows.add({pg::text_datum(pg::printable(each.id)),
+                  pg::text_datum(pg::printable(each.comment)),
+                  pg::text_datum(each.online ? "online" : "offline"),
+                  each.create_time ? time_datum(*each.create_time * 1000) : std::nullopt});
     return 0;
 }

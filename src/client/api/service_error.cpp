@@ -54,6 +54,14 @@ constexpr std::array meanings = {
     Meaning{"ProjectAlreadyExist", ErrorKind::AlreadyExists, "DataHub {} already exists", ""},
     Meaning{"TopicAlreadyExist", ErrorKind::AlreadyExists, "DataHub {} already exists", ""},
     Meaning{"TopicOffline", ErrorKind::Rejected, "DataHub {} is offline", ""},
+    Meaning{"NoSuchSubscription", ErrorKind::Rejected, "DataHub {} does not exist",
+            "An id is case-sensitive; datahub.subscriptions() lists those of a topic."},
+    Meaning{"SubscriptionOffline", ErrorKind::Rejected, "DataHub {} is offline",
+            "Bring it online in the DataHub console."},
+    Meaning{"OffsetSessionChanged", ErrorKind::Rejected, "another consumer has opened DataHub {}",
+            ""},
+    Meaning{"OffsetSessionClosed", rejected.kind, rejected.message, ""},
+    Meaning{"OffsetReseted", rejected.kind, rejected.message, ""},
     Meaning{"InvalidParameter", rejected.kind, rejected.message, ""},
     Meaning{"InvalidCursor", rejected.kind, rejected.message, ""},
     Meaning{"InvalidShardOperation", rejected.kind, rejected.message, ""},
@@ -80,12 +88,16 @@ std::string subject_of(ErrorKind kind, Subject subject)
     if (kind == ErrorKind::NoSuchProject)
         subject.ref.topic.clear();
     if (kind == ErrorKind::NoSuchProject || kind == ErrorKind::NoSuchTopic)
-        subject.shard.reset();
+        return label(Subject{subject.ref, {}});
     return label(subject);
 }
 
 std::string hint_of(const Meaning &meaning, const ErrorContext &context)
 {
+    if (meaning.kind == ErrorKind::NoPermission && context.subject.subscription)
+        return "Check the key's RAM policy. Offsets need dhs:GetOffset and dhs:CommitOffset, and "
+               "subscriptions dhs:CreateSubscription, dhs:ListSubscription and "
+               "dhs:DeleteSubscription.";
     const int64_t skew = context.clock_skew_ms.value_or(0);
     if (meaning.kind != ErrorKind::Unauthorized || std::abs(skew) < notable_skew_ms)
         return std::string(meaning.hint);
@@ -136,6 +148,9 @@ std::string label(const Subject &subject)
         return "the list of projects";
     if (subject.ref.topic.empty())
         return fmt::format("project {}", in_quotes(subject.ref.project));
+    if (subject.subscription && !subject.subscription->empty())
+        return fmt::format("subscription {} of {}", in_quotes(*subject.subscription),
+                           label(subject.ref));
     return subject.shard ? label(subject.ref, *subject.shard) : label(subject.ref);
 }
 

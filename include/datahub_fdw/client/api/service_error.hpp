@@ -12,10 +12,11 @@
 
 namespace datahub::client {
 
-// What a request is about: all projects, a project, a topic or a shard.
+// What a request is about: all projects, a project, a topic, a shard or a subscription.
 struct Subject {
     TopicRef ref;
     std::optional<int> shard;
+    std::optional<std::string> subscription{}; // empty for all those of the topic
 };
 
 std::string label(const Subject &subject);
