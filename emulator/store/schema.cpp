@@ -65,11 +65,14 @@ Schema Schema::parse(std::string_view text)
     const Json json = Json::parse(text);
     Schema schema;
     for (const Json &field : json.at("fields").items()) {
-        // The Python SDK's own tests send true and false as comments.
+        Field parsed{field.at("name").string(), parse_field_type(field.at("type")),
+                     field.boolean_or("notnull", false)};
         const Json *comment = field.find("comment");
-        const bool has_text = comment != nullptr && comment->kind() != Json::Kind::boolean;
-        schema.add({field.at("name").string(), parse_field_type(field.at("type")),
-                    field.boolean_or("notnull", false), has_text ? comment->string() : ""});
+        if (comment != nullptr && comment->kind() == Json::Kind::boolean)
+            parsed.boolean_comment = comment->boolean();
+        else
+            parsed.comment = field.string_or("comment");
+        schema.add(std::move(parsed));
     }
     if (schema.fields.empty())
         invalid_parameter("The schema has no fields.");
@@ -98,7 +101,9 @@ std::string Schema::to_json(const Settings &settings) const
         out.member("type", settings.type_case == "lower" ? lower(type) : std::string(type));
         if (field.not_null)
             out.member("notnull", true);
-        if (!field.comment.empty())
+        if (field.boolean_comment)
+            out.member("comment", *field.boolean_comment);
+        else if (!field.comment.empty())
             out.member("comment", field.comment);
         out.end_object();
     }

@@ -34,6 +34,8 @@ struct Field {
     FieldType type;
     bool not_null = false;
     std::string comment{};
+    // The Python SDK's own tests send true or false as a comment, and expect to get it back.
+    std::optional<bool> boolean_comment{};
 };
 
 struct Schema {

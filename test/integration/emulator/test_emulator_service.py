@@ -31,6 +31,7 @@ def test_a_comment_may_be_empty_and_a_name_begins_with_a_letter(emulator):
         assert error_code(create_topic, emulator, **names) == "InvalidParameter"
     create_topic(emulator, field="_operation_type_")
     assert emulator.describe_topic("shop", "t")["Comment"] == ""
+    assert '"comment":false' in emulator.describe_topic("shop", "t")["RecordSchema"]
     assert error_code(emulator.call, "POST", "/projects/shop/topics/t", Action="appendfield",
                       FieldName="1f", FieldType="string") == "InvalidParameter"
 
