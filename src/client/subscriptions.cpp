@@ -79,7 +79,8 @@ class Committer {
 public:
     Committer(Session &session, const TopicRef &ref, const std::string &id,
               const OffsetCommit &commit)
-        : session_(session), ref_(ref), id_(id), offsets_(commit.offsets)
+        : session_(session), ref_(ref), id_(id), topic_created_(commit.topic_created),
+          offsets_(commit.offsets)
     {
         outcome.sessions = commit.sessions;
     }
@@ -144,6 +145,10 @@ private:
                 shards.push_back(fmt::format("\"{}\"", shard));
         if (shards.empty())
             co_return;
+        const Topic topic = co_await describe_topic(session_, ref_);
+        if (topic.create_time != topic_created_)
+            throw Error(ErrorKind::TopicRecreated,
+                        fmt::format("the positions belong to an earlier {}", label(ref_)));
         JsonObject body;
         body.add("Action", "open").add_json("ShardIds", fmt::format("[{}]", join(shards, ",")));
         OffsetSessions opened =
@@ -167,6 +172,7 @@ private:
     Session &session_;
     const TopicRef &ref_;
     const std::string &id_;
+    const int64_t topic_created_;
     Offsets offsets_;
 };
 

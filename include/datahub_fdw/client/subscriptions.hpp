@@ -30,6 +30,7 @@ struct OffsetSession {
 using OffsetSessions = std::map<int, OffsetSession>;
 
 struct OffsetCommit {
+    int64_t topic_created = 0; // the create_time of the topic that the offsets belong to
     Offsets offsets;
     OffsetSessions sessions;       // from the last commit; the other shards are opened
     bool may_have_expired = false; // some shard may have left the topic
