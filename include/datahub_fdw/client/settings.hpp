@@ -2,10 +2,14 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace datahub::client {
+
+// The option `credentials`, in the order of its keywords.
+enum class CredentialsKind { Environment, EcsRole, Oidc };
 
 struct Settings {
     std::string endpoint; // as the user typed it
@@ -17,7 +21,9 @@ struct Settings {
     std::string access_id;
     std::string access_key;
     std::string security_token;
-    std::string credentials_file; // wins over the three; read again when it changes
+    std::string credentials_file;                 // wins over the three; read again when it changes
+    std::optional<CredentialsKind> credentials{}; // wins over all four
+    std::string credentials_endpoint{};           // empty for Alibaba Cloud's own
 
     bool operator==(const Settings &) const = default;
 };

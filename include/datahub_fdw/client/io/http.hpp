@@ -22,6 +22,7 @@ struct HttpRequest {
     Headers headers;
     std::string_view body;
     size_t max_reply = 0;
+    bool bypasses_proxy = false;
 };
 
 struct HttpReply {
