@@ -5,6 +5,8 @@ The tests that need a build of the last release are in test/release.
 
 import os
 from contextlib import contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,9 @@ from harness.cluster import running_cluster
 from harness.hub import attach_hub
 from harness.installation import SUPERUSER, private_installation
 from harness.system import run_as_server_user
+
+DUMP_OF_1_0 = Path(__file__).with_name("dump_of_1_0.sql")
+DUMPED_AT = datetime(2026, 1, 1, tzinfo=timezone.utc)
 
 
 def fill_topic(emulator):
@@ -107,6 +112,36 @@ def test_each_procedure_of_the_old_version_asks_for_the_update(cluster, emulator
         db.sql(failure.hint.split(": ")[1])
         db.sql("CALL datahub.sync('events', 't')")
         assert db.rows("TABLE t") == [(1,)]
+
+
+@pytest.mark.parametrize("version", ["1.0", None], ids=["into its own tables", "into this version"])
+def test_what_1_0_dumped_goes_on(cluster, emulator, tmp_path, version):
+    """Needs no build of 1.0, so it also runs where git's history is absent."""
+    emulator.set_clock(DUMPED_AT, frozen=True)
+    fill_topic(emulator)
+    emulator.set_clock(frozen=False)
+    script = tmp_path / "dump.sql"
+    script.write_text(DUMP_OF_1_0.read_text().replace("@ENDPOINT@", emulator.endpoint))
+    with cluster.create_database("restored") as db:
+        if version:
+            db.sql(f"CREATE EXTENSION datahub_fdw VERSION '{version}'")
+        cluster.run("psql", "-X", "--set=ON_ERROR_STOP=1", "-f", script, database="restored")
+        emulator.publish("shop", "events", [(5,), (6,), (7,), (-8,)])
+        if version:
+            db.sql("INSERT INTO datahub.sync_states SELECT id, true FROM datahub.syncs")
+            cluster.restart()
+            db.reconnect()
+            db.wait_for("SELECT state FROM datahub.sync_status", "blocked")
+            db.wait_for("SELECT substring(last_error FROM 'ALTER .*') FROM datahub.sync_status",
+                        "ALTER EXTENSION datahub_fdw UPDATE")
+            assert db.column("SELECT id FROM t ORDER BY id") == [1, 2, 4]
+            db.sql("ALTER EXTENSION datahub_fdw UPDATE")
+        else:
+            db.sql("CALL datahub.start_sync('events', 't')")
+        # The filter leaves out 6, and 7 is skipped.
+        db.wait_for("SELECT array_agg(record->>'id' ORDER BY sequence) FROM datahub.dead_letters",
+                    [(["-3", "7", "-8"],)])
+        assert db.column("SELECT id FROM t ORDER BY id") == [1, 2, 4, 5]
 
 
 def pg_upgrade(old, new):
