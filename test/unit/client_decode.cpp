@@ -128,7 +128,7 @@ TEST(Decode, BatchesMustAgreeWithTheirHeaders)
 
         // The length, the raw size, and the count in both directions.
         for (const std::string &bad :
-             {with_u32(batch, 8, 30), with_u32(batch, 22, 1 << 30), with_u32(batch, 12, 5000),
+             {with_u32(batch, 8, 30), with_u32(batch, 22, 50'000), with_u32(batch, 12, 5000),
               with_u32(batch, 22, 19), with_u32(batch, 22, 21), with_u32(batch, 22, 0)}) {
             const ReadReply reply =
                 decode(Protocol::Batch, batch_page({batch, bad, batch}), pair_topic);

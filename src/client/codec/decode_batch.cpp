@@ -121,10 +121,10 @@ void decode_uncounted_rows(std::string_view body, size_t count, std::span<const 
 void decode_rows(const Header &header, std::string_view body, const CellMap &cell_map,
                  PageBuffer &page)
 {
-    if (header.records == 0 || header.records > body.size())
-        batch::fail_sizes();
     if (header.records > limits::batch_records)
         fail_limit("records in a batch", limits::batch_records);
+    if (header.records == 0 || header.records > body.size())
+        batch::fail_sizes();
     page.expect(header.records);
     if (header.version == 0)
         return batch::decode_v0_rows(body, header.records, cell_map, page);
