@@ -39,7 +39,8 @@ test-slow: all
 
 # What depends most on PostgreSQL's major version: the replay law, the direct path, dead letters
 # and a worker.
-CORE_TESTS = $(addprefix test/integration/,sync/test_replay_law.py sync/test_direct_write.py \
+CORE_TESTS = $(addprefix test/integration/,replay/test_replay_law.py replay/test_related_tables.py \
+	replay/test_write_policies.py replay/test_mirrors.py sync/test_direct_write.py \
 	sync/test_sync_bad_records.py worker/test_worker.py)
 
 test-core: all

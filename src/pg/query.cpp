@@ -142,6 +142,20 @@ std::vector<ResultRow> query_any_version(const char *sql,
     return rows;
 }
 
+std::vector<ResultRow> query(const std::string &sql)
+{
+    std::vector<ResultRow> rows;
+    with_settings({pinned_search_path}, [&] {
+        call([&] {
+            SPI_connect();
+            check_result(SPI_execute(sql.c_str(), false, 0), sql.c_str());
+        });
+        rows = read_result(SPI_tuptable);
+        call([] { SPI_finish(); });
+    });
+    return rows;
+}
+
 uint64 execute(const std::string &sql)
 {
     Assert(IsTransactionState());

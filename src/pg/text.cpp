@@ -6,6 +6,7 @@ extern "C" {
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/varlena.h"
 }
 
 namespace datahub::pg {
@@ -62,6 +63,18 @@ std::string qualified_name(Oid relation)
                     errmsg("relation with OID %u does not exist", relation));
         return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)), name);
     }));
+}
+
+std::vector<std::string> name_parts(const std::string &text)
+{
+    std::vector<std::string> parts;
+    call([&] {
+        List *list = NIL;
+        if (SplitIdentifierString(pstrdup(text.c_str()), '.', &list))
+            for (int i = 0; i < list_length(list); i++)
+                parts.emplace_back(static_cast<const char *>(list_nth(list, i)));
+    });
+    return parts;
 }
 
 std::string type_name(Oid type, int32 typmod)

@@ -45,7 +45,8 @@ bool is_about_values(const pg::Error &error)
 bool is_conflict(const pg::Error &error)
 {
     return error.sqlstate() == ERRCODE_UNIQUE_VIOLATION ||
-           error.sqlstate() == ERRCODE_EXCLUSION_VIOLATION;
+           error.sqlstate() == ERRCODE_EXCLUSION_VIOLATION ||
+           error.sqlstate() == ERRCODE_NO_DATA_FOUND;
 }
 
 bool is_transient(const pg::Error &error)
@@ -58,10 +59,11 @@ bool is_transient(const pg::Error &error)
     case ERRCODE_OUT_OF_MEMORY:
     case ERRCODE_TOO_MANY_CONNECTIONS:
     case ERRCODE_CONNECTION_FAILURE:
+        return true;
     // Another sync may yet bring the row that is referred to, or delete the one that refers.
     case ERRCODE_FOREIGN_KEY_VIOLATION:
     case ERRCODE_RESTRICT_VIOLATION:
-        return true;
+        return !error.needs_person();
     default:
         return error.passing_outage();
     }

@@ -28,6 +28,7 @@ class Shape:
     defaulted: Sequence[str] = ()  # unfilled columns that a replacement resets
     observe: Sequence[str] = ("SELECT t::text FROM {s}.t",)
     between_rounds: str = ""
+    referenced: bool = False  # by a foreign key, so that a change of key is an UPDATE
 
 
 def random_unit(random: Random, shape: Shape, *, flawed: bool = True) -> Unit:
@@ -84,6 +85,9 @@ class Model:
         if len(unit) == 2 and self._have_one_key(*unit):
             new = unit[1]
             return [self._update(new) if self._exists(new) else self._write(new, overwrite=True)]
+        if len(unit) == 2 and self.shape.referenced and self._exists(unit[0]) \
+                and not self._exists(unit[1]):
+            return [self._update(unit[1], unit[0])]
         return [self._delete(each) if each.before == "Y" else self._write(each) for each in unit]
 
     def _have_one_key(self, old: Change, new: Change) -> bool:
@@ -100,11 +104,11 @@ class Model:
     def _delete(self, change: Change) -> tuple[str, Values]:
         return f"DELETE FROM {self.table} WHERE {self.has_key}", self._key(change)
 
-    def _update(self, change: Change) -> tuple[str, Values]:
+    def _update(self, change: Change, old: Change | None = None) -> tuple[str, Values]:
         assignments = [f"{name} = %s" for name in self.filled]
         assignments += [f"{name} = DEFAULT" for name in self.reset]
         return (f"UPDATE {self.table} SET {', '.join(assignments)} WHERE {self.has_key}",
-                (*change.values, *self._key(change)))
+                (*change.values, *self._key(old or change)))
 
     def _write(self, change: Change, overwrite: bool = False) -> tuple[str, Values]:
         text = (f"INSERT INTO {self.table} ({', '.join(self.filled)}) OVERRIDING SYSTEM VALUE "

@@ -30,6 +30,20 @@ extern "C" {
 
 namespace datahub::pg {
 
+// Whether foreign keys take an UPDATE that moves a row to another partition for a DELETE.
+inline constexpr bool moving_a_row_deletes_it = PG_VERSION_NUM < 150000;
+
+inline constexpr bool has_parameter_privileges = PG_VERSION_NUM >= 150000;
+
+inline bool may_set_parameter([[maybe_unused]] const char *name, Oid role)
+{
+#if PG_VERSION_NUM >= 150000
+    return pg_parameter_aclcheck(name, role, ACL_SET) == ACLCHECK_OK;
+#else
+    return superuser_arg(role);
+#endif
+}
+
 inline bool owns_relation(Oid relation, Oid role)
 {
 #if PG_VERSION_NUM >= 160000

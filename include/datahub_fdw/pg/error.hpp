@@ -37,6 +37,13 @@ public:
     const std::string &message() const { return message_; }
     const std::string &detail() const { return detail_; }
     const std::string &hint() const { return hint_; }
+    // The table and the constraint that it is about, where PostgreSQL names them.
+    const std::string &schema() const { return schema_; }
+    const std::string &table() const { return table_; }
+    const std::string &constraint() const { return constraint_; }
+    // Whether it is known not to end by itself, though others of its SQLSTATE may.
+    bool needs_person() const { return needs_person_; }
+    void set_needs_person() { needs_person_ = true; }
     // The C function of PostgreSQL that raised it, if any.
     std::string_view raised_in() const { return function_ != nullptr ? function_ : ""; }
     // Whether DataHub or the network is at fault in a way that may mend by itself.
@@ -60,6 +67,7 @@ private:
     const char *function_ = nullptr;
     int line_ = 0;
     bool passing_outage_ = false;
+    bool needs_person_ = false;
 };
 
 // Bytes from outside, presumably UTF-8, as text that is valid in the database's encoding.

@@ -74,5 +74,7 @@ std::vector<ResultRow> query_any_version(const char *sql,
 
 // Runs a statement as the current user, and returns how many rows it processed.
 uint64 execute(const std::string &sql);
+// The same with a pinned search path, returning the rows.
+std::vector<ResultRow> query(const std::string &sql);
 
 } // namespace datahub::pg

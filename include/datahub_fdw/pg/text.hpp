@@ -16,6 +16,8 @@ std::string sql_identifier(const std::string &name);
 std::string sql_literal(const std::string &text);
 // schema.table, quoted where needed.
 std::string qualified_name(Oid relation);
+// The parts of a dotted name as SQL reads it. Empty if it is none.
+std::vector<std::string> name_parts(const std::string &text);
 std::string type_name(Oid type, int32 typmod = -1);
 
 // A keyword as people type it, made comparable.

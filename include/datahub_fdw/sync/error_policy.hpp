@@ -12,7 +12,7 @@ bool is_environmental(const pg::Error &error);
 // The values of a record can be at fault, as they are not for a missing partition or parent row.
 bool is_about_values(const pg::Error &error);
 
-// Another row is in the way, which an earlier change in another shard may remove.
+// A row is in the way or missing, which an earlier change in another shard may put right.
 bool is_conflict(const pg::Error &error);
 
 // Trying again may help with no person acting, as after an outage, a deadlock or a lock timeout.

@@ -7,6 +7,9 @@ namespace datahub::sync {
 
 using SyncId = int32_t;
 
+// The session_replication_role under which rows are written. Unset, it is that of the session.
+enum class ApplyAs { Origin, Replica };
+
 // The shards that one runner reads: those whose id modulo count is index.
 struct ShardSubset {
     int index = 0;

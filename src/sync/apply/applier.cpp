@@ -38,26 +38,56 @@ bool a_default_fails(const TablePlan &plan, const pg::Error &error)
     return again && again->sqlstate() == error.sqlstate();
 }
 
+bool is_bad_record(const AttemptPlace &place, const pg::Error &error)
+{
+    const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
+    switch (place.stage) {
+    case AttemptPlace::Stage::Routing:
+        // Only a name can be at fault here. All else is about the target or the properties.
+        return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+    case AttemptPlace::Stage::Building:
+        // Some input functions report bad text in these ways too.
+        return is_about_values(error) ||
+               (!place.build.in_expression && (error.sqlstate() == ERRCODE_SYNTAX_ERROR ||
+                                               error.sqlstate() == ERRCODE_STATEMENT_TOO_COMPLEX));
+    default:
+        return is_about_values(error) && !a_default_fails(*place.plan, error);
+    }
+}
+
+// A column's type is never altered for the user, so an error says how.
+void suggest_wider_type(const AttemptPlace &place, pg::Error &error)
+{
+    const Member &member = *place.build.member;
+    const Target &target = place.plan->target;
+    const Form_pg_attribute column = target.column(target.find_column(place.build.column));
+    const Oid wide = column_type_for(
+        member, place.build.image[&member - place.build.event->table->members.data()]);
+    if (error.hint().empty() && (wide != column->atttypid || column->atttypmod >= 0))
+        error.hint(fmt::format("If the column was changed upstream: {}",
+                               alter_type_command(target, column->attnum, wide)));
+}
+
 Failure describe(const Change &change, const AttemptPlace &place, pg::Error error)
 {
-    if (place.change == nullptr) {
-        const bool bad_record = is_about_values(error) && !a_default_fails(*place.plan, error);
-        return {change, change.last(), "", std::move(error), bad_record};
-    }
-    // Some input functions report bad text in these ways too.
-    const bool bad_record =
-        is_about_values(error) ||
-        (!place.build.in_expression && (error.sqlstate() == ERRCODE_SYNTAX_ERROR ||
-                                        error.sqlstate() == ERRCODE_STATEMENT_TOO_COMPLEX));
-    return {change, place.build.entry ? place.build.entry : change.last(),
-            place.build.column != nullptr ? place.build.column : "", std::move(error), bad_record};
+    const bool bad_record = is_bad_record(place, error);
+    const bool building = place.stage == AttemptPlace::Stage::Building;
+    if (building && bad_record && place.build.member != nullptr)
+        suggest_wider_type(place, error);
+    return {change,
+            building && place.build.entry ? place.build.entry : change.last(),
+            place.plan != nullptr && place.plan->properties.is_mirror ? place.plan->target.name()
+                                                                      : "",
+            building && place.build.column != nullptr ? place.build.column : "",
+            std::move(error),
+            bad_record};
 }
 
 } // namespace
 
 std::string Failure::summary() const
 {
-    return fmt::format("{}{}{}{}",
+    return fmt::format("{}{}{}{}{}", table.empty() ? "" : fmt::format("table {}: ", table),
                        column.empty() ? "" : fmt::format("column {}: ", pg::quoted(column)),
                        error.message(), error.detail().empty() ? "" : "\n", error.detail());
 }
@@ -82,15 +112,22 @@ size_t Applier::apply(std::span<const Change> changes,
         std::optional<pg::Error> error =
             pg::attempt([&] { Attempt::run(router_, changes.subspan(done, end - done), place); });
         if (!error) {
+            router_.keep();
             if (done >= suspects_end)
                 span_ = std::min(longest_span, span_ * 2);
             done = end;
-        } else if (is_environmental(*error) || place.plan == nullptr) {
+            continue;
+        }
+        if (is_environmental(*error) || (place.plan == nullptr && place.change == nullptr))
             throw pg::Error(*error);
-        } else if (end - done > 1) {
+        const std::optional<Failure> failure =
+            end - done == 1 ? std::optional(describe(changes[done], place, std::move(*error)))
+                            : std::nullopt;
+        router_.roll_back();
+        if (!failure) {
             suspects_begin = place.change != nullptr ? place.change - changes.data() : done;
             suspects_end = place.change != nullptr ? suspects_begin + 1 : end;
-        } else if (on_failure(describe(changes[done], place, std::move(*error)))) {
+        } else if (on_failure(*failure)) {
             span_ = std::clamp((done - clean_from) / 4, shortest_span, longest_span);
             suspects_end = clean_from = ++done;
         } else {
@@ -98,6 +135,7 @@ size_t Applier::apply(std::span<const Change> changes,
         }
     }
     warnings.store();
+    router_.save();
     return done;
 }
 

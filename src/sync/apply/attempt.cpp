@@ -1,4 +1,6 @@
 #include "datahub_fdw/sync/apply/attempt.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/apply/table_events.hpp"
 #include "datahub_fdw/sync/apply/write_order.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 
@@ -13,11 +15,18 @@ namespace datahub::sync {
 namespace {
 
 using Side = RowBuilder::Side;
+using Stage = AttemptPlace::Stage;
 
 // For the arrays of the rows that are sorted together. Their values are bounded by the batch.
 constexpr size_t most_row_bytes = 32 << 20;
 // Appends need no sorting, so they go in sets that stay in the processor's cache.
 constexpr size_t appended_at_once = 1000;
+
+bool are_of_one_table(const Event &a, const Event &b)
+{
+    return !a.table->has_members ||
+           (a.table->name == b.table->name && a.table->database == b.table->database);
+}
 
 void take_snapshot()
 {
@@ -40,9 +49,8 @@ void Attempt::run(Router &router, std::span<const Change> changes, AttemptPlace 
             for (const Change &change : changes)
                 attempt.add(change);
         });
-        attempt.flush();
-        for (auto &[oid, pending] : attempt.pending_)
-            pending.writer.finish();
+        place.change = nullptr;
+        attempt.close_targets();
     }
     pg::call([] {
         PopActiveSnapshot();
@@ -52,43 +60,114 @@ void Attempt::run(Router &router, std::span<const Change> changes, AttemptPlace 
 
 void Attempt::add(const Change &change)
 {
-    for (const Event &event : change.first.events()) {
-        CHECK_FOR_INTERRUPTS();
-        place_.change = &change;
-        add(change.first, event, change.last(), change.after ? change.after.events()[0] : event);
-    }
-}
-
-// Of a pair, `old` is the before image and `now` the after image. Otherwise they are one event.
-void Attempt::add(const Entry &old_entry, const Event &old, const Entry &new_entry,
-                  const Event &now)
-{
-    Route &route = router_.route(*now.table);
-    Destination &to = route.to;
-    place_.plan = to.plan.get();
-    if (now.operation == Operation::Invalid) {
-        place_.build = {new_entry, &now, now.after};
-        if (now.after.empty() || route.builder.turn_to(place_.build, Side::After))
-            throw to_error(ERRCODE_DATA_EXCEPTION, new_entry.page->error_of(now));
+    place_.change = &change;
+    if (!change.after) {
+        for (const Event &event : change.first.events()) {
+            CHECK_FOR_INTERRUPTS();
+            add({change.first, event}, {change.first, event});
+        }
         return;
     }
 
-    const bool has_before = old.operation == Operation::Delete ||
-                            old.operation == Operation::BeforeImage || !old.before.empty();
-    const bool has_after =
-        now.operation != Operation::Delete && now.operation != Operation::BeforeImage;
-    const Edit edit{has_before ? build(route, old_entry, old, Side::Before) : Row{},
-                    has_after ? build(route, new_entry, now, Side::After) : Row{}};
+    CHECK_FOR_INTERRUPTS();
+    const Half old{change.first, change.first.events().front()};
+    const Half now{change.after, change.after.events().front()};
+    if (are_of_one_table(old.event, now.event))
+        return add(old, now);
+    add(old, old);
+    add(now, now);
+}
+
+// Of a pair, `old` is the before image and `now` the after image. Otherwise they are one event.
+void Attempt::add(const Half &old, const Half &now)
+{
+    const Operation operation = now.event.operation;
+    place_.build = {now.entry, &now.event, now.event.after};
+    if (operation == Operation::Invalid)
+        return reject(now);
+    if (operation == Operation::Drop || operation == Operation::Rename) {
+        place_.stage = Stage::Routing;
+        return warn_of_ddl(router_.config(), now.event);
+    }
+
+    Route *route = find_route(now.event);
+    if (route == nullptr)
+        return;
+    const TimestampTz time = time_of(now.entry, now.event);
+    if (operation != Operation::Truncate) {
+        add_edit(old, now, *route);
+    } else if (accepts_truncate(router_, *route, time)) {
+        Pending &pending = pending_for(route->to);
+        const Row scratch = rows_.new_row(route->to.plan->target.descriptor()->natts);
+        run_alone(pending, [&] { pending.alone.truncate(scratch, time); });
+    }
+    route->feed.changes++;
+    route->feed.last_change = std::max(route->feed.last_change, time);
+}
+
+void Attempt::add_edit(const Half &old, const Half &now, Route &route)
+{
+    Destination &to = route.to;
     Pending &pending = pending_for(to);
-    to.policy.add_steps(edit, pending.steps);
+    const bool is_pair = &old.event != &now.event;
+    const Operation operation = is_pair ? Operation::Update : now.event.operation;
+    const bool has_before = operation != Operation::Insert && operation != Operation::AfterImage;
+    const bool has_after = operation != Operation::Delete && operation != Operation::BeforeImage;
+
+    // The halves of a pair can have different members.
+    Route &old_route = old.event.table != now.event.table && old.event.table->has_members
+                           ? *find_route(old.event)
+                           : route;
+    const Row before = has_before ? build(old_route, old, Side::Before, is_pair) : Row{};
+    const Row after = has_after ? build(route, now, Side::After, is_pair) : Row{};
+    static const Columns none;
+    const Edit edit{operation, before, after, after ? route.builder.absent() : none,
+                    time_of(now.entry, now.event)};
+
+    const WritePolicy::Effect effect = to.policy.add_steps(edit, pending.steps);
+    if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
+        router_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
+        warn_of_moved_key(*to.plan);
+    if (effect == WritePolicy::Effect::Alone)
+        run_alone(pending, [&] { pending.alone.apply(edit); });
     if (to.expressions_see_target || rows_.bytes() >= most_row_bytes ||
         (!to.policy.has_key() && pending.steps.size() >= appended_at_once))
         flush();
 }
 
-Row Attempt::build(Route &route, const Entry &entry, const Event &event, Side side)
+// A flat record with an unknown operation still has a row, by which `filter` can exclude it.
+void Attempt::reject(const Half &invalid)
 {
-    place_.build = {entry, &event, side == Side::Before ? event.before : event.after};
+    const Event &event = invalid.event;
+    if (!event.after.empty() && !event.table->has_members) {
+        Route *route = find_route(event);
+        place_.stage = Stage::Building;
+        if (route == nullptr || !route->builder.turn_to(place_.build, Side::After))
+            return;
+    }
+    place_.stage = Stage::Building;
+    const DecodeError &cause = invalid.entry.page->error_of(event);
+    pg::Error error = to_error(ERRCODE_DATA_EXCEPTION, cause);
+    if (!cause.fitting_mode.empty())
+        error.hint(fmt::format("If the topic's other messages are like this one: {}",
+                               router_.config().set_mode_command(cause.fitting_mode)));
+    throw error;
+}
+
+Route *Attempt::find_route(const Event &event)
+{
+    place_.stage = Stage::Routing;
+    place_.plan = nullptr;
+    Route *route = router_.route(event, close_targets_);
+    place_.plan = route != nullptr ? route->to.plan.get() : nullptr;
+    return route;
+}
+
+Row Attempt::build(Route &route, const Half &half, Side side, bool is_paired)
+{
+    place_.stage = Stage::Building;
+    place_.build = {half.entry, &half.event,
+                    side == Side::Before ? half.event.before : half.event.after, is_paired};
     return route.builder.turn_to(place_.build, side) ? route.builder.make_row(side, rows_) : Row{};
 }
 
@@ -97,41 +176,72 @@ Attempt::Pending &Attempt::pending_for(Destination &to)
     if (last_ != nullptr && &last_->to == &to)
         return *last_;
     const TablePlan &plan = *to.plan;
+    if (plan.traits.order_shows_outside || to.expressions_see_target ||
+        (last_ != nullptr && last_->to.plan->traits.order_shows_outside))
+        write_all();
+
     auto found = pending_.find(plan.target.relid());
     if (found == pending_.end()) {
         const pg::UseMemory use(memory_);
         // A trigger that waited for the commit would run there with the rights of the caller.
         if (plan.role != plan.config.sync.owner && plan.traits.has_deferrable_triggers) {
             // This also checks what the caller has deferred, which is no fault of a record.
-            place_.plan = nullptr;
+            const AttemptPlace before = std::exchange(place_, {});
             check_constraints_at_once();
-            place_.plan = &plan;
+            place_ = before;
         }
-        found =
-            pending_
-                .emplace(plan.target.relid(), Pending{to, {plan, to.policy, may_write_directly_}})
-                .first;
+        found = pending_.try_emplace(plan.target.relid(), to, may_write_directly_).first;
     }
+    with_steps_.insert(found->first);
     return *(last_ = &found->second);
 }
 
-void Attempt::flush()
+void Attempt::run_alone(Pending &pending, const std::function<void()> &body)
 {
-    place_.change = nullptr;
-    for (auto &[oid, each] : pending_) {
-        Pending &pending = each;
-        if (pending.steps.empty())
-            continue;
-        const TablePlan &plan = *(place_.plan = pending.to.plan.get());
-        plan.as_writer([&] { write_steps(pending.steps, pending.to.policy, pending.writer); });
-        pending.steps.clear();
-    }
-    rows_.clear();
-    values_.reset();
+    write(pending);
+    place_.stage = Stage::Writing;
+    replication_role_.use(pending.to.plan->properties.apply_as);
+    pending.to.plan->as_writer(body);
+}
+
+void Attempt::write(Pending &pending)
+{
+    if (pending.steps.empty())
+        return;
+    const TablePlan &plan = *pending.to.plan;
+    const AttemptPlace before = std::exchange(place_, {Stage::Writing, nullptr, {}, &plan});
+    replication_role_.use(plan.properties.apply_as);
+    plan.as_writer([&] { write_steps(pending.steps, pending.to.policy, pending.writer); });
+    pending.steps.clear();
+    place_ = before;
+}
+
+// Expressions that run afterwards see what was written.
+void Attempt::write_all()
+{
+    for (const Oid target : std::exchange(with_steps_, {}))
+        write(pending_.at(target));
+    last_ = nullptr;
     pg::call([] {
         PopActiveSnapshot();
         take_snapshot();
     });
+}
+
+void Attempt::flush()
+{
+    write_all();
+    rows_.clear();
+    values_.reset();
+}
+
+void Attempt::close_targets()
+{
+    flush();
+    for (auto &[oid, pending] : pending_)
+        pending.writer.finish();
+    pending_.clear();
+    replication_role_.use(std::nullopt);
 }
 
 } // namespace datahub::sync

@@ -4,6 +4,7 @@
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/catalog/skips.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
+#include "datahub_fdw/sync/plan/related_tables.hpp"
 
 namespace datahub::sync {
 namespace {
@@ -13,10 +14,13 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
     const client::Record &record = failure.entry.record();
     const int shard = failure.entry.shard();
     std::string place = convert::describe_record(config.source.topic, shard, record);
+    if (!failure.table.empty())
+        place += fmt::format(", table {}", failure.table);
     if (!failure.column.empty())
         place += fmt::format(", column {}", pg::quoted(failure.column));
 
     pg::Error error = failure.error;
+    explain_foreign_key_wait(config, record.system_time, error);
     // PostgreSQL suggests another DateStyle, but a sync's is fixed.
     if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW && !error.hint().empty())
         error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
@@ -46,16 +50,20 @@ public:
         size_t &done = result_.done;
         while (done < changes.size() && !result_.stop && !result_.postponed) {
             const auto rest = changes.subspan(done);
-            const size_t before_skip =
-                std::ranges::find_if(rest, [&](const Change &c) { return is_skipped(c); }) -
+            const size_t ordinary =
+                std::ranges::find_if(
+                    rest, [&](const Change &c) { return is_skipped(c) || is_early(c); }) -
                 rest.begin();
-            if (before_skip == 0) {
+            result_.postponed = ordinary == 0 && !is_skipped(rest.front());
+            if (result_.postponed)
+                break;
+            if (ordinary == 0) {
                 reject(rest.front(), ERRCODE_SUCCESSFUL_COMPLETION,
                        "skipped by datahub.skip_record");
                 done++;
                 continue;
             }
-            done += applier.apply(rest.first(before_skip),
+            done += applier.apply(rest.first(ordinary),
                                   [&](const Failure &failure) { return handle(failure); });
             // The applier does not count the failure that it stopped at, though that was rejected.
             if (filled_last_room_)
@@ -69,6 +77,13 @@ private:
     {
         return !skips_.empty() && (skips_.contains(RecordId::of(change.first)) ||
                                    skips_.contains(RecordId::of(change.last())));
+    }
+
+    // A truncate waits for all that precedes it in time, in every shard.
+    bool is_early(const Change &change) const
+    {
+        return change.first.is(Operation::Truncate) && config_.properties.workers == 1 &&
+               !is_in_turn_(change);
     }
 
     // Returns whether to go on.

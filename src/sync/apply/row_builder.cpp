@@ -54,17 +54,6 @@ Expr *placeholder_for(Expr *value)
             })->xpr;
 }
 
-ExprContext *make_expression_context(Oid source)
-{
-    ExprContext *context = CreateStandaloneExprContext();
-    Relation relation = table_open(source, NoLock);
-    TupleTableSlot *slot =
-        MakeSingleTupleTableSlot(CreateTupleDescCopy(RelationGetDescr(relation)), &TTSOpsVirtual);
-    table_close(relation, NoLock);
-    context->ecxt_scantuple = ExecStoreAllNullTuple(slot);
-    return context;
-}
-
 } // namespace
 
 // A row is its values, followed by its null flags.
@@ -79,76 +68,96 @@ Row RowArena::new_row(size_t width)
     return {values, reinterpret_cast<bool *>(values + width)};
 }
 
-RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic)
-    : plan_(plan), topic_(topic), source_(plan.config.source),
+RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
+    : plan_(plan), topic_(topic), table_(table), source_(plan.config.source),
       source_role_(role_for(plan.config.sync, plan.properties, source_.relid)),
-      context_(pg::call([&] { return make_expression_context(source_.relid); }))
+      members_(plan, table), evaluator_(plan, topic, table)
 {
     std::vector<size_t> fields;
     if (plan.filter != nullptr)
-        filter_ = compile(plan.filter, role_to_evaluate(plan.filter));
+        filter_ = evaluator_.compile(plan.filter,
+                                     role_to_evaluate(plan.filter, plan.properties.filter_table));
     for (const ColumnSource &source : plan.sources) {
-        Output &output = outputs_.emplace_back(bind(source));
-        if (plan.target.is_key(source.target))
-            watch_as_key(source, output);
+        const Output &output = outputs_.emplace_back(bind(source));
         std::ranges::copy(fields_of(output), std::back_inserter(fields));
-        if (plan.target.is_key(source.target))
-            std::ranges::copy(fields_of(key_outputs_.emplace_back(output)),
-                              std::back_inserter(key_fields_));
+        if (output.is_key && !plan.config.format().has_members)
+            std::ranges::copy(fields_of(output), std::back_inserter(key_fields_));
+        if (output.is_key || output.column == plan.version_column ||
+            contains(plan.compared, output.column))
+            before_outputs_.push_back(output);
     }
     prefetcher_ = client::Prefetcher(std::move(fields));
 }
 
 std::vector<size_t> RowBuilder::fields_of(const Output &output) const
 {
-    std::vector<size_t> fields;
     if (output.reader && output.reader->field())
-        fields.push_back(*output.reader->field());
-    for (const size_t input : output.computation.inputs)
-        if (const auto field = inputs_[input].reader.field())
-            fields.push_back(*field);
-    return fields;
+        return {*output.reader->field()};
+    return evaluator_.fields_of(output.computation);
 }
 
 RowBuilder::Output RowBuilder::bind(const ColumnSource &source)
 {
-    const Form_pg_attribute target = plan_.target.column(source.target);
-    Output output{source.target, NameStr(target->attname)};
-    if (source.column == nullptr) {
-        bind_expression(source.expression, output);
-        return output;
-    }
+    Output output{source.target, NameStr(plan_.target.column(source.target)->attname),
+                  plan_.target.is_key(source.target), contains(plan_.kept_on_null, source.target)};
+    if (source.column != nullptr)
+        bind_column(*source.column, output);
+    else if (source.expression != nullptr)
+        bind_expression(source.expression, plan_.properties.mapping_table, output);
+    else
+        bind_members(output);
 
-    const SourceColumn &column = *source.column;
+    if (output.is_key && output.reader) {
+        output.reader->watch_as_key();
+    } else if (output.is_key) {
+        evaluator_.watch_as_key(output.computation);
+        output.cast_key = source.column;
+    }
+    return output;
+}
+
+void RowBuilder::bind_column(const SourceColumn &column, Output &output)
+{
+    const Form_pg_attribute target = plan_.target.column(output.column);
     const auto direct =
         convert::ColumnReader::bind(source_, column, topic_, target->atttypid, target->atttypmod);
     if (!(direct && prefers_direct(source_, column, topic_, target)) &&
-        convert_expression(column_value(column), target->atttypid, target->atttypmod) != nullptr) {
-        bind_expression(column_value(column), output);
-        return output;
-    }
+        convert_expression(column_value(column), target->atttypid, target->atttypmod) != nullptr)
+        return bind_expression(column_value(column), InvalidOid, output);
     if (!direct)
         throw type_mismatch(fmt::format("source column {}", pg::quoted(column.name)), column.type,
-                            plan_.target, source.target);
+                            plan_.target, output.column);
     output.reader = direct;
     // create_target gives a table the types that the source's owner chose.
     if (!is_builtin_type(target->atttypid))
         output.reader_role =
             column.type == target->atttypid ? lesser_role(plan_.role, source_role_) : plan_.role;
-    return output;
+}
+
+void RowBuilder::bind_members(Output &output)
+{
+    const Form_pg_attribute target = plan_.target.column(output.column);
+    if (!is_builtin_type(target->atttypid))
+        output.reader_role = plan_.role;
+    for (auto [it, last] = members_.by_column.equal_range(output.column); it != last; ++it)
+        output.members.push_back(
+            {it->second, MemberReader(table_.members[it->second], evaluator_.member_options(),
+                                      target->atttypid, target->atttypmod)});
+    if (Node *value = plan_.target.default_of(output.column); output.is_key && value != nullptr)
+        output.key_default = evaluator_.compile(reinterpret_cast<Expr *>(value), plan_.role);
 }
 
 // The cast to a type that is not built in can run code of the target's owner, and so is a step of
 // its own if the value is computed by another role.
-void RowBuilder::bind_expression(Expr *value, Output &output)
+void RowBuilder::bind_expression(Expr *value, Oid set_on, Output &output)
 {
     const Form_pg_attribute target = plan_.target.column(output.column);
     auto to_target = [&](Expr *from, Oid role) {
         run_as(plan_.config.sync, role,
                [&] { from = convert_expression(from, target->atttypid, target->atttypmod); });
-        return compile(from, role);
+        return evaluator_.compile(from, role);
     };
-    const Oid role = IsA(value, Const) ? plan_.role : role_to_evaluate(value);
+    const Oid role = IsA(value, Const) ? plan_.role : role_to_evaluate(value, set_on);
     if (role == plan_.role || is_builtin_type(target->atttypid)) {
         output.computation = to_target(value, role);
         return;
@@ -167,21 +176,15 @@ void RowBuilder::bind_expression(Expr *value, Output &output)
             .hint(fmt::format("Declare the source's column as text. Or, if you trust both roles "
                               "with all the rights of the sync's owner: {}",
                               set_sync_property_command(plan_.config.sync, "run_as_owner", "on")));
-    output.computation = compile(value, role);
+    output.computation = evaluator_.compile(value, role);
     output.cast = to_target(placeholder_for(value), plan_.role);
 }
 
-void RowBuilder::watch_as_key(const ColumnSource &source, Output &output)
+// `set_on` is the table whose property the expression is, if any.
+Oid RowBuilder::role_to_evaluate(Expr *expression, Oid set_on) const
 {
-    if (output.reader)
-        return output.reader->watch_as_key();
-    for (const size_t input : output.computation.inputs)
-        inputs_[input].reader.watch_as_key();
-    output.cast_key = source.column;
-}
-
-Oid RowBuilder::role_to_evaluate(Expr *expression) const
-{
+    if (set_on != InvalidOid)
+        return author_of(plan_.config, set_on);
     const bool reads_user_type =
         reads_column(expression, InvalidAttrNumber) ||
         std::ranges::any_of(source_.columns, [&](const SourceColumn &column) {
@@ -190,122 +193,183 @@ Oid RowBuilder::role_to_evaluate(Expr *expression) const
     return reads_user_type ? source_role_ : plan_.config.sync.owner;
 }
 
-RowBuilder::Computation RowBuilder::compile(Expr *expression, Oid role)
-{
-    Computation computation;
-    computation.role = role;
-    for (const SourceColumn &column : source_.columns) {
-        if (!reads_column(expression, column.attnum))
-            continue;
-        const size_t index = std::ranges::find(inputs_, &column, &Input::column) - inputs_.begin();
-        if (index == inputs_.size())
-            inputs_.push_back(
-                {&column, convert::ColumnReader::bind(source_, column, topic_), false});
-        computation.inputs.push_back(index);
-    }
-    run_as(plan_.config.sync, role, [&] {
-        computation.state =
-            pg::call([&] { return ExecInitExpr(expression_planner(expression), nullptr); });
-    });
-    return computation;
-}
-
-template <class Body>
-Datum RowBuilder::as_role(Oid role, Body body) const
-{
-    if (role == InvalidOid || role == plan_.config.sync.owner)
-        return body();
-    Datum value = 0;
-    run_as(plan_.config.sync, role, [&] { value = pg::call(body); });
-    return value;
-}
-
 bool RowBuilder::turn_to(BuildPlace &place, Side side)
 {
     place_ = &place;
-    place.column = nullptr;
     prefetcher_.look_past(place.entry.page->page(), place.entry.record());
-    record_ = place.entry.record();
-    record_.cells = place.image;
-    if (std::exchange(context_is_used_, false)) {
-        ResetExprContext(context_);
-        for (Input &input : inputs_)
-            input.loaded = false;
-    }
-    if (filter_.state == nullptr)
+
+    // Where an update has no before image, or only its old key, the filter has nothing to judge.
+    const bool lacks_image = side == Side::Before && place.image.empty();
+    if (lacks_image && !plan_.finds_rows_by_image())
+        place.image = place.event->after;
+    evaluator_.turn_to(place);
+    if (filter_.state == nullptr || lacks_image ||
+        (side == Side::Before && place.event->operation == Operation::Update &&
+         !table_.has_members))
         return true;
+
     // A delete often carries only its key, and must not be lost for that.
+    if (side == Side::Before && std::ranges::any_of(filter_.members, [&](size_t member) {
+            return is_unchanged(member_cell(place.image, member));
+        }))
+        return true;
+    if (side == Side::After && is_update())
+        lacks_members(filter_, true);
     bool unknown = false;
-    const Datum verdict = evaluate(filter_, &unknown);
+    const Datum verdict = evaluator_.evaluate(filter_, &unknown);
     return unknown ? side == Side::Before : DatumGetBool(verdict);
 }
 
 Row RowBuilder::make_row(Side side, RowArena &arena)
 {
-    const std::vector<Output> &outputs = side == Side::Before ? key_outputs_ : outputs_;
+    const bool is_before = side == Side::Before;
+    const std::vector<Output> &outputs = is_before ? before_outputs_ : outputs_;
     const size_t width = plan_.target.descriptor()->natts;
     const Row row = arena.new_row(width);
     if (outputs.size() < width) {
         memset(row.values, 0, width * sizeof(Datum));
         memset(row.nulls, true, width);
     }
+    if (!is_before)
+        absent_.clear();
 
-    const client::Page &page = place_->entry.page->page();
+    const bool by_image = plan_.finds_rows_by_image();
+    if (by_image &&
+        (is_before ? place_->image.empty()
+                   : place_->event->operation == Operation::AfterImage && !place_->is_paired))
+        ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("the update has no before image"),
+                errdetail("The table has no key, so a row is found by all its old values."));
+
+    const bool keeps = !is_before && is_update();
     for (const Output &output : outputs) {
-        bool *isnull = &row.nulls[output.column - 1];
         place_->column = output.name;
-        row.values[output.column - 1] =
-            output.reader ? as_role(output.reader_role,
-                                    [&] { return output.reader->read(page, record_, isnull); })
-                          : compute(output, isnull);
+        const bool null_is_absent =
+            output.is_key || (is_before ? !by_image : keeps && output.is_kept_on_null);
+        if (produce(output, null_is_absent, row))
+            continue;
+        row.values[output.column - 1] = 0;
+        row.nulls[output.column - 1] = true;
+        if (output.is_key)
+            complete_key(output, side, row);
+        else if (!is_before)
+            absent_.push_back(output.column);
+        else if (by_image)
+            ereport(
+                ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("the before image is partial"),
+                errdetail("The table has no key, so a row is found by all its old values."),
+                errhint("Have the producer send whole rows. If the stream never has this column, "
+                        "list the others in the property \"columns\"."));
     }
-    for (const Output &output : key_outputs_) {
-        place_->column = output.name;
-        if (row.nulls[output.column - 1])
-            ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-                    errmsg("null value in the primary key"));
-    }
+    place_->column = nullptr;
     return row;
 }
 
-Datum RowBuilder::compute(const Output &output, bool *isnull)
+bool RowBuilder::is_update() const
 {
-    Datum value = evaluate(output.computation, isnull);
-    if (output.cast.state != nullptr) {
-        context_->caseValue_datum = value;
-        context_->caseValue_isNull = *isnull;
-        value = evaluate(output.cast, isnull);
+    const Operation operation = place_->event->operation;
+    return operation != Operation::Insert && operation != Operation::Delete;
+}
+
+// Puts the column's value into the row. Returns false if the image has none.
+bool RowBuilder::produce(const Output &output, bool null_is_absent, const Row &row)
+{
+    Datum &value = row.values[output.column - 1];
+    bool &isnull = row.nulls[output.column - 1];
+    if (output.reader) {
+        const client::Record &record = evaluator_.record();
+        if (null_is_absent && output.reader->field() &&
+            record.cell(*output.reader->field()).is_null())
+            return false;
+        value = evaluator_.as_role(output.reader_role, [&] {
+            return output.reader->read(place_->entry.page->page(), record, &isnull);
+        });
+    } else if (output.computation.state != nullptr) {
+        if (place_->event->operation != Operation::Insert &&
+            lacks_members(output.computation, false))
+            return false;
+        value = compute(output, output.computation, &isnull);
+    } else if (!read_member(output, null_is_absent, row)) {
+        return false;
     }
+    return !(isnull && null_is_absent);
+}
+
+bool RowBuilder::read_member(const Output &output, bool null_is_absent, const Row &row)
+{
+    const MemberInput *found = nullptr;
+    for (const MemberInput &input : output.members) {
+        if (is_unchanged(member_cell(place_->image, input.index)))
+            continue;
+        if (found != nullptr)
+            throw colliding_members(table_.members[found->index], table_.members[input.index]);
+        found = &input;
+    }
+    if (found == nullptr || (null_is_absent && place_->image[found->index].is_null()))
+        return false;
+
+    place_->member = &table_.members[found->index];
+    row.values[output.column - 1] = evaluator_.as_role(output.reader_role, [&] {
+        return found->reader.read(place_->image[found->index], &row.nulls[output.column - 1]);
+    });
+    place_->member = nullptr;
+    return true;
+}
+
+Datum RowBuilder::compute(const Output &output, const Computation &computation, bool *isnull)
+{
+    Datum value = evaluator_.evaluate(computation, isnull);
+    if (output.cast.state != nullptr)
+        value = evaluator_.evaluate_on(value, output.cast, isnull);
     const Form_pg_attribute form = plan_.target.column(output.column);
     if (const SourceColumn *key = output.cast_key; key != nullptr && !*isnull)
-        convert::check_key_cast(key->type, context_->ecxt_scantuple->tts_values[key->attnum - 1],
-                                form->atttypid, value);
+        convert::check_key_cast(key->type, evaluator_.value_of(*key), form->atttypid, value);
     return *isnull ? 0 : datumCopy(value, form->attbyval, form->attlen);
 }
 
-Datum RowBuilder::evaluate(const Computation &computation, bool *isnull)
+// Whether the image has none of the members that the expression reads. If an update has only some
+// of them, the result would be wrong, and so is an error. With `needs_all`, so is having none.
+bool RowBuilder::lacks_members(const Computation &computation, bool needs_all) const
 {
-    context_is_used_ = true;
-    return as_role(computation.role, [&] {
-        MemoryContext rows = MemoryContextSwitchTo(context_->ecxt_per_tuple_memory);
-        TupleTableSlot *slot = context_->ecxt_scantuple;
-        const char *column = place_->column;
-        for (const size_t index : computation.inputs) {
-            Input &input = inputs_[index];
-            if (std::exchange(input.loaded, true))
-                continue;
-            const int i = input.column->attnum - 1;
-            place_->column = input.column->name.c_str();
-            slot->tts_values[i] =
-                input.reader.read(place_->entry.page->page(), record_, &slot->tts_isnull[i]);
-        }
-        place_->column = column;
-        place_->in_expression = true;
-        const Datum value = ExecEvalExpr(computation.state, context_, isnull);
-        place_->in_expression = false;
-        MemoryContextSwitchTo(rows);
-        return value;
+    const auto is_missing = [&](size_t member) {
+        return is_unchanged(member_cell(place_->image, member));
+    };
+    const auto missing = std::ranges::find_if(computation.members, is_missing);
+    if (missing == computation.members.end())
+        return false;
+    if (!needs_all && (place_->image.data() != place_->event->after.data() ||
+                       std::ranges::all_of(computation.members, is_missing)))
+        return true;
+    throw pg::Error(
+        ERRCODE_DATA_EXCEPTION,
+        fmt::format("filter or mapping needs member {}, which the update does not carry",
+                    pg::quoted(pg::printable(table_.members[*missing].name))))
+        .hint("Have the producer send whole rows, or use only members that every update has.");
+}
+
+// An image of an update may leave out a key that did not change, and an insert one with a default.
+void RowBuilder::complete_key(const Output &output, Side side, const Row &row)
+{
+    const Event &event = *place_->event;
+    const bool is_given = std::ranges::any_of(output.members, [&](const MemberInput &input) {
+        return !is_unchanged(member_cell(place_->image, input.index));
     });
+    bool &isnull = row.nulls[output.column - 1];
+    if (event.operation == Operation::Update && table_.has_members &&
+        (side == Side::Before || !is_given)) {
+        const Image own =
+            std::exchange(place_->image, side == Side::Before ? event.after : event.before);
+        evaluator_.turn_to(*place_);
+        if (!produce(output, true, row))
+            isnull = true;
+        place_->image = own;
+        evaluator_.turn_to(*place_);
+    } else if (event.operation == Operation::Insert && !is_given &&
+               output.key_default.state != nullptr) {
+        row.values[output.column - 1] = compute(output, output.key_default, &isnull);
+    }
+    if (isnull)
+        ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+                errmsg("null value in the primary key"));
 }
 
 } // namespace datahub::sync

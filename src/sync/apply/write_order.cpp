@@ -77,7 +77,7 @@ void write_in_order(std::span<const Step> steps, const KeyGroups &keys, TargetWr
 }
 
 // Round n holds the nth step of every key, so it has no key twice and is in key order.
-void write_by_key(std::span<const Step> steps, const KeyGroups &keys, const WritePolicy &policy,
+void write_by_key(std::span<const Step> steps, const KeyGroups &keys, WritePolicy &policy,
                   TargetWriter &writer)
 {
     struct Set {
@@ -92,7 +92,7 @@ void write_by_key(std::span<const Step> steps, const KeyGroups &keys, const Writ
         for (const uint32 index : group)
             of_key.push_back(steps[index]);
         if (of_key.size() > 1 && policy.reordering() == Reordering::Folded)
-            policy.fold(of_key);
+            pg::call([&] { policy.fold(of_key); });
 
         rounds.resize(std::max(rounds.size(), of_key.size()));
         for (size_t round = 0; round < of_key.size(); round++) {

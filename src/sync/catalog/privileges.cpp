@@ -44,6 +44,23 @@ void require_privilege(Oid relation, AclMode mode, std::span<const AttrNumber> c
     });
 }
 
+void require_replica_right(Oid role)
+{
+    if (pg::call([&] { return pg::may_set_parameter("session_replication_role", role); }))
+        return;
+    const std::string name = pg::call([&] { return GetUserNameFromId(role, false); });
+    throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                    fmt::format("permission denied for role {} to apply changes as a replica",
+                                pg::quoted(name)))
+        .detail("Both the role that sets apply_as and the sync's owner need the right to set "
+                "session_replication_role, which turns off triggers and foreign keys.")
+        .hint(pg::has_parameter_privileges
+                  ? fmt::format(
+                        "As a superuser: GRANT SET ON PARAMETER session_replication_role TO {}",
+                        pg::sql_identifier(name))
+                  : "In this version of PostgreSQL only a superuser has that right.");
+}
+
 void require_schema_usage(Oid relation)
 {
     pg::call(

@@ -6,11 +6,13 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
 #include "datahub_fdw/sync/catalog/start_at.hpp"
 
 extern "C" {
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/json.h"
 #include "utils/jsonb.h"
 }
@@ -83,6 +85,7 @@ std::string parse_sync_mode(Value value, Properties &properties)
 
 std::string parse_upsert_mode(Value value, Properties &properties)
 {
+    properties.upsert_mode_was_set = true;
     return choose(value, properties.upsert_mode,
                   {"insert_or_replace", "insert_or_ignore", "insert_or_update"},
                   {{"replace", "insert_or_replace"},
@@ -91,9 +94,9 @@ std::string parse_upsert_mode(Value value, Properties &properties)
 }
 
 // Names may hold spaces, and may be quoted as in SQL or in MySQL.
-std::string parse_columns(Value value, Properties &properties)
+std::string parse_names(Value value, std::vector<std::string> &names)
 {
-    properties.columns.clear();
+    names.clear();
     std::string name;
     char quote = '\0';
     const std::string list = value + ",";
@@ -107,14 +110,49 @@ std::string parse_columns(Value value, Properties &properties)
             quote = c;
         } else if (quote == '\0' && c == ',') {
             if (!client::trim(name).empty())
-                properties.columns.emplace_back(client::trim(name));
+                names.emplace_back(client::trim(name));
             name.clear();
         } else {
             name += c;
         }
     }
-    if (quote != '\0' || properties.columns.empty())
-        throw bad_value(value, "Give column names with commas between them, or NULL for all.");
+    if (quote != '\0' || names.empty())
+        throw bad_value(value,
+                        "Give column names with commas between them, or NULL to unset the key.");
+    return std::string(client::trim(value));
+}
+
+std::string parse_name(Value value, std::string &name)
+{
+    std::vector<std::string> names;
+    std::string text = parse_names(value, names);
+    if (names.size() > 1)
+        throw bad_value(value, "Give one name.");
+    name = names.front();
+    return text;
+}
+
+std::string parse_field(Value value, std::string &field)
+{
+    std::string text = parse_name(value, field);
+    field = pg::to_utf8(field);
+    return text;
+}
+
+std::string parse_old_key(Value value, Properties &properties)
+{
+    std::vector<std::string> &fields = properties.format_options.old_key;
+    std::string text = parse_names(value, fields);
+    std::ranges::transform(fields, fields.begin(), pg::to_utf8);
+    return text;
+}
+
+std::string parse_patterns(Value value, std::vector<TablePattern> &patterns)
+{
+    patterns = TablePattern::parse_list(value);
+    if (patterns.empty())
+        throw bad_value(value,
+                        "Give names with commas between them, such as 'orders, shop.item_*'.");
     return std::string(client::trim(value));
 }
 
@@ -159,37 +197,88 @@ std::string parse_pair_timeout(Value value, Properties &properties)
     return text;
 }
 
-std::string parse_mapping(Value value, Properties &properties)
+// A JSON object whose values are strings or, if `takes_arrays`, arrays of strings.
+using JsonObject = std::vector<std::pair<std::string, std::vector<std::string>>>;
+
+JsonObject parse_object(Value value, bool takes_arrays, const char *hint)
 {
-    auto misshapen = [&] {
-        return bad_value(value, "Give a JSON object from target columns to SQL expressions, such "
-                                "as '{\"total\": \"price * quantity\"}'.");
-    };
     Jsonb *json = pg::call([&] {
         return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(value.c_str())));
     });
     if (!JB_ROOT_IS_OBJECT(json))
-        throw misshapen();
+        throw bad_value(value, hint);
 
     JsonbIterator *iterator = pg::call([&] { return JsonbIteratorInit(&json->root); });
     JsonbValue item;
-    auto next = [&] { return pg::call([&] { return JsonbIteratorNext(&iterator, &item, true); }); };
-    auto text = [&] { return std::string(item.val.string.val, item.val.string.len); };
-    properties.mapping.clear();
+    auto next = [&] {
+        return pg::call([&] { return JsonbIteratorNext(&iterator, &item, false); });
+    };
+    auto text = [&](JsonbIteratorToken token, JsonbIteratorToken expected) {
+        if (token != expected || item.type != jbvString)
+            throw bad_value(value, hint);
+        return std::string(item.val.string.val, item.val.string.len);
+    };
+    JsonObject object;
     next();
     while (next() == WJB_KEY) {
-        std::string column = text();
-        if (next() != WJB_VALUE || item.type != jbvString)
-            throw misshapen();
-        properties.mapping.push_back({std::move(column), text()});
+        auto &strings =
+            object.emplace_back(text(WJB_KEY, WJB_KEY), std::vector<std::string>{}).second;
+        JsonbIteratorToken token = next();
+        if (token != WJB_BEGIN_ARRAY || !takes_arrays)
+            strings.push_back(text(token, WJB_VALUE));
+        else
+            while ((token = next()) != WJB_END_ARRAY)
+                strings.push_back(text(token, WJB_ELEM));
     }
+    return object;
+}
+
+std::string parse_mapping(Value value, Properties &properties)
+{
+    properties.mapping.clear();
+    for (const auto &[column, expression] :
+         parse_object(value, false,
+                      "Give a JSON object from target columns to SQL expressions, such as "
+                      R"('{"total": "price * quantity"}'.)"))
+        properties.mapping.push_back({column, expression.front()});
     return mapping_json(properties.mapping);
+}
+
+std::string parse_routes(Value value, Properties &properties)
+{
+    const char *hint = "Give a JSON object from source tables to targets, such as "
+                       R"('{"shop_*.order_*": "shop.orders"}'.)";
+    properties.routes.clear();
+    for (const auto &[key, target] : parse_object(value, false, hint)) {
+        const std::optional<TablePattern> pattern = TablePattern::parse(key);
+        const std::vector<std::string> name = pg::name_parts(target.front());
+        if (!pattern || name.empty() || name.size() > 2)
+            throw bad_value(value, hint);
+        properties.routes.emplace_back(*pattern, name);
+    }
+    return std::string(client::trim(value));
+}
+
+std::string parse_primary_keys(Value value, Properties &properties)
+{
+    const char *hint = "Give a JSON object from source tables to lists of columns, such as "
+                       R"('{"*": ["id"], "shop.item": ["order_id", "line"], "log": []}'.)";
+    properties.primary_keys.clear();
+    for (auto &[key, columns] : parse_object(value, true, hint)) {
+        const std::optional<TablePattern> pattern = TablePattern::parse(key);
+        if (!pattern)
+            throw bad_value(value, hint);
+        if (columns.size() == 1)
+            parse_names(std::string(columns.front()), columns);
+        properties.primary_keys.emplace_back(*pattern, columns);
+    }
+    return std::string(client::trim(value));
 }
 
 const PropertyKey property_keys[] = {
     {"sync_mode", false, parse_sync_mode},
     {"upsert_mode", false, parse_upsert_mode},
-    {"columns", false, parse_columns},
+    {"columns", false, [](Value v, Properties &p) { return parse_names(v, p.columns); }},
     {"start_at", false, parse_start},
     {"timestamp_unit", false, parse_unit},
     {"binary_encoding", false,
@@ -230,9 +319,62 @@ const PropertyKey property_keys[] = {
      [](Value v, Properties &p) { return parse_count(v, p.workers, most_workers); }},
     {"run_as_owner", true,
      [](Value v, Properties &p) { return parse_switch(v, p.run_as_owner.emplace()); }},
-    {"filter", true, [](Value v, Properties &p) { return p.filter = v; }},
-    {"mapping", true, parse_mapping},
+    {"filter", false, [](Value v, Properties &p) { return p.filter = v; }},
+    {"mapping", false, parse_mapping},
+    {"apply_as", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.apply_as.emplace(), {"origin", "replica"});
+     }},
+    {"key", false, [](Value v, Properties &p) { return parse_names(v, p.key); }},
+    {"on_delete", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.on_delete, {"delete", "ignore", "mark"});
+     }},
+    {"deleted_column", false,
+     [](Value v, Properties &p) { return parse_name(v, p.deleted_column); }},
+    {"version_column", false,
+     [](Value v, Properties &p) { return parse_name(v, p.version_column); }},
+    {"keep_on_null", false, [](Value v, Properties &p) { return parse_names(v, p.keep_on_null); }},
+    {"on_truncate", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.on_truncate, {"stop", "apply", "ignore"});
+     }},
+    {"message_field", false,
+     [](Value v, Properties &p) { return parse_field(v, p.format_options.message_field); }},
+    {"operation_field", false,
+     [](Value v, Properties &p) { return parse_field(v, p.format_options.operation_field); }},
+    {"old_key", false, parse_old_key},
+    {"decimal_encoding", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.decimal_encoding.emplace(), {"text", "base64"});
+     }},
+    {"tables", false, [](Value v, Properties &p) { return parse_patterns(v, p.tables); }},
+    {"exclude_tables", false,
+     [](Value v, Properties &p) { return parse_patterns(v, p.exclude_tables); }},
+    {"routes", false, parse_routes},
+    {"new_tables", false,
+     [](Value v, Properties &p) {
+         return choose(v, p.new_tables, {"create", "ignore", "stop"});
+     }},
+    {"primary_keys", false, parse_primary_keys},
 };
+
+// Those that a target of a mirror can set for itself.
+constexpr std::string_view keys_of_a_target[] = {
+    "apply_as",        "upsert_mode",    "columns",      "new_fields",  "key",    "on_delete",
+    "deleted_column",  "version_column", "keep_on_null", "on_truncate", "filter", "mapping",
+    "binary_encoding", "zero_dates",     "date_order",   "invalid_text"};
+
+// `table` is the one that the property is set on, if any.
+void apply_stored(const std::string &key, const std::string &value, Oid table,
+                  Properties &properties)
+{
+    parse_property(find_property_key(key), value, properties);
+    if (key == "filter")
+        properties.filter_table = table;
+    if (key == "mapping")
+        properties.mapping_table = table;
+}
 
 } // namespace
 
@@ -282,16 +424,30 @@ Properties load_properties(const Sync &sync)
 {
     // A sync that is only previewed has no row, and so the table's values alone.
     const auto rows = pg::query_bookkeeping(
-        "SELECT key, value FROM datahub.resolved_properties WHERE sync_id = $1"
-        " UNION ALL SELECT substr(key, 9), value FROM datahub.table_properties"
+        "SELECT key, value, set_on = 'table' FROM datahub.resolved_properties WHERE sync_id = $1"
+        " UNION ALL SELECT substr(key, 9), value, true FROM datahub.table_properties"
         " WHERE $1 = 0 AND relation = $2 AND relation <> 0 AND starts_with(key, 'datahub_')",
         {sync.id, sync.target});
     Properties properties;
     properties.timezone = sync.timezone;
+    properties.is_mirror = is_mirror_table(sync.target);
+    if (properties.is_mirror)
+        properties.new_fields = NewFields::Add;
     for (const pg::ResultRow &row : rows)
-        parse_property(find_property_key(row.get<std::string>(0)), row.get<std::string>(1),
-                       properties);
+        apply_stored(row.get<std::string>(0), row.get<std::string>(1),
+                     row.get<bool>(2) ? sync.target : InvalidOid, properties);
     return properties;
+}
+
+Properties with_target_properties(Properties mirror, Oid target)
+{
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "SELECT substr(key, 9), value FROM datahub.table_properties"
+             " WHERE relation = $1 AND relation <> 0 AND starts_with(key, 'datahub_')",
+             {target}))
+        if (const auto key = row.get<std::string>(0); std::ranges::count(keys_of_a_target, key) > 0)
+            apply_stored(key, row.get<std::string>(1), target, mirror);
+    return mirror;
 }
 
 bool sets_own_property(SyncId id, const char *key)
@@ -313,6 +469,8 @@ void store_table_property(Oid table, const std::string &key,
         pg::query_bookkeeping("DELETE FROM datahub.table_properties"
                               " WHERE relation = $1 AND relation <> 0 AND key = $2",
                               {table, key});
+    // A mirror keeps the properties of its targets in their plans.
+    pg::call([&] { CacheInvalidateRelcacheByRelid(table); });
     announce_change();
 }
 

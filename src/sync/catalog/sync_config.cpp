@@ -14,6 +14,17 @@ SyncConfig::SyncConfig(Sync given_sync, Properties given_properties)
     Assert(GetUserId() == sync.owner);
     pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
     source = with_value_keys(load_source(sync.source, sync.owner), properties);
+    properties.format = &format_for(*properties.format, field_names(source));
+}
+
+SyncConfig SyncConfig::for_target(Oid target) const
+{
+    SyncConfig config = *this;
+    if (properties.is_mirror) {
+        config.properties = with_target_properties(properties, target);
+        config.source = with_value_keys(source, config.properties);
+    }
+    return config;
 }
 
 Source with_value_keys(Source source, const Properties &properties)
@@ -70,9 +81,10 @@ std::vector<std::string> field_names(const Source &source)
     return names;
 }
 
-bool is_control_column(const Format &format, const SourceColumn &column)
+bool is_control_column(const Properties &properties, const SourceColumn &column)
 {
-    return column.origin == Origin::Field && format.control.has(column.field);
+    return column.origin == Origin::Field &&
+           is_control_field(*properties.format, properties.format_options, column.field);
 }
 
 } // namespace datahub::sync

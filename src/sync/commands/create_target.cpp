@@ -42,13 +42,15 @@ std::vector<std::string> key_argument(FunctionCallInfo fcinfo, int index)
 std::vector<NewColumn> choose_columns(const Source &source, const Format &format,
                                       const std::vector<std::string> &key)
 {
+    Properties properties;
+    properties.format = &format;
     std::vector<NewColumn> columns;
     for (const SourceColumn &column : source.columns) {
         const bool is_data = column.origin == Origin::Field || column.origin == Origin::Data;
         const bool in_key = std::ranges::any_of(key, [&](const std::string &name) {
             return client::equal_ignoring_case(name, column.name);
         });
-        if (is_control_column(format, column) || !(is_data || in_key))
+        if (is_control_column(properties, column) || !(is_data || in_key))
             continue;
         const std::string name(format.control.strip_prefix(column.name));
         const auto twin = std::ranges::find(columns, name, &NewColumn::name);

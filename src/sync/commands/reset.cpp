@@ -5,9 +5,11 @@
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/catalog/skips.hpp"
+#include "datahub_fdw/sync/catalog/source_tables.hpp"
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/target.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
@@ -40,7 +42,8 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
         require_privilege(sync.source, ACL_SELECT);
         pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
         source = load_source(sync.source, sync.owner);
-        appends_to_rows = Target(sync.target).key().empty() && has_visible_rows(sync, properties);
+        appends_to_rows = Target(sync.target, key_choice(properties)).key().empty() &&
+                          has_visible_rows(sync, properties);
     });
 
     const client::Client client = pg::open_client(source.settings);
@@ -60,6 +63,7 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     bind_topic(sync, source, survey.topic.create_time);
     delete_positions(sync.id);
     delete_skips(sync.id);
+    forget_applied_changes(sync.id);
     for (const ShardPosition &position : search.take_positions(StartSearch::Expired::ArePassed)) {
         add_position(sync.id, position);
         // These records will be read again, and a retry would apply them a second time.

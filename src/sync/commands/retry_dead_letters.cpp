@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/apply/applier.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
+#include "datahub_fdw/sync/plan/plan_checks.hpp"
 
 extern "C" {
 #include "executor/spi.h"
@@ -32,9 +33,11 @@ struct RetryBatch {
 Totals retry(const SyncConfig &config, const client::Topic &topic)
 {
     const SyncId id = config.sync.id;
-    const std::unique_ptr<Decoder> decoder = open_decoder(config, topic);
     PlanCache plans(config);
+    const std::unique_ptr<Decoder> decoder =
+        open_decoder(config, plans.lock_and_check().get(), topic);
     Router router(plans, topic);
+    router.retries = true;
     Applier applier(router);
     Totals totals;
     pg::ScratchMemory memory;

@@ -4,6 +4,8 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/mirror_table.hpp"
+#include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/hologres_keys.hpp"
 #include "datahub_fdw/sync/commands/set_property.hpp"
@@ -54,7 +56,8 @@ std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
     std::string stored;
     Properties given;
     parse_property(key, value, given);
-    with_config(sync, [&](const SyncConfig &config) {
+    with_config(sync, [&](SyncConfig config) {
+        config.properties.mapping_table = InvalidOid;
         if (key.name == "filter")
             return as_source_owner(config, [&] {
                 stored = normalize_expression(given.filter, sync.source);
@@ -65,7 +68,8 @@ std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
             as_source_owner(config, [&] {
                 mapped.expression = normalize_expression(mapped.expression, sync.source);
             });
-            mapped.column = target.column_name(parse_mapping(config, mapped, target).target);
+            if (!config.properties.is_mirror)
+                mapped.column = target.column_name(parse_mapping(config, mapped, target).target);
             if (std::ranges::count(given.mapping.data(), &mapped, mapped.column,
                                    &MappedColumn::column) > 0)
                 throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
@@ -77,10 +81,30 @@ std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
     return stored;
 }
 
-std::string normalize(const PropertyKey &key, const std::string &value)
+// Checks what can be checked without a source, and gives the spelling to store.
+std::string normalize(const PropertyKey &key, const std::string &value, Oid target)
 {
-    Properties unused;
-    return parse_property(key, value, unused);
+    Properties given;
+    std::string stored = parse_property(key, value, given);
+    if (key.name == "filter")
+        check_syntax(given.filter);
+    for (const MappedColumn &mapped : given.mapping)
+        check_syntax(mapped.expression);
+    if (given.apply_as == ApplyAs::Replica)
+        require_replica_right(GetUserId());
+
+    const bool is_for_mirrors =
+        key.name == "routes" || key.name == "new_tables" || key.name == "primary_keys";
+    if (is_for_mirrors && !is_mirror_table(target))
+        throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
+                        fmt::format("property {} is for a mirror, and {} is not a mirror table",
+                                    pg::quoted(key.name), pg::qualified_name(target)))
+            .hint("Set it on the table that datahub.create_mirror made.");
+    if (given.workers > 1 && is_mirror_table(target))
+        throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "a mirror has only one worker")
+            .hint("To use more, divide the tables among several mirrors with the property "
+                  "\"tables\".");
+    return stored;
 }
 
 void warn_if_begun(const Sync &sync, const std::string &start_at)
@@ -125,7 +149,7 @@ void set_table_property(Oid table, const std::string &name, std::optional<std::s
                             "property " + pg::quoted(name) + " cannot be set on a table")
                 .hint("Use datahub.set_sync_property.");
         if (value)
-            value = normalize(key, *value);
+            value = normalize(key, *value, table);
         if (value && key.name == "start_at")
             for (const Sync &sync : syncs_inheriting_start_at(table))
                 warn_if_begun(sync, *value);
@@ -155,7 +179,7 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
     const Sync sync = find_or_create_sync(fcinfo);
     if (value)
         value = name == "filter" || name == "mapping" ? normalize_expressions(sync, key, *value)
-                                                      : normalize(key, *value);
+                                                      : normalize(key, *value, sync.target);
     if (value && name == "start_at")
         warn_if_begun(sync, *value);
     store_sync_property(sync.id, name, value);

@@ -1,9 +1,15 @@
 #include "datahub_fdw/sync/commands/validate.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/apply/row_builder.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/plan/plan_cache.hpp"
+#include "datahub_fdw/sync/plan/plan_checks.hpp"
+#include "datahub_fdw/sync/plan/setup_warnings.hpp"
+#include "datahub_fdw/sync/route/mirror.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
@@ -18,26 +24,33 @@ namespace {
 std::string check_columns(const TablePlan &plan, const client::Topic *topic)
 {
     if (topic != nullptr) {
-        open_decoder(plan.config, *topic);
-        const RowBuilder checked(plan, *topic);
+        open_decoder(plan.config, &plan, *topic);
+        const SourceTable any_table;
+        const RowBuilder checked(plan, *topic, any_table);
     }
     return fmt::format("fills {} of {} columns in sync_mode {}", plan.filled.size(),
                        plan.target.columns().size(), plan.config.format().mode);
 }
 
-std::string check_key(const TablePlan &plan)
+std::string describe_key(const TablePlan &plan)
 {
-    plan.check_key();
+    check_key(plan);
     std::vector<std::string> names;
     for (const Target::KeyColumn &key : plan.target.key())
         names.push_back(plan.target.column_name(key.number));
-    return plan.keyed() ? fmt::format("primary key ({})", client::join(names))
-                        : "records are appended";
+    std::vector<std::string> found = report_setup_warnings(plan);
+    found.insert(found.begin(),
+                 plan.keyed()
+                     ? fmt::format("{} ({})", plan.target.has_primary_key() ? "primary key" : "key",
+                                   client::join(names))
+                 : plan.finds_rows_by_image() ? "rows are found by their before images"
+                                              : "records are appended");
+    return client::join(found, "; ");
 }
 
-std::string check_privileges(const TablePlan &plan)
+std::string describe_privileges(const TablePlan &plan)
 {
-    plan.check_privileges();
+    check_privileges(plan);
     auto name = [](Oid role) { return pg::call([&] { return GetUserNameFromId(role, false); }); };
     const Oid owner = plan.config.sync.owner;
     return plan.role == owner
@@ -75,12 +88,36 @@ std::string check_aspect(Aspect aspect, const TablePlan &plan, const client::Top
     case Aspect::Columns:
         return check_columns(plan, topic);
     case Aspect::Key:
-        return check_key(plan);
+        return describe_key(plan);
     case Aspect::Privileges:
-        return check_privileges(plan);
+        return describe_privileges(plan);
     default:
         return check_positions(plan.config);
     }
+}
+
+// Checks each target that is listed, as the mirror would when it meets a change to it.
+std::string check_mirror_aspect(Aspect aspect, const SyncConfig &config, const client::Topic *topic)
+{
+    if (aspect == Aspect::Positions)
+        return check_positions(config);
+    check_mirror(config);
+    if (aspect == Aspect::Columns && topic != nullptr)
+        open_decoder(config, nullptr, *topic);
+
+    const std::vector<Oid> targets = mirror_targets(config);
+    for (const Oid target : targets) {
+        const pg::ScratchMemory memory;
+        const pg::UseMemory use(memory.get());
+        // Rolling back gives up the locks, which thousands of tables would otherwise exhaust.
+        const std::optional<pg::Error> error = pg::attempt([&] {
+            check_aspect(aspect, TablePlan(config, target), topic);
+            throw pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, "checked");
+        });
+        if (error && error->sqlstate() != ERRCODE_SUCCESSFUL_COMPLETION)
+            throw pg::Error(*error);
+    }
+    return fmt::format("right for the mirror's {} targets so far", targets.size());
 }
 
 } // namespace
@@ -88,9 +125,9 @@ std::string check_aspect(Aspect aspect, const TablePlan &plan, const client::Top
 void validate(const Sync &sync)
 {
     with_config(sync, [](const SyncConfig &config) {
-        const TablePlan plan(config, config.sync.target);
-        plan.check_key();
-        plan.check_privileges();
+        PlanCache plans(config);
+        if (const auto plan = plans.lock_and_check())
+            report_setup_warnings(*plan);
         check_same_topic(config.sync, config.source);
     });
 }
@@ -99,7 +136,9 @@ std::string check_setup(Aspect aspect, Oid source, Oid target, const client::Top
 {
     std::string found;
     with_config(preview_sync(source, target), [&](const SyncConfig &config) {
-        found = check_aspect(aspect, TablePlan(config, target), topic);
+        found = config.properties.is_mirror
+                    ? check_mirror_aspect(aspect, config, topic)
+                    : check_aspect(aspect, TablePlan(config, target), topic);
     });
     return found;
 }

@@ -38,6 +38,7 @@ Batch Merger::next_batch()
 {
     last_pages_.assign(queues_.size(), nullptr);
     records_ = 0;
+    tables_.clear();
     failed_ = nullptr;
     pairing_.begin_batch();
     if (rules_.by_time)
@@ -191,6 +192,8 @@ Entry Merger::take_record(ShardQueue &queue)
     }
     if (rules_.has_pairs)
         heads_changed_ |= pairing_.forget(queue, entry);
+    if (rules_.most_tables != SIZE_MAX && !entry.events().empty())
+        tables_.insert(entry.events().front().table);
     queue.pop();
     records_++;
     return entry;
@@ -200,7 +203,7 @@ bool Merger::is_full() const
 {
     // Only a pair that is alone may exceed batch_size.
     const size_t next = rules_.has_pairs && records_ > 0 ? 2 : 1;
-    return records_ + next > rules_.batch_size ||
+    return records_ + next > rules_.batch_size || tables_.size() >= rules_.most_tables ||
            batch_.bytes >= (rules_.by_time ? most_keyed_bytes : most_appended_bytes);
 }
 

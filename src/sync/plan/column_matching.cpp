@@ -11,38 +11,11 @@
 namespace datahub::sync {
 namespace {
 
-// A target's columns by name, since tables can be wide.
-class ColumnIndex {
-public:
-    explicit ColumnIndex(const Target &target) : target_(target)
-    {
-        for (const AttrNumber column : target.columns())
-            by_lower_name_.emplace(client::to_lower(target.column_name(column)), column);
-    }
-
-    AttrNumber find(std::string_view name) const
-    {
-        const auto [first, last] = by_lower_name_.equal_range(client::to_lower(name));
-        for (auto it = first; it != last; ++it)
-            if (target_.column_name(it->second) == name)
-                return it->second;
-        if (first != last && std::next(first) != last)
-            throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN,
-                            "several columns of " + target_.name() + " match " + pg::quoted(name))
-                .hint("Names match whatever their case: rename one of the columns.");
-        return first != last ? first->second : AttrNumber{InvalidAttrNumber};
-    }
-
-private:
-    const Target &target_;
-    std::multimap<std::string, AttrNumber> by_lower_name_;
-};
-
 class Matcher {
 public:
-    Matcher(const SyncConfig &config, const Target &target, Expr *filter)
+    Matcher(const SyncConfig &config, const Target &target, Expr *filter, AttrNumber deleted_column)
         : config_(config), target_(target), filter_(filter), control_(config.format().control),
-          index_(target)
+          deleted_column_(deleted_column)
     {
     }
 
@@ -53,13 +26,14 @@ public:
             sources_[fill.target] = fill;
         }
         for (const std::string &name : config_.properties.columns)
-            chosen_.push_back(require_column(target_, name));
+            chosen_.push_back(target_.require_column(name, "columns"));
         refuse_control_columns();
 
         // A column that only one spelling names gets it; one that both do gets the preferred.
         std::vector<const SourceColumn *> unmatched;
         for (const SourceColumn &column : config_.source.columns)
-            if (!is_control_column(config_.format(), column))
+            if (!is_control_column(config_.properties, column) &&
+                (!config_.format().has_members || column.origin != Origin::Field))
                 unmatched.push_back(&column);
         for (const bool stripped : {control_.prefers_prefix, !control_.prefers_prefix})
             std::erase_if(unmatched, [&](auto *column) { return place(*column, stripped); });
@@ -67,6 +41,12 @@ public:
         std::erase_if(unmatched, [&](auto *column) { return may_go_unused(*column); });
         if (!unmatched.empty())
             throw import_field_not_found(unmatched);
+        if (sources_.contains(deleted_column_))
+            throw mark_is_filled(target_, deleted_column_);
+        for (const AttrNumber column : target_.columns())
+            if (config_.format().has_members && is_chosen(column) && column != deleted_column_ &&
+                !target_.is_generated(column))
+                sources_.try_emplace(column, ColumnSource{column, nullptr, nullptr});
         refuse_unfilled_choices();
 
         std::vector<ColumnSource> sources;
@@ -87,7 +67,7 @@ private:
         const std::string_view name = stripped ? control_.strip_prefix(source.name) : source.name;
         if (stripped && name.size() == source.name.size())
             return false;
-        const AttrNumber column = index_.find(name);
+        const AttrNumber column = target_.find_column(name);
         if (column == InvalidAttrNumber)
             return false;
         if (!is_chosen(column) || target_.column(column)->attgenerated != '\0')
@@ -140,7 +120,8 @@ private:
     void refuse_unfilled_choices() const
     {
         for (const AttrNumber column : chosen_)
-            if (!sources_.contains(column) && target_.column(column)->attgenerated == '\0')
+            if (!sources_.contains(column) && !target_.is_generated(column) &&
+                column != deleted_column_)
                 throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                                 "source " + config_.sync.source_name + " has no column for " +
                                     pg::quoted(target_.column_name(column)))
@@ -177,7 +158,7 @@ private:
     const Target &target_;
     Expr *const filter_;
     const ControlFields &control_;
-    const ColumnIndex index_;
+    const AttrNumber deleted_column_;
     std::vector<AttrNumber> chosen_;
     std::vector<const SourceColumn *> outranked_;
     std::map<AttrNumber, ColumnSource> sources_;
@@ -186,51 +167,63 @@ private:
 } // namespace
 
 std::vector<ColumnSource> match_columns(const SyncConfig &config, const Target &target,
-                                        Expr *filter)
+                                        Expr *filter, AttrNumber deleted_column)
 {
-    return Matcher(config, target, filter).match();
+    return Matcher(config, target, filter, deleted_column).match();
 }
 
-AttrNumber find_column(const Target &target, std::string_view name)
+KeyChoice key_choice(const Properties &properties)
 {
-    return ColumnIndex(target).find(name);
+    return {properties.key, properties.format->has_changes};
 }
 
-AttrNumber require_column(const Target &target, const std::string &name)
+void check_mode_was_chosen(const SyncConfig &config, const std::vector<std::string> &field_names)
 {
-    std::vector<std::string> names;
-    for (const AttrNumber column : target.columns())
-        if (NameStr(target.column(column)->attname) == name)
-            return column;
-    if (const AttrNumber column = find_column(target, name); column != InvalidAttrNumber)
-        return column;
-    for (const AttrNumber column : target.columns())
-        names.push_back(target.column_name(column));
-    throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                    "Import field not found in dest schema: " + pg::quoted(name))
-        .detail("The columns of " + target.name() + " are: " + client::join(names) + ".")
-        .hint("Correct the name in the property \"columns\" or \"mapping\". Names are separated "
-              "by plain commas.");
+    const Format *likely =
+        config.properties.sync_mode_was_set ? nullptr : recognize_format(field_names);
+    if (likely != nullptr)
+        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        fmt::format("{} is a change stream, but datahub_sync_mode is not set",
+                                    config.sync.source_name))
+            .detail(fmt::format("It has the field {}. In the default mode its deletes would "
+                                "become writes.",
+                                pg::quoted(likely->control.name(0))))
+            .hint(fmt::format("{}; or set it to 'none' to copy every record as it is.",
+                              config.set_mode_command(likely->mode)));
+}
+
+pg::Error mark_is_filled(const Target &target, AttrNumber deleted_column)
+{
+    return pg::Error(ERRCODE_DUPLICATE_COLUMN,
+                     fmt::format("column {} of {} marks deleted rows, but the stream fills it too",
+                                 pg::quoted(target.column_name(deleted_column)), target.name()))
+        .hint("Add another boolean column, and name it in the property deleted_column.");
 }
 
 ColumnSource parse_mapping(const SyncConfig &config, const MappedColumn &mapped,
                            const Target &target)
 {
-    const AttrNumber number = require_column(target, mapped.column);
+    const AttrNumber number = target.require_column(mapped.column, "mapping");
     const Form_pg_attribute column = target.column(number);
     if (target.is_generated(number))
         throw pg::Error(ERRCODE_GENERATED_ALWAYS,
                         fmt::format("cannot map to generated column {}", pg::quoted(mapped.column)))
             .hint("Take it out of the mapping: PostgreSQL computes it.");
     Expr *given = nullptr;
-    as_source_owner(config,
-                    [&] { given = parse_expression(mapped.expression, config.sync.source); });
+    as_author(config, config.properties.mapping_table,
+              [&] { given = parse_expression(mapped.expression, config.sync.source); });
     // A literal is converted at once, by the input function of the column's type.
     run_as(config.sync, role_for(config.sync, config.properties, target.family()), [&] {
         if (convert_expression(given, column->atttypid, column->atttypmod) == nullptr)
             throw type_mismatch("expression " + mapped.expression, type_of(given), target, number);
     });
     return {number, nullptr, given};
+}
+
+std::string alter_type_command(const Target &target, AttrNumber column, Oid type)
+{
+    return fmt::format("ALTER TABLE {} ALTER COLUMN {} TYPE {}", target.name(),
+                       pg::sql_identifier(target.column_name(column)), pg::type_name(type));
 }
 
 pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &target,

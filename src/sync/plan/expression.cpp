@@ -18,6 +18,8 @@ extern "C" {
 #include "parser/parse_expr.h"
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
@@ -28,6 +30,72 @@ namespace {
 
 // What a stored expression calls the source's whole row, so that it survives a rename.
 constexpr const char *stored_alias = "source";
+
+struct NamedValue {
+    const char *name;
+    Oid type;
+};
+constexpr NamedValue change_values[change_value_count] = {{"_operation", TEXTOID},
+                                                          {"_source_database", TEXTOID},
+                                                          {"_source_table", TEXTOID},
+                                                          {"_event_time", TIMESTAMPTZOID},
+                                                          {"_row", JSONBOID}};
+
+// The parser calls this after it has looked among the source's columns, which therefore win.
+Node *resolve_change_value(ParseState *, ColumnRef *reference, Node *column)
+{
+    Node *name = static_cast<Node *>(linitial(reference->fields));
+    if (column != nullptr || list_length(reference->fields) != 1 || !IsA(name, String))
+        return nullptr;
+    for (int i = 0; i < change_value_count; i++) {
+        if (strcmp(strVal(name), change_values[i].name) != 0)
+            continue;
+        Param *param = makeNode(Param);
+        param->paramkind = PARAM_EXTERN;
+        param->paramid = i + 1;
+        param->paramtype = change_values[i].type;
+        param->paramtypmod = -1;
+        param->paramcollid = get_typcollation(param->paramtype);
+        param->location = reference->location;
+        return reinterpret_cast<Node *>(param);
+    }
+    return nullptr;
+}
+
+// PostgreSQL prints a Param as $n, and quotes everything else that has a dollar sign.
+std::string name_change_values(std::string_view deparsed)
+{
+    std::string text;
+    char quote = '\0';
+    for (size_t i = 0; i < deparsed.size(); i++) {
+        const char c = deparsed[i];
+        if (quote == '\0' && c == '$') {
+            text += change_values[deparsed[++i] - '1'].name;
+            continue;
+        }
+        if (c == quote)
+            quote = '\0';
+        else if (quote == '\0' && (c == '\'' || c == '"'))
+            quote = c;
+        text += c;
+    }
+    return text;
+}
+
+using Visitor = std::function<void(Node *)>;
+
+bool visit_nodes(Node *node, void *visitor)
+{
+    if (node == nullptr)
+        return false;
+    (*static_cast<Visitor *>(visitor))(node);
+    return pg::walk_expression(node, visit_nodes, visitor);
+}
+
+void for_each_node(Expr *expression, Visitor visitor)
+{
+    pg::call([&] { visit_nodes(reinterpret_cast<Node *>(expression), &visitor); });
+}
 
 // Points an error's cursor into the expression, and not into the statement that holds it.
 void place_error(void *text)
@@ -76,6 +144,7 @@ Node *analyze(const char *text, Oid source, Alias *alias, bool is_condition)
 
     ParseState *state = make_parsestate(nullptr);
     state->p_sourcetext = text;
+    state->p_post_columnref_hook = resolve_change_value;
     Relation relation = table_open(source, AccessShareLock);
     addNSItemToQuery(
         state, addRangeTableEntryForRelation(state, relation, AccessShareLock, alias, false, false),
@@ -183,13 +252,61 @@ Dependencies dependencies_of(Node *expression)
 
 } // namespace
 
+Oid type_of(ChangeValue value)
+{
+    return change_values[static_cast<int>(value) - 1].type;
+}
+
+std::vector<ChangeValue> change_values_read(Expr *expression)
+{
+    std::vector<ChangeValue> values;
+    for_each_node(expression, [&](Node *node) {
+        if (IsA(node, Param))
+            values.push_back(static_cast<ChangeValue>(castNode(Param, node)->paramid));
+    });
+    return values;
+}
+
+std::vector<std::string> string_constants(Expr *expression)
+{
+    std::vector<std::string> strings;
+    for_each_node(expression, [&](Node *node) {
+        if (!IsA(node, Const) || castNode(Const, node)->constisnull)
+            return;
+        const Const &constant = *castNode(Const, node);
+        if (constant.consttype == TEXTOID)
+            strings.emplace_back(TextDatumGetCString(constant.constvalue));
+        if (constant.consttype != TEXTARRAYOID)
+            return;
+        // This may be a path, which begins with a member.
+        int first = 1;
+        bool isnull = false;
+        const Datum step =
+            array_get_element(constant.constvalue, 1, &first, -1, -1, false, TYPALIGN_INT, &isnull);
+        if (!isnull)
+            strings.emplace_back(TextDatumGetCString(step));
+    });
+    return strings;
+}
+
+void check_syntax(const std::string &text)
+{
+    pg::call([&] {
+        ErrorContextCallback callback{error_context_stack, place_error,
+                                      const_cast<char *>(text.c_str())};
+        error_context_stack = &callback;
+        raw_expression(text.c_str());
+        error_context_stack = callback.previous;
+    });
+}
+
 std::string normalize_expression(const std::string &text, Oid source)
 {
     Node *typed = pg::call([&] { return analyze(text.c_str(), source, nullptr, false); });
     const Dependencies meant = dependencies_of(typed);
     if (meant.temporary)
         throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
-                        "expression " + text + " uses a temporary object")
+                        fmt::format("expression {} uses a temporary object", text))
             .hint("The sync outlives this session: create the object in an ordinary schema.");
 
     std::string stored;
@@ -200,11 +317,13 @@ std::string normalize_expression(const std::string &text, Oid source)
         });
     });
 
+    stored = name_change_values(stored);
+
     // NULLIF, IS DISTINCT FROM and CASE have no way to name the schema of their operator.
     const Dependencies kept = dependencies_of(parse_stored(stored, source, false));
     if (pg::call([&] { return list_difference_oid(meant.functions, kept.functions); }) != NIL)
         throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
-                        "expression " + text + " depends on the search path")
+                        fmt::format("expression {} depends on the search path", text))
             .hint("Write its comparisons with plain operators, not with NULLIF, IS DISTINCT FROM "
                   "or CASE value WHEN.");
     return stored;
@@ -243,6 +362,17 @@ Expr *convert_expression(Expr *expression, Oid type, int32 typmod)
 bool may_run_queries(Node *expression)
 {
     return node_may_run_queries(expression, nullptr);
+}
+
+bool varies_between_calls(Expr *expression)
+{
+    bool varies = contain_volatile_functions(reinterpret_cast<Node *>(expression));
+    for_each_node(expression, [&](Node *node) {
+        varies |= IsA(node, SQLValueFunction) ||
+                  (IsA(node, FuncExpr) && castNode(FuncExpr, node)->args == NIL &&
+                   contain_mutable_functions(node));
+    });
+    return varies;
 }
 
 bool checks_may_run_queries(TupleDesc table)

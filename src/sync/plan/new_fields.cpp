@@ -34,8 +34,10 @@ void add_to_target(const Sync &sync, const Properties &properties, const client:
     const std::string name(properties.format->control.strip_prefix(source_column));
     if (properties.format->control.has(field.name))
         return;
-    const bool is_there = find_column(Target(sync.target), source_column) != InvalidAttrNumber ||
-                          find_column(Target(sync.target), name) != InvalidAttrNumber;
+    const bool is_there =
+        Target(sync.target, key_choice(properties)).find_column(source_column) !=
+            InvalidAttrNumber ||
+        Target(sync.target, key_choice(properties)).find_column(name) != InvalidAttrNumber;
     if (!is_there)
         run_as(sync, role_for(sync, properties, sync.target), [&] {
             pg::execute(fmt::format("ALTER TABLE {} ADD COLUMN {} {}", sync.target_name,
@@ -78,8 +80,8 @@ bool is_dealt_with(const Sync &sync, const Properties &properties, const client:
         return name.has_value();
     const SyncConfig config(sync, properties);
     const TablePlan plan(config, sync.target);
-    return plan.reads(*std::ranges::find(config.source.columns, *name, &SourceColumn::name)) ||
-           find_column(plan.target, *name) != InvalidAttrNumber;
+    return plan.reads(*std::ranges::find(plan.config.source.columns, *name, &SourceColumn::name)) ||
+           plan.target.find_column(*name) != InvalidAttrNumber;
 }
 
 // The warning outlasts its cause, since the rows that were written meanwhile still lack the values.

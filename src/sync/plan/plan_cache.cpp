@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/plan/plan_cache.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/partitions/settings.hpp"
+#include "datahub_fdw/sync/plan/plan_checks.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
@@ -89,6 +90,14 @@ std::shared_ptr<const TablePlan> PlanCache::lock_and_get(Oid target)
     return cached.plan;
 }
 
+std::shared_ptr<const TablePlan> PlanCache::lock_and_check()
+{
+    if (!config_.properties.is_mirror)
+        return lock_and_get(config_.sync.target);
+    check_mirror(config_);
+    return nullptr;
+}
+
 void PlanCache::make_plan(Oid target, Cached &cached) const
 {
     // Until the plan is complete its memory belongs to the transaction, which frees it on an error.
@@ -98,13 +107,14 @@ void PlanCache::make_plan(Oid target, Cached &cached) const
     });
     const pg::UseMemory use(memory);
     auto plan = std::make_unique<const TablePlan>(config_, target);
-    plan->check_key();
-    plan->check_privileges();
+    check_key(*plan);
+    check_privileges(*plan);
     if (plan->target.is_partitioned())
         warn_of_partitioning(config_.sync.id, target);
 
     cached.relations = plan->target.family();
     cached.relations.push_back(config_.sync.source);
+    cached.relations.push_back(config_.sync.target); // in a mirror, for its owner
     std::ranges::sort(cached.relations);
     for (const AttrNumber column : plan->target.columns())
         if (const Oid type = plan->target.column(column)->atttypid; !is_builtin_type(type))

@@ -77,6 +77,41 @@ void as_source_owner(const SyncConfig &config, const std::function<void()> &body
            body);
 }
 
+Oid author_of(const SyncConfig &config, Oid table)
+{
+    const Sync &sync = config.sync;
+    const Oid author = owner_of(table);
+    const char *obstacle = pg::call([&]() -> const char * {
+        if (!pg::can_become(sync.owner, author))
+            return "The sync's owner cannot become that role.";
+        if (has_user_types(config.source) && !has_privs_of_role(owner_of(sync.source), author))
+            return "The types of the source's columns could run another role's code as that role.";
+        return nullptr;
+    });
+    if (obstacle != nullptr)
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        fmt::format("the filter or mapping of {} must run as the table's owner",
+                                    pg::qualified_name(table)))
+            .detail(obstacle)
+            .hint(fmt::format("Give the sync its own, which then take their place: {}; {}",
+                              set_sync_property_command(sync, "filter", "true"),
+                              set_sync_property_command(sync, "mapping", "{}")));
+    return author;
+}
+
+void as_author(const SyncConfig &config, Oid table, const std::function<void()> &body)
+{
+    if (table == InvalidOid)
+        as_source_owner(config, body);
+    else
+        pg::as_role(author_of(config, table), body);
+}
+
+void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body)
+{
+    run_as(config.sync, role_for(config.sync, config.properties, config.sync.target), body);
+}
+
 void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family)
 {
     const Sync &sync = config.sync;

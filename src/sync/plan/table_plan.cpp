@@ -1,8 +1,6 @@
 #include "datahub_fdw/sync/plan/table_plan.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/catalog/privileges.hpp"
-#include "datahub_fdw/sync/decode/formats.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 
@@ -14,10 +12,6 @@ extern "C" {
 
 namespace datahub::sync {
 namespace {
-
-constexpr std::string_view how_to_fill =
-    "fill it from a source column of that name, listed in datahub_columns if that is set, or from "
-    "the sync's property \"mapping\".";
 
 bool refuses_null(Form_pg_attribute column)
 {
@@ -43,68 +37,99 @@ void check_may_go_unfilled(const Target &target, AttrNumber column)
                                 pg::quoted(name), target.name()))
         .detail("Nothing in the source fills it.")
         .hint(target.is_key(column) || !form->attnotnull
-                  ? fmt::format("Give it a default, or {}", how_to_fill)
+                  ? "Give it a default, or fill it from a source column of that name, listed in "
+                    "datahub_columns if that is set, or from the sync's property \"mapping\"."
                   : fmt::format("ALTER TABLE {} ALTER COLUMN {} DROP NOT NULL; or give it a "
                                 "default, or a mapping.",
                                 target.name(), pg::sql_identifier(name)));
 }
 
-void check_mode_was_chosen(const SyncConfig &config, const std::vector<std::string> &field_names)
+AttrNumber find_deleted_column(const Target &target, const Properties &properties)
 {
-    const Format *likely =
-        config.properties.sync_mode_was_set ? nullptr : recognize_format(field_names);
-    if (likely != nullptr)
-        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                        fmt::format("{} is a change stream, but datahub_sync_mode is not set",
-                                    config.sync.source_name))
-            .detail(fmt::format("It has the field {}. In the default mode its deletes would "
-                                "become writes.",
-                                pg::quoted(likely->control.name(0))))
-            .hint(fmt::format("{}; or set it to 'none' to copy every record as it is.",
-                              config.set_mode_command(likely->mode)));
+    if (properties.on_delete != OnDelete::Mark)
+        return InvalidAttrNumber;
+    const AttrNumber column = target.find_column(properties.deleted_column);
+    if (column == InvalidAttrNumber)
+        throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                        fmt::format(R"({} has no column {}, which on_delete = "mark" needs)",
+                                    target.name(), pg::quoted(properties.deleted_column)))
+            .hint(fmt::format("ALTER TABLE {} ADD COLUMN {} boolean NOT NULL DEFAULT false",
+                              target.name(), pg::sql_identifier(properties.deleted_column)));
+    const Form_pg_attribute form = target.column(column);
+    if ((form->atttypid != BOOLOID && (form->atttypid != TIMESTAMPTZOID || form->attnotnull)) ||
+        target.is_generated(column) || target.is_key(column))
+        throw pg::Error(ERRCODE_DATATYPE_MISMATCH,
+                        fmt::format("column {} of {} cannot mark deleted rows",
+                                    pg::quoted(target.column_name(column)), target.name()))
+            .hint("Set deleted_column to a boolean column, or to a timestamptz column that allows "
+                  "NULL. It must be neither generated nor part of the key.");
+    return column;
 }
 
-void check_write_privileges(const TablePlan &plan)
+// Whether a before image gives the value that its row was once written with.
+bool is_repeatable(const ColumnSource &source, const Source &table)
 {
-    const Oid table = plan.target.relid();
-    const bool has_changes = plan.config.format().has_changes;
-    require_schema_usage(table);
-    require_privilege(table, ACL_INSERT, plan.filled);
-    if (!plan.keyed())
-        return;
-
-    const bool updates = has_changes || plan.properties.upsert_mode != UpsertMode::Ignore;
-    const Columns updated = updates ? plan.overwritten() : Columns{};
-    std::vector<AttrNumber> read = updated;
-    for (const Target::KeyColumn &key : plan.target.key())
-        read.push_back(key.number);
-    require_privilege(table, ACL_SELECT, read);
-    if (!updated.empty())
-        require_privilege(table, ACL_UPDATE, updated);
-    if (has_changes)
-        require_privilege(table, ACL_DELETE);
+    const auto is_about_record = [&](const SourceColumn &column) {
+        return column.origin != Origin::Field && source.reads(column);
+    };
+    const auto is_about_change = [](ChangeValue value) {
+        return value == ChangeValue::Operation || value == ChangeValue::EventTime;
+    };
+    return std::ranges::none_of(table.columns, is_about_record) &&
+           std::ranges::none_of(change_values_read(source.expression), is_about_change) &&
+           !pg::call([&] { return varies_between_calls(source.expression); });
 }
 
 } // namespace
 
-TablePlan::TablePlan(const SyncConfig &given_config, Oid relid)
-    : config(given_config), properties(config.properties), target(relid),
-      role(role_for(config.sync, properties, target.family()))
+TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
+    : config(sync_config.for_target(relid)), properties(config.properties),
+      target(relid, key_choice(properties)),
+      role(role_for(config.sync, properties, target.family())),
+      deleted_column(find_deleted_column(target, properties))
 {
     if (!properties.filter.empty())
-        as_source_owner(config,
-                        [&] { filter = parse_condition(properties.filter, config.sync.source); });
-    sources = match_columns(config, target, filter);
-    for (const ColumnSource &source : sources)
+        as_author(config, properties.filter_table,
+                  [&] { filter = parse_condition(properties.filter, config.sync.source); });
+    sources = match_columns(config, target, filter, deleted_column);
+
+    // A message may lack any member, but a key that it lacks gets its default before it is written.
+    Columns always_filled;
+    for (const ColumnSource &source : sources) {
         filled.push_back(source.target);
+        if (!source.is_member() || target.is_key(source.target))
+            always_filled.push_back(source.target);
+    }
+    choose_policy_columns();
 
     as_writer([&] {
         for (const AttrNumber column : target.columns())
             if (!contains(filled, column) && !target.is_generated(column))
                 check_may_go_unfilled(target, column);
-        traits = TableTraits::of(target, filled);
+        traits = TableTraits::of(target, always_filled, properties.apply_as);
     });
     check_mode_was_chosen(config, field_names(config.source));
+}
+
+void TablePlan::choose_policy_columns()
+{
+    if (!properties.version_column.empty())
+        version_column = target.require_column(properties.version_column, "version_column");
+
+    // A mirror's list serves many tables, which do not all have the same columns.
+    for (const std::string &name : properties.keep_on_null)
+        kept_on_null = including(
+            kept_on_null, name == "*" ? filled
+                                      : Columns{properties.is_mirror
+                                                    ? target.find_column(name)
+                                                    : target.require_column(name, "keep_on_null")});
+    std::erase_if(kept_on_null, [&](AttrNumber column) { return target.is_key(column); });
+
+    for (const ColumnSource &source : sources)
+        if (finds_rows_by_image() && is_repeatable(source, config.source))
+            compared.push_back(source.target);
+    if (deleted_column != InvalidAttrNumber)
+        filled = including(filled, {deleted_column});
 }
 
 void TablePlan::as_writer(const std::function<void()> &body) const
@@ -121,20 +146,20 @@ bool TablePlan::key_is_filled() const
 
 bool TablePlan::reads(const SourceColumn &column) const
 {
-    return is_control_column(config.format(), column) ||
+    return is_control_column(properties, column) ||
            (filter != nullptr && reads_column(filter, column.attnum)) ||
            std::ranges::any_of(sources, [&](const auto &source) { return source.reads(column); });
 }
 
 // A key column whose equal values are identical needs no update, and an identity column that is
 // GENERATED ALWAYS can have none. A replacement resets what it does not fill, apart from sequences.
-Columns TablePlan::overwritten() const
+Columns TablePlan::overwritten(const Columns &given) const
 {
     Columns columns = target.columns();
     std::erase_if(columns, [&](AttrNumber column) {
         const auto key = std::ranges::find(target.key(), column, &Target::KeyColumn::number);
         const bool is_key = key != target.key().end();
-        if (contains(filled, column))
+        if (contains(given, column))
             return (is_key && key->one_image) ||
                    target.column(column)->attidentity == ATTRIBUTE_IDENTITY_ALWAYS;
         return properties.upsert_mode == UpsertMode::Update || is_key ||
@@ -143,58 +168,10 @@ Columns TablePlan::overwritten() const
     return columns;
 }
 
-void TablePlan::check_key() const
+std::string TablePlan::set_command(std::string_view key, std::string_view value) const
 {
-    const Format &format = config.format();
-    if (format.has_changes && !keyed())
-        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                        fmt::format("sync_mode {} needs a primary key on {}",
-                                    pg::quoted(format.mode), target.name()))
-            .detail("Updates and deletes find their row by it.")
-            .hint(fmt::format("ALTER TABLE {} ADD PRIMARY KEY (...)", target.name()));
-
-    if (keyed() && traits.has_write_rules)
-        throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
-                        fmt::format("cannot sync into {}, which has a primary key and an INSERT or "
-                                    "UPDATE rule",
-                                    target.name()))
-            .detail("INSERT ... ON CONFLICT cannot be used with such rules.")
-            .hint("Replace the rule with a trigger.");
-
-    for (const Target::KeyColumn &key : target.key())
-        if (format.has_changes && !contains(filled, key.number))
-            throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                            fmt::format("primary key column {} of {} is not filled",
-                                        pg::quoted(target.column_name(key.number)), target.name()))
-                .detail("A change must tell which row it is for.")
-                .hint(fmt::format("Make it an ordinary column, and {}", how_to_fill));
-}
-
-// The direct writer checks nothing itself, so the writing role's privileges are checked here too.
-void TablePlan::check_privileges() const
-{
-    std::vector<AttrNumber> read;
-    for (const SourceColumn &column : config.source.columns)
-        if (reads(column))
-            read.push_back(column.attnum);
-    require_schema_usage(config.source.relid);
-    require_privilege(config.source.relid, ACL_SELECT, read);
-    check_write_privileges(*this);
-    if (role != config.sync.owner)
-        as_writer([&] { check_write_privileges(*this); });
-}
-
-std::unique_ptr<Decoder> open_decoder(const SyncConfig &config, const client::Topic &topic)
-{
-    std::vector<std::string> fields;
-    for (const client::Field &field : topic.schema->fields)
-        fields.push_back(field.name);
-    check_mode_was_chosen(config, fields);
-    try {
-        return make_decoder(config.format(), topic);
-    } catch (const DecodeError &error) {
-        throw to_error(ERRCODE_UNDEFINED_COLUMN, error);
-    }
+    return properties.is_mirror ? set_table_property_command(target.relid(), key, value)
+                                : set_sync_property_command(config.sync, key, value);
 }
 
 } // namespace datahub::sync

@@ -17,6 +17,7 @@ extern "C" {
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "optimizer/optimizer.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 }
 
@@ -39,6 +40,19 @@ bool every_row_fits_a_page(const Target &target)
     return bytes <= MaxHeapTupleSize;
 }
 
+bool may_fire(const Trigger &trigger, std::optional<ApplyAs> apply_as)
+{
+    return trigger.tgenabled != TRIGGER_DISABLED &&
+           (apply_as != ApplyAs::Replica || trigger.tgenabled != TRIGGER_FIRES_ON_ORIGIN);
+}
+
+std::span<const Trigger> triggers_of(Relation table)
+{
+    if (table->trigdesc == nullptr)
+        return {};
+    return {table->trigdesc->triggers, static_cast<size_t>(table->trigdesc->numtriggers)};
+}
+
 template <class Visit>
 void for_each_index(Relation table, Visit visit)
 {
@@ -53,7 +67,10 @@ void for_each_index(Relation table, Visit visit)
 // Its functions run inside pg::call.
 class Inspector {
 public:
-    Inspector(const Target &target, TableTraits &traits) : target_(target), traits_(traits) {}
+    Inspector(const Target &target, TableTraits &traits, std::optional<ApplyAs> apply_as)
+        : target_(target), traits_(traits), apply_as_(apply_as)
+    {
+    }
 
     void inspect_columns(const Columns &filled)
     {
@@ -88,7 +105,7 @@ public:
         for (int i = 0; i < list_length(ancestors); i++)
             published |= pg::is_published(list_nth_oid(ancestors, i));
         if (published || std::ranges::any_of(target_.family(), pg::is_published))
-            limit(Reordering::InOrder);
+            show_order(Reordering::InOrder);
 
         for (const Oid member : target_.family()) {
             CHECK_FOR_INTERRUPTS();
@@ -100,6 +117,12 @@ public:
 
 private:
     void limit(Reordering most) { traits_.reordering = std::min(traits_.reordering, most); }
+    void show_order(Reordering most)
+    {
+        limit(most);
+        traits_.order_shows_outside = true;
+    }
+
     void require_sql(const char *reason)
     {
         if (traits_.needs_sql == nullptr)
@@ -110,18 +133,18 @@ private:
     {
         // In another order, rows would draw other numbers from a sequence.
         if (contain_volatile_functions(value)) {
-            limit(Reordering::InOrder);
+            show_order(Reordering::InOrder);
             traits_.defaults_show = true;
         }
         if (may_run_queries(value)) {
-            limit(Reordering::OneByOne);
+            show_order(Reordering::OneByOne);
             require_sql("a default calls a function that may run queries");
         }
     }
 
     void inspect_table(Relation table)
     {
-        require_sql(why_table_needs_sql(table));
+        require_sql(why_table_needs_sql(table, apply_as_));
         const TupleConstr *constraints = RelationGetDescr(table)->constr;
         if (constraints != nullptr && constraints->num_check > 0) {
             limit(Reordering::ByKey);
@@ -130,21 +153,21 @@ private:
         // These may look at the table's other rows.
         if (table->rd_rel->relrowsecurity || table->rd_rules != nullptr ||
             checks_may_run_queries(RelationGetDescr(table)))
-            limit(Reordering::OneByOne);
+            show_order(Reordering::OneByOne);
 
         if (RelationGetRelid(table) == target_.relid()) {
             traits_.has_triggers = table->trigdesc != nullptr;
             for (int i = 0; table->rd_rules != nullptr && i < table->rd_rules->numLocks; i++)
                 traits_.has_write_rules |= table->rd_rules->rules[i]->event != CMD_DELETE;
         }
-        for (int i = 0; table->trigdesc != nullptr && i < table->trigdesc->numtriggers; i++)
-            inspect_trigger(table->trigdesc->triggers[i]);
+        for (const Trigger &trigger : triggers_of(table))
+            inspect_trigger(trigger);
         for_each_index(table, [&](Relation index) { inspect_index(table, index); });
     }
 
     void inspect_trigger(const Trigger &trigger)
     {
-        if (!TRIGGER_FOR_ROW(trigger.tgtype) || trigger.tgenabled == TRIGGER_DISABLED)
+        if (!TRIGGER_FOR_ROW(trigger.tgtype) || !may_fire(trigger, apply_as_))
             return;
         traits_.has_deferrable_triggers |= trigger.tgdeferrable;
         // Foreign keys are checked when the statement ends. That is as good as at once if the other
@@ -153,12 +176,17 @@ private:
         const bool harmless = side != RI_TRIGGER_NONE &&
                               std::ranges::count(target_.family(), trigger.tgconstrrelid) == 0 &&
                               (side != RI_TRIGGER_PK || is_key_index(trigger.tgconstrindid));
-        limit(harmless ? Reordering::InOrder : Reordering::OneByOne);
+        show_order(harmless ? Reordering::InOrder : Reordering::OneByOne);
+        traits_.is_referenced |= side == RI_TRIGGER_PK;
+        traits_.deletes_cascade |= trigger.tgfoid == F_RI_FKEY_CASCADE_DEL ||
+                                   trigger.tgfoid == F_RI_FKEY_SETNULL_DEL ||
+                                   trigger.tgfoid == F_RI_FKEY_SETDEFAULT_DEL;
     }
 
     void inspect_index(Relation table, Relation index)
     {
         const auto *form = index->rd_index;
+        traits_.has_deferrable_index |= !form->indimmediate;
         if ((form->indisunique || form->indisexclusion) && !is_key_index(form->indexrelid))
             limit(Reordering::InOrder);
         if (index->rd_rel->relam != BTREE_AM_OID || RelationGetIndexExpressions(index) != NIL ||
@@ -181,16 +209,18 @@ private:
 
     const Target &target_;
     TableTraits &traits_;
+    const std::optional<ApplyAs> apply_as_;
 };
 
 } // namespace
 
-TableTraits TableTraits::of(const Target &target, const Columns &filled)
+TableTraits TableTraits::of(const Target &target, const Columns &filled,
+                            std::optional<ApplyAs> apply_as)
 {
     const pg::ScratchMemory memory;
     const pg::UseMemory use(memory.get());
     TableTraits traits;
-    Inspector inspector(target, traits);
+    Inspector inspector(target, traits, apply_as);
     pg::call([&] {
         inspector.inspect_family();
         inspector.inspect_columns(filled);
@@ -211,11 +241,13 @@ bool TableTraits::surely_accepts(const Row &row, const Columns &filled) const
            });
 }
 
-const char *why_table_needs_sql(Relation table)
+const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as)
 {
     const FormData_pg_class &form = *table->rd_rel;
     // Foreign keys in either direction and deferrable constraints are triggers too.
-    if (table->trigdesc != nullptr)
+    if (std::ranges::any_of(triggers_of(table), [&](const Trigger &trigger) {
+            return apply_as != ApplyAs::Replica || may_fire(trigger, apply_as);
+        }))
         return "it has triggers or foreign keys";
     if (table->rd_rules != nullptr)
         return "it has rules";

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/plan/target.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
@@ -13,6 +14,7 @@ extern "C" {
 #include "rewrite/rewriteHandler.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 }
 
 namespace datahub::sync {
@@ -71,10 +73,41 @@ bool has_one_image(Relation index, int column)
                OidFunctionCall1Coll(test, index->rd_indcollation[column], ObjectIdGetDatum(type)));
 }
 
+// Whether ON CONFLICT can name the index by its columns.
+bool can_be_key(Relation index)
+{
+    const auto *form = index->rd_index;
+    return form->indisunique && form->indimmediate && form->indisvalid &&
+           index->rd_rel->relam == BTREE_AM_OID && RelationGetIndexExpressions(index) == NIL &&
+           RelationGetIndexPredicate(index) == NIL;
+}
+
+Columns key_columns(Relation index)
+{
+    const int16 *numbers = index->rd_index->indkey.values;
+    Columns columns(numbers, numbers + index->rd_index->indnkeyatts);
+    std::ranges::sort(columns);
+    return columns;
+}
+
 } // namespace
 
+Columns including(const Columns &columns, const Columns &more)
+{
+    Columns all;
+    std::ranges::set_union(columns, more, std::back_inserter(all));
+    return all;
+}
+
+Columns excluding(const Columns &columns, const Columns &unwanted)
+{
+    Columns rest;
+    std::ranges::set_difference(columns, unwanted, std::back_inserter(rest));
+    return rest;
+}
+
 // After an error, the abort closes what is open.
-Target::Target(Oid relid) : relid_(relid)
+Target::Target(Oid relid, const KeyChoice &choice) : relid_(relid)
 {
     Relation table = pg::call([&] { return relation_open(relid, RowExclusiveLock); });
     check_relation(table);
@@ -92,9 +125,12 @@ Target::Target(Oid relid) : relid_(relid)
                 columns_.push_back(number);
         }
     });
+    for (const AttrNumber number : columns_)
+        by_lower_name_.emplace(client::to_lower(column_name(number)), number);
+    has_full_identity_ = table->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
     if (is_partitioned_)
         std::ranges::for_each(family_, check_storage);
-    read_key(table);
+    read_key(table, choice);
     pg::call([&] { relation_close(table, NoLock); });
 }
 
@@ -111,31 +147,98 @@ bool Target::is_key(AttrNumber number) const
     return std::ranges::find(key_, number, &KeyColumn::number) != key_.end();
 }
 
-void Target::read_key(Relation table)
+Oid Target::less_operator(AttrNumber number) const
 {
+    return pg::call(
+        [&] { return lookup_type_cache(column(number)->atttypid, TYPECACHE_LT_OPR)->lt_opr; });
+}
+
+Oid Target::equals_operator(AttrNumber number) const
+{
+    return pg::call(
+        [&] { return lookup_type_cache(column(number)->atttypid, TYPECACHE_EQ_OPR)->eq_opr; });
+}
+
+AttrNumber Target::find_column(std::string_view name) const
+{
+    const auto [first, last] = by_lower_name_.equal_range(client::to_lower(name));
+    for (auto it = first; it != last; ++it)
+        if (column_name(it->second) == name)
+            return it->second;
+    if (first != last && std::next(first) != last)
+        throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN,
+                        fmt::format("several columns of {} match {}", name_, pg::quoted(name)))
+            .hint("Names match whatever their case: rename one of the columns.");
+    return first != last ? first->second : AttrNumber{InvalidAttrNumber};
+}
+
+AttrNumber Target::require_column(const std::string &name, std::string_view property) const
+{
+    if (const AttrNumber number = find_column(name); number != InvalidAttrNumber)
+        return number;
+    std::vector<std::string> names;
+    for (const AttrNumber number : columns_)
+        names.push_back(column_name(number));
+    // This is the wording of the Hologres connector, which users search for.
+    throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                    fmt::format("Import field not found in dest schema: {}", pg::quoted(name)))
+        .detail(fmt::format("The columns of {} are: {}.", name_, client::join(names)))
+        .hint(fmt::format("Correct the name in the property {}.", pg::quoted(property)));
+}
+
+void Target::read_key(Relation table, const KeyChoice &choice)
+{
+    Columns named;
+    for (const std::string &name : choice.columns)
+        named = including(named, {require_column(name, "key")});
+
+    // The primary key wins over any other index that would do.
     List *indexes = pg::call([&] { return RelationGetIndexList(table); });
     for (int i = 0; i < list_length(indexes); i++) {
         Relation index =
             pg::call([&] { return index_open(list_nth_oid(indexes, i), AccessShareLock); });
         const auto *form = index->rd_index;
-        if (form->indisprimary && (!form->indimmediate || index->rd_rel->relam != BTREE_AM_OID))
+        const bool is_wanted =
+            named.empty()
+                ? form->indisprimary || (form->indisreplident && choice.may_use_replica_identity)
+                : named == key_columns(index) && pg::call([&] { return can_be_key(index); });
+        if (is_wanted && (!form->indimmediate || index->rd_rel->relam != BTREE_AM_OID))
             throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                             fmt::format("cannot sync into {}, whose primary key is {}", name_,
                                         form->indimmediate ? "temporal" : "deferrable"))
                 .detail("INSERT ... ON CONFLICT cannot use such a key.")
                 .hint("Drop the primary key, and add it again as a plain one.");
         pg::call([&] {
-            for (int k = 0; form->indisprimary && k < form->indnkeyatts; k++) {
-                const Oid family = index->rd_opfamily[k];
-                const Oid type = index->rd_opcintype[k];
-                key_.push_back({form->indkey.values[k], index->rd_indcollation[k],
-                                get_opfamily_member(family, type, type, BTLessStrategyNumber),
-                                get_opfamily_member(family, type, type, BTEqualStrategyNumber),
-                                has_one_image(index, k)});
-                key_index_ = RelationGetRelid(index);
-            }
+            if (is_wanted && (key_.empty() || form->indisprimary))
+                use_key(index);
             index_close(index, NoLock);
         });
+    }
+    if (named.empty() || !key_.empty())
+        return;
+
+    std::vector<std::string> names;
+    for (const std::string &name : choice.columns)
+        names.push_back(pg::sql_identifier(column_name(find_column(name))));
+    throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    fmt::format("{} has no unique index on ({}), which the property \"key\" names",
+                                name_, client::join(names)))
+        .detail("The index must have exactly those columns, and be neither partial nor deferrable.")
+        .hint(fmt::format("CREATE UNIQUE INDEX ON {} ({})", name_, client::join(names)));
+}
+
+void Target::use_key(Relation index)
+{
+    key_.clear();
+    key_index_ = RelationGetRelid(index);
+    has_primary_key_ = index->rd_index->indisprimary;
+    for (int k = 0; k < index->rd_index->indnkeyatts; k++) {
+        const Oid family = index->rd_opfamily[k];
+        const Oid type = index->rd_opcintype[k];
+        key_.push_back({index->rd_index->indkey.values[k], index->rd_indcollation[k],
+                        get_opfamily_member(family, type, type, BTLessStrategyNumber),
+                        get_opfamily_member(family, type, type, BTEqualStrategyNumber),
+                        has_one_image(index, k)});
     }
 }
 

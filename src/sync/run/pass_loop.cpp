@@ -31,9 +31,9 @@ client::ReadOptions read_options(const Run &run, const SyncConfig &config)
 } // namespace
 
 PassLoop::PassLoop(Run &run, SyncConfig config, client::Client client, client::TopicSurvey survey,
-                   MergeRules rules)
+                   std::unique_ptr<Decoder> decoder, MergeRules rules)
     : run_(run), config_(std::move(config)), client_(std::move(client)), survey_(std::move(survey)),
-      decoder_(open_decoder(config_, survey_.topic)),
+      decoder_(std::move(decoder)),
       topic_reader_(client_, config_.source.topic, survey_.topic, read_options(run, config_)),
       next_listing_(Clock::now() + listing_interval), next_review_(Clock::now() + review_interval)
 {

@@ -2,7 +2,9 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
+#include "datahub_fdw/sync/plan/plan_checks.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/plan/setup_warnings.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
 
@@ -17,7 +19,7 @@ PassStartup::PassStartup(Run &run, SyncConfig config)
       before_survey_(load_positions(run.id)), survey_began_at_(GetCurrentTimestamp())
 {
     // A mistake that the catalogs show is reported before one of the network.
-    run.plans_for(config_).lock_and_get(config_.sync.target);
+    run.plans_for(config_).lock_and_check();
     check_same_topic(config_.sync, config_.source);
     remember_source(config_.sync);
     if (!config_.sync.topic_created)
@@ -45,16 +47,21 @@ std::unique_ptr<PassLoop> PassStartup::complete()
     std::unique_ptr<PassLoop> loop;
     std::optional<pg::Error> stop;
     run_.transact(config_, [&](PlanCache &plans) {
-        open_decoder(config_, survey_->topic);
+        const std::shared_ptr<const TablePlan> plan = plans.lock_and_check();
+        std::unique_ptr<Decoder> decoder = open_decoder(config_, plan.get(), survey_->topic);
         const MergeRules rules = Router(plans, survey_->topic).merge_rules();
         if (start_)
             store_first_positions();
-        warn_of_old_rights(config_, plans.lock_and_get(config_.sync.target)->target.family());
+        if (plan != nullptr) {
+            warn_of_old_rights(config_, plan->target.family());
+            store_setup_warnings(*plan);
+        }
         lost = reconcile(config_, run_.shards, before_survey_, *survey_, !run_.follows || start_);
         // The lag is worth committing even so.
         if (config_.properties.dead_letter && dead_letter_room(config_) <= 0)
             stop = too_many_dead_letters(config_);
-        loop = std::make_unique<PassLoop>(run_, config_, client_, *survey_, rules);
+        loop =
+            std::make_unique<PassLoop>(run_, config_, client_, *survey_, std::move(decoder), rules);
     });
     run_.totals.lost += lost;
     run_.checked_at = survey_began_at_;
@@ -72,6 +79,8 @@ void PassStartup::settle_new_fields()
             return;
         }
         check_same_topic(sync, before_survey_, *survey_);
+        if (config_.format().has_members)
+            return;
         const Properties properties = load_properties(sync);
         as_sync(sync, properties,
                 [&] { handle_new_fields(sync, properties, *survey_->topic.schema); });

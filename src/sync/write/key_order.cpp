@@ -42,4 +42,14 @@ KeyOrder::KeyOrder(const Target &target) : columns_(target.key().size())
     }
 }
 
+VersionOrder::VersionOrder(const Target &target, AttrNumber column)
+{
+    if (column == InvalidAttrNumber)
+        return;
+    order_.ssup_cxt = CurrentMemoryContext;
+    order_.ssup_collation = target.column(column)->attcollation;
+    const Oid less = target.less_operator(column);
+    pg::call([&] { PrepareSortSupportFromOrderingOp(less, &order_); });
+}
+
 } // namespace datahub::sync

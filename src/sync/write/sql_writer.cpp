@@ -44,8 +44,9 @@ public:
         if (statements.write.text.empty())
             statements = describe(write);
         const size_t written = run_all(statements.write, rows);
-        // A row that a trigger has skipped is there all the same.
-        const bool in_doubt = write.kind == Write::Kind::Update && written < rows.size();
+        // A row that a trigger or its version has kept from changing is there all the same.
+        const bool in_doubt =
+            (write.fallback != nullptr || write.needs_row) && written < rows.size();
         return in_doubt ? run_all(statements.lookup, rows) : written;
     }
 
@@ -62,9 +63,10 @@ private:
 
     Statements describe(const Write &write) const
     {
-        if (write.kind == Write::Kind::Delete && citus_)
+        if ((write.kind == Write::Kind::Delete || write.kind == Write::Kind::Update) && citus_)
             await_citus_commits(target_);
-        if (write.kind == Write::Kind::Delete && listed_key_type_ != InvalidOid)
+        if (write.kind == Write::Kind::Delete && write.version == InvalidAttrNumber &&
+            listed_key_type_ != InvalidOid)
             return {{delete_by_list_statement(target_), listed_key_type_}, {}};
         return {{write_statement(target_, write), row_type_},
                 {lookup_statement(target_, write), row_type_}};

@@ -1,5 +1,6 @@
 #include "datahub_fdw/sync/write/statements.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 extern "C" {
@@ -47,7 +48,7 @@ std::string operator_name(Oid oid)
 }
 
 // A domain is cast to its base, or a polymorphic operator such as an enum's would not be found.
-std::string key_operand(const Target &target, const char *row, AttrNumber number)
+std::string operand(const Target &target, const char *row, AttrNumber number)
 {
     const Oid type = target.column(number)->atttypid;
     const Oid base = pg::call([&] { return getBaseType(type); });
@@ -71,32 +72,95 @@ std::vector<std::string> identities_unchanged(const Target &target, const Write 
     return conditions;
 }
 
-std::string finds_row(const Target &target, const Write &write)
+std::string compare(const Target &target, AttrNumber number, const char *left, Oid op,
+                    const char *right)
 {
-    std::vector<std::string> conditions = identities_unchanged(target, write, "r");
+    return operand(target, left, number) + operator_name(op) + operand(target, right, number);
+}
+
+std::string is_marked(const Target &target, AttrNumber number)
+{
+    return fmt::format("t.{} IS {}", column(target, number),
+                       target.column(number)->atttypid == BOOLOID ? "TRUE" : "NOT NULL");
+}
+
+// What must hold of an existing row for the write to change it.
+std::vector<std::string> guards(const Target &target, const Write &write, const char *row)
+{
+    std::vector<std::string> conditions;
+    if (write.version != InvalidAttrNumber)
+        conditions.push_back(
+            fmt::format("({}) IS NOT TRUE", compare(target, write.version, row,
+                                                    target.less_operator(write.version), "t")));
+    if (write.only_if_marked != InvalidAttrNumber)
+        conditions.push_back(is_marked(target, write.only_if_marked));
+    return conditions;
+}
+
+std::string has_key(const Target &target, const char *row)
+{
+    std::vector<std::string> conditions;
     for (const Target::KeyColumn &key : target.key())
-        conditions.push_back(key_operand(target, "t", key.number) + operator_name(key.equals) +
-                             key_operand(target, "r", key.number));
+        conditions.push_back(compare(target, key.number, "t", key.equals, row));
     return client::join(conditions, " AND ");
 }
 
-std::string assignments(const Target &target, const Write &write)
+// Unlike IS NOT DISTINCT FROM, this can use an index, and can name the schema of its operator.
+std::string has_values(const Target &target, const Columns &columns, const char *row)
+{
+    std::vector<std::string> conditions;
+    for (const AttrNumber number : columns) {
+        const Oid equals = target.equals_operator(number);
+        const std::string name = column(target, number);
+        conditions.push_back(fmt::format(
+            "({0} OR t.{1} IS NOT DISTINCT FROM NULL AND {2}.{1} IS NOT DISTINCT FROM NULL)",
+            equals != InvalidOid
+                ? compare(target, number, "t", equals, row)
+                : fmt::format(
+                      "t.{0}::pg_catalog.text OPERATOR(pg_catalog.=) {1}.{0}::pg_catalog.text",
+                      name, row),
+            name, row));
+    }
+    return client::join(conditions, " AND ");
+}
+
+std::string all_of(std::string first, const std::vector<std::string> &others)
+{
+    for (const std::string &condition : others)
+        first += " AND " + condition;
+    return first;
+}
+
+std::string finds_row(const Target &target, const Write &write)
+{
+    return all_of(has_key(target, "r"), identities_unchanged(target, write, "r"));
+}
+
+std::string assignments(const Target &target, const Write &write, const char *row)
 {
     std::vector<std::string> items;
     for (const AttrNumber number : write.updated) {
-        const char *pattern = write.kind == Write::Kind::Upsert ? "{0} = excluded.{0}"
-                              : contains(write.filled, number)  ? "{0} = r.{0}"
-                                                                : "{0} = DEFAULT";
-        items.push_back(fmt::format(fmt::runtime(pattern), column(target, number)));
+        const bool has_value = write.kind == Write::Kind::Upsert || contains(write.filled, number);
+        const std::string name = column(target, number);
+        items.push_back(has_value ? fmt::format("{0} = {1}.{0}", name, row)
+                                  : fmt::format("{} = DEFAULT", name));
     }
     return client::join(items);
 }
 
 std::string insert_statement(const Target &target, const Write &write)
 {
+    if (write.filled.empty())
+        return fmt::format("INSERT INTO {} AS t SELECT FROM {}", target.name(), rows);
     return fmt::format("INSERT INTO {} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {}",
                        target.name(), column_list(target, write.filled),
                        column_list(target, write.filled, "r."), rows);
+}
+
+std::string identity_check(const Target &target, const Write &write, const char *row)
+{
+    return fmt::format("datahub.require_same_identity({})",
+                       client::join(identities_unchanged(target, write, row), " AND "));
 }
 
 std::string conflict_clause(const Target &target, const Write &write)
@@ -107,11 +171,11 @@ std::string conflict_clause(const Target &target, const Write &write)
     std::string text = fmt::format(" ON CONFLICT ({}) DO ", column_list(target, key));
     if (write.updated.empty())
         return text + "NOTHING";
-    text += "UPDATE SET " + assignments(target, write);
+    text += "UPDATE SET " + assignments(target, write, "excluded");
+    std::vector<std::string> conditions = guards(target, write, "excluded");
     if (!write.immutable.empty())
-        text += fmt::format(" WHERE datahub.require_same_identity({})",
-                            client::join(identities_unchanged(target, write, "excluded"), " AND "));
-    return text;
+        conditions.push_back(identity_check(target, write, "excluded"));
+    return conditions.empty() ? text : text + " WHERE " + client::join(conditions, " AND ");
 }
 
 } // namespace
@@ -125,10 +189,11 @@ std::string write_statement(const Target &target, const Write &write)
         return insert_statement(target, write) + conflict_clause(target, write);
     case Write::Kind::Update:
         return fmt::format("UPDATE {} AS t SET {} FROM {} WHERE {}", target.name(),
-                           assignments(target, write), rows, finds_row(target, write));
+                           assignments(target, write, "r"), rows,
+                           all_of(finds_row(target, write), guards(target, write, "r")));
     default:
         return fmt::format("DELETE FROM {} AS t USING {} WHERE {}", target.name(), rows,
-                           finds_row(target, write));
+                           all_of(finds_row(target, write), guards(target, write, "r")));
     }
 }
 
@@ -142,7 +207,43 @@ std::string delete_by_list_statement(const Target &target)
 {
     const Target::KeyColumn &key = target.key().front();
     return fmt::format("DELETE FROM {} AS t WHERE {}{}ANY ($1)", target.name(),
-                       key_operand(target, "t", key.number), operator_name(key.equals));
+                       operand(target, "t", key.number), operator_name(key.equals));
+}
+
+std::string write_by_image_statement(const Target &target, const Write &write,
+                                     const Columns &compared)
+{
+    Assert(write.kind == Write::Kind::Update || write.kind == Write::Kind::Delete);
+    std::string condition = all_of(has_key(target, "($2)"), guards(target, write, "($1)"));
+    if (target.key().empty())
+        condition =
+            fmt::format("(t.tableoid, t.ctid) OPERATOR(pg_catalog.=) "
+                        "(SELECT t.tableoid, t.ctid FROM {} AS t WHERE {} LIMIT 1 FOR UPDATE)",
+                        target.name(), has_values(target, compared, "($2)"));
+    if (write.kind == Write::Kind::Delete)
+        return fmt::format("DELETE FROM {} AS t WHERE {}", target.name(), condition);
+    return fmt::format(
+        "UPDATE {} AS t SET {} WHERE {}{}", target.name(), assignments(target, write, "($1)"),
+        condition,
+        write.immutable.empty() ? "" : " RETURNING " + identity_check(target, write, "($1)"));
+}
+
+std::string fetch_statement(const Target &target, const Columns &columns)
+{
+    // Citus cannot select a system column, so it is read only where it is needed.
+    const bool shows_partition = target.is_partitioned() && pg::moving_a_row_deletes_it;
+    return fmt::format("SELECT {}{}{} FROM {} AS t WHERE {} FOR UPDATE",
+                       shows_partition ? "t.tableoid" : "0::pg_catalog.oid",
+                       columns.empty() ? "" : ", ", column_list(target, columns, "t."),
+                       target.name(), has_key(target, "($2)"));
+}
+
+std::string truncate_statement(const Target &target, AttrNumber deleted_column)
+{
+    if (deleted_column == InvalidAttrNumber)
+        return fmt::format("DELETE FROM {}", target.name());
+    return fmt::format("UPDATE {0} AS t SET {1} = ($1).{1} WHERE NOT ({2})", target.name(),
+                       column(target, deleted_column), is_marked(target, deleted_column));
 }
 
 } // namespace datahub::sync

@@ -1,10 +1,29 @@
 #include "datahub_fdw/sync/write/target_writer.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/write/direct/direct_writer.hpp"
 #include "datahub_fdw/sync/write/missing_partitions.hpp"
 #include "datahub_fdw/sync/write/sql_writer.hpp"
 
 namespace datahub::sync {
+namespace {
+
+pg::Error no_old_row(const TablePlan &plan, const Write &write)
+{
+    std::vector<std::string> names;
+    for (const AttrNumber column : excluding(plan.filled, write.filled))
+        names.push_back(plan.target.column_name(column));
+    return pg::Error(
+               ERRCODE_NO_DATA_FOUND,
+               fmt::format("the update leaves columns unchanged, but {} has no row with its key",
+                           plan.target.name()))
+        .detail(fmt::format("It has no value for: {}.", client::join(names)))
+        .hint(
+            "Load the row from upstream. If the stream never has those columns, list the others in "
+            "the property \"columns\".");
+}
+
+} // namespace
 
 TargetWriter::TargetWriter(const TablePlan &plan, const WritePolicy &policy,
                            bool may_write_directly)
@@ -29,7 +48,7 @@ void TargetWriter::make_partitions_for(std::span<const Step> steps)
     if (const auto missing = MissingPartitions::find(plan_, steps)) {
         // The direct writer has the table open, and knows only the partitions that it began with.
         finish();
-        direct_.reset();
+        writer_.reset();
         missing->create();
     }
 }
@@ -37,24 +56,25 @@ void TargetWriter::make_partitions_for(std::span<const Step> steps)
 void TargetWriter::write(const Write &write, std::span<const Row> rows)
 {
     Assert(write.fallback == nullptr || rows.size() == 1);
-    if (writer_for(write).write(write, rows) == 0 && write.fallback != nullptr)
+    const size_t found = writer().write(write, rows);
+    if (write.fallback != nullptr && found == 0)
         this->write(*write.fallback, rows);
+    if (write.needs_row && found < rows.size())
+        throw no_old_row(plan_, write);
 }
 
 void TargetWriter::finish()
 {
-    if (direct_)
-        direct_->finish();
+    if (writer_)
+        writer_->finish();
 }
 
-Writer &TargetWriter::writer_for(const Write &write)
+Writer &TargetWriter::writer()
 {
     const pg::UseMemory use(memory_);
-    const bool directly = writes_directly_ && write.kind != Write::Kind::Update;
-    std::unique_ptr<Writer> &writer = directly ? direct_ : sql_;
-    if (!writer)
-        writer = directly ? make_direct_writer(plan_) : make_sql_writer(plan_.target);
-    return *writer;
+    if (!writer_)
+        writer_ = writes_directly_ ? make_direct_writer(plan_) : make_sql_writer(plan_.target);
+    return *writer_;
 }
 
 } // namespace datahub::sync

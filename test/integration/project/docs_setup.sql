@@ -34,3 +34,19 @@ INSERT INTO src.events VALUES
 -- Imported anew, the tables have the reserved columns, as a user's would.
 DROP FOREIGN TABLE src.orders, src.events;
 IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO src;
+
+-- Canal's messages for a whole database, as the source "canal.binlog".
+CREATE SCHEMA canal;
+CREATE FOREIGN TABLE canal.binlog (message text) SERVER hub OPTIONS (topic 'canal_binlog');
+CALL datahub.create_topic('canal.binlog');
+INSERT INTO canal.binlog
+SELECT format('{"database": "shop", "table": "%s", "type": "%s", "es": 1718000000000, '
+              '"pkNames": ["id"], "mysqlType": %s, "data": %s}', name, type, types, data)
+FROM (VALUES ('customers', 'INSERT', '{"id": "bigint", "name": "varchar(50)"}',
+              '[{"id": "1", "name": "Li Na"}]'),
+             ('orders', 'INSERT', '{"id": "bigint", "status": "char(4)", "total": "decimal(8,2)"}',
+              '[{"id": "1", "status": "new", "total": "19.90"}, '
+              '{"id": "2", "status": "new", "total": "5.00"}]'),
+             ('orders', 'DELETE', '{"id": "bigint", "status": "char(4)", "total": "decimal(8,2)"}',
+              '[{"id": "2", "status": "new", "total": "5.00"}]'))
+    AS change (name, type, types, data);

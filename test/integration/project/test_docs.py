@@ -38,7 +38,7 @@ def test_examples_run(page, cluster, db, emulator, tmp_path):
     script = aim_at(emulator, examples(page))
     psql(SETUP)
     if "CREATE EXTENSION datahub_fdw" in script:
-        db.sql("DROP SCHEMA src CASCADE; DROP EXTENSION datahub_fdw CASCADE")
+        db.sql("DROP SCHEMA src, canal CASCADE; DROP EXTENSION datahub_fdw CASCADE")
     (tmp_path / page.name).write_text(script)
     psql(tmp_path / page.name)
 

@@ -15,11 +15,12 @@ namespace datahub::sync {
 struct Failure {
     const Change &change;
     Entry entry;        // the record to name
+    std::string table;  // in a mirror, if known
     std::string column; // if known, and the error does not say
     pg::Error error;
     bool bad_record; // its own values are at fault
 
-    // The error, with the column but not the record.
+    // The error, with the table and column but not the record.
     std::string summary() const;
 };
 

@@ -1,19 +1,23 @@
-// One try at applying some changes, inside a subtransaction that the caller rolls back on an error.
+// One try at a span of changes, inside a subtransaction.
 //
 // Events become steps, which wait until something could notice that they have not been written.
+// The steps of different targets are written in any order, except around a target whose order shows
+// outside it, as through a foreign key: all that came before its steps is written before them, and
+// all that came after, after them.
 #pragma once
 
-#include <map>
-
-#include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/apply/router.hpp"
-#include "datahub_fdw/sync/write/target_writer.hpp"
+#include "datahub_fdw/sync/write/lone_edits.hpp"
+#include "datahub_fdw/sync/write/replication_role.hpp"
 
 namespace datahub::sync {
 
 // Where an attempt was when it threw.
 struct AttemptPlace {
-    const Change *change = nullptr; // null while rows are being written
+    enum class Stage { Routing, Building, Writing };
+
+    Stage stage = Stage::Routing;
+    const Change *change = nullptr; // null while the rows of several may be being written
     BuildPlace build;
     const TablePlan *plan = nullptr;
 };
@@ -23,11 +27,22 @@ public:
     static void run(Router &router, std::span<const Change> changes, AttemptPlace &place);
 
 private:
-    // What is under way for one target.
+    // What is in progress for one target.
     struct Pending {
+        Pending(Destination &to, bool may_write_directly)
+            : to(to), writer(*to.plan, to.policy, may_write_directly), alone(to.policy, writer)
+        {
+        }
+
         Destination &to;
         TargetWriter writer;
-        std::vector<Step> steps{};
+        LoneEdits alone;
+        std::vector<Step> steps;
+    };
+    // One side of a change.
+    struct Half {
+        const Entry &entry;
+        const Event &event;
     };
 
     Attempt(Router &router, AttemptPlace &place, bool may_write_directly)
@@ -35,22 +50,33 @@ private:
     {
     }
 
-    // These three run inside pg::call.
+    // These run inside pg::call.
     void add(const Change &change);
-    void add(const Entry &old_entry, const Event &old, const Entry &new_entry, const Event &now);
-    Row build(Route &route, const Entry &entry, const Event &event, RowBuilder::Side side);
+    void add(const Half &old, const Half &now);
+    void add_edit(const Half &old, const Half &now, Route &route);
+    void reject(const Half &invalid);
+    Route *find_route(const Event &event);
+    Row build(Route &route, const Half &half, RowBuilder::Side side, bool is_paired);
 
     Pending &pending_for(Destination &destination);
+    void run_alone(Pending &pending, const std::function<void()> &body);
+    void write(Pending &pending);
+    void write_all();
     void flush();
+    void close_targets();
 
     Router &router_;
     AttemptPlace &place_;
     const bool may_write_directly_;
     const MemoryContext memory_ = CurrentMemoryContext;
+    const std::function<void()> close_targets_ = [this] { close_targets(); };
     pg::ScratchMemory values_;
     RowArena rows_;
-    std::map<Oid, Pending> pending_; // in order of OID, so that two syncs lock rows in one order
+    ReplicationRole replication_role_;
+    std::map<Oid, Pending> pending_;
+    std::set<Oid> with_steps_; // in order, so that two syncs lock rows in one order
     Pending *last_ = nullptr;
+    bool warned_of_key_ = false;
 };
 
 } // namespace datahub::sync

@@ -1,6 +1,12 @@
-// Which table each event goes to. A sync with one target is the case of one route.
+// From an event to the target that it goes to. A sync with one target is a mirror with one route.
+//
+// Routes are made when an event first needs them, within an attempt. That takes locks and can
+// create tables and columns, so a failed attempt must be followed by roll_back().
 #pragma once
 
+#include <unordered_map>
+
+#include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/apply/row_builder.hpp"
 #include "datahub_fdw/sync/order/merger.hpp"
 #include "datahub_fdw/sync/plan/plan_cache.hpp"
@@ -18,28 +24,81 @@ struct Destination {
     const bool expressions_see_target;
 };
 
-struct Route {
-    Destination &to;
-    RowBuilder builder;
+// What has become of a source table's changes in this transaction.
+struct Feed {
+    Oid target = InvalidOid; // if they are passed over
+    int64 changes = 0;
+    TimestampTz last_change = DT_NOBEGIN;
 };
 
-// Lives within a transaction, in the memory context that was current when it was made.
+struct Route {
+    Route(Destination &to, const client::Topic &topic, std::shared_ptr<const SourceTable> table,
+          Feed &feed);
+
+    const std::shared_ptr<const SourceTable> table;
+    Destination &to;
+    RowBuilder builder;
+    Feed &feed;
+    std::vector<size_t> new_members; // those with no column that no event has had yet
+};
+
+// Lives within a transaction, and needs as_sync().
 class Router {
 public:
-    // Throws the set-up mistakes of the sync's target. Needs as_sync().
+    // Throws the set-up mistakes of the sync's target.
     Router(PlanCache &plans, const client::Topic &topic);
 
-    Route &route(const SourceTable &) { return route_; }
+    // Null if the event is passed over. Before a table is altered it calls `close_targets`, and
+    // all earlier routes end.
+    Route *route(const Event &event, const std::function<void()> &close_targets)
+    {
+        return only_route_ ? &*only_route_ : route_by_table(event, close_targets);
+    }
+    // The time of the latest change of the table that was applied.
+    TimestampTz last_change(const SourceName &name) const;
+
+    // Whether the target gets its changes from this table of this sync alone.
+    bool is_only_feed(const SourceName &name, Oid target) const;
+
+    // One of these follows each attempt.
+    void keep();
+    void roll_back();
+    // Stores what the attempts that were kept have met.
+    void save();
 
     const SyncConfig &config() const { return plans_.config(); }
     const client::Topic &topic() const { return topic_; }
-    MergeRules merge_rules() const;
+    const MergeRules &merge_rules() const { return merge_rules_; }
+
+    bool retries = false; // the events are dead letters
 
 private:
+    // The layouts of tables that were routed. Holding one keeps its address from being used again.
+    struct Known {
+        std::shared_ptr<const SourceTable> table;
+        std::unique_ptr<Route> route; // null if its events are passed over
+    };
+
+    Route *route_by_table(const Event &event, const std::function<void()> &close_targets);
+    Route *find_route(const Event &event);
+    Oid choose_target(const SourceName &name, const Event &event);
+    void refuse_merge(const SourceName &name) const;
+    Destination &destination(Oid target);
+    void forget_routes();
+
     PlanCache &plans_;
     const client::Topic &topic_;
-    Destination destination_;
-    Route route_;
+    MergeRules merge_rules_;
+    pg::ScratchMemory memory_;
+
+    std::map<SourceName, Feed> feeds_; // of the current attempt
+    std::map<SourceName, Feed> kept_;
+    std::map<Oid, Destination> destinations_;
+    std::unordered_map<const SourceTable *, Known> known_;
+    const Known *last_ = nullptr;
+    // For a flat format whose tables make no difference.
+    Feed only_feed_;
+    std::optional<Route> only_route_;
 };
 
 // Makes deferred constraints fail with the row that breaks them, until the transaction ends.

@@ -1,14 +1,10 @@
-// From images to rows of the target: conversion, `filter` and `mapping`.
+// From an image of an event to a row of the target.
 #pragma once
 
 #include "datahub_fdw/client/array.hpp"
 #include "datahub_fdw/client/prefetcher.hpp"
-#include "datahub_fdw/convert/column_reader.hpp"
-#include "datahub_fdw/sync/plan/table_plan.hpp"
-
-extern "C" {
-#include "nodes/execnodes.h"
-}
+#include "datahub_fdw/sync/apply/evaluator.hpp"
+#include "datahub_fdw/sync/plan/members.hpp"
 
 namespace datahub::sync {
 
@@ -24,20 +20,12 @@ private:
     size_t bytes_ = 0;
 };
 
-// What a builder is working on, so that an error can say where it arose.
-struct BuildPlace {
-    Entry entry;
-    const Event *event = nullptr;
-    Image image;
-    const char *column = nullptr;
-    bool in_expression = false; // as against converting a value
-};
-
 // Lives within a transaction, in the memory context that was current when it was made.
 class RowBuilder {
 public:
+    // It serves the events of `table`, which must outlive it. In a flat format any table will do.
     // Throws the set-up mistakes that only the topic can show.
-    RowBuilder(const TablePlan &plan, const client::Topic &topic);
+    RowBuilder(const TablePlan &plan, const client::Topic &topic, const SourceTable &table);
     RowBuilder(const RowBuilder &) = delete;
     RowBuilder &operator=(const RowBuilder &) = delete;
 
@@ -46,59 +34,65 @@ public:
     enum class Side { Before, After };
     bool turn_to(BuildPlace &place, Side side);
     Row make_row(Side side, RowArena &arena);
+    // The filled columns that the last after image had no value for.
+    const Columns &absent() const { return absent_; }
 
     // The fields from which the key is made.
     const std::vector<size_t> &key_fields() const { return key_fields_; }
+    // The members that fill no column.
+    const std::vector<size_t> &unmatched() const { return members_.unmatched; }
 
 private:
-    // A source column that an expression reads.
-    struct Input {
-        const SourceColumn *column;
-        convert::ColumnReader reader;
-        bool loaded; // from the current image
+    struct MemberInput {
+        size_t index;
+        MemberReader reader;
     };
-    struct Computation {
-        ExprState *state = nullptr;
-        std::vector<size_t> inputs;
-        Oid role = InvalidOid;
-    };
-    // A column's value is read, or else computed and then perhaps cast by another role.
+    // A column's value is read from a field or a member, or else computed and then perhaps cast by
+    // another role.
     struct Output {
         AttrNumber column;
         const char *name;
+        bool is_key;
+        bool is_kept_on_null;
         std::optional<convert::ColumnReader> reader{};
-        Oid reader_role = InvalidOid; // if it is not the sync's owner
+        std::vector<MemberInput> members{}; // several if their names differ only in case
+        Oid reader_role = InvalidOid;       // if it is not the sync's owner
         Computation computation{};
         Computation cast{};
         const SourceColumn *cast_key = nullptr; // if a cast of that column may change a key
+        Computation key_default{};
     };
 
     Output bind(const ColumnSource &source);
-    void bind_expression(Expr *value, Output &output);
-    void watch_as_key(const ColumnSource &source, Output &output);
-    Oid role_to_evaluate(Expr *expression) const;
-    Computation compile(Expr *expression, Oid role);
+    void bind_column(const SourceColumn &column, Output &output);
+    void bind_members(Output &output);
+    void bind_expression(Expr *value, Oid set_on, Output &output);
+    Oid role_to_evaluate(Expr *expression, Oid set_on) const;
     std::vector<size_t> fields_of(const Output &output) const;
 
-    Datum compute(const Output &output, bool *isnull);
-    Datum evaluate(const Computation &computation, bool *isnull);
-    template <class Body>
-    Datum as_role(Oid role, Body body) const;
+    bool produce(const Output &output, bool null_is_absent, const Row &row);
+    bool read_member(const Output &output, bool null_is_absent, const Row &row);
+    Datum compute(const Output &output, const Computation &computation, bool *isnull);
+    bool lacks_members(const Computation &computation, bool needs_all) const;
+    void complete_key(const Output &output, Side side, const Row &row);
+    bool is_update() const;
 
     const TablePlan &plan_;
     const client::Topic &topic_;
+    const SourceTable &table_;
     const Source &source_;
     const Oid source_role_;
-    std::vector<Input> inputs_;
+    const MemberMatch members_;
+
+    Evaluator evaluator_;
     std::vector<Output> outputs_;
-    std::vector<Output> key_outputs_;
+    std::vector<Output> before_outputs_; // what finds a row, and its version
     std::vector<size_t> key_fields_;
     client::Prefetcher prefetcher_;
     Computation filter_;
-    ExprContext *context_;
-    bool context_is_used_ = false;
+
     BuildPlace *place_ = nullptr;
-    client::Record record_; // the current one, with the cells of the current image
+    Columns absent_;
 };
 
 } // namespace datahub::sync

@@ -13,6 +13,9 @@ namespace datahub::sync {
 // to name, SQL still asks for the privilege on some column, and so does this.
 void require_privilege(Oid relation, AclMode mode, std::span<const AttrNumber> columns = {});
 
+// For apply_as = replica. Throws unless the role may set session_replication_role.
+void require_replica_right(Oid role);
+
 void require_schema_usage(Oid relation);
 
 } // namespace datahub::sync

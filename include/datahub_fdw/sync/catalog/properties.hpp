@@ -3,6 +3,7 @@
 
 #include "datahub_fdw/source/source.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
+#include "datahub_fdw/sync/catalog/table_pattern.hpp"
 #include "datahub_fdw/sync/decode/formats.hpp"
 
 namespace datahub::sync {
@@ -12,6 +13,9 @@ inline constexpr std::string_view property_prefix = "datahub_";
 // In the order in which properties.cpp lists their keywords.
 enum class UpsertMode { Replace, Ignore, Update };
 enum class NewFields { Ignore, Add, Stop };
+enum class OnDelete { Delete, Ignore, Mark };
+enum class OnTruncate { Stop, Apply, Ignore };
+enum class NewTables { Create, Ignore, Stop };
 
 struct MappedColumn {
     std::string column;
@@ -24,6 +28,7 @@ struct Properties {
     const Format *format = formats().data();
     bool sync_mode_was_set = false;
     UpsertMode upsert_mode = UpsertMode::Replace;
+    bool upsert_mode_was_set = false;
     std::vector<std::string> columns; // empty for all
     std::string start_at = "oldest";
     std::optional<TimestampUnit> timestamp_unit;
@@ -40,6 +45,27 @@ struct Properties {
     std::optional<bool> run_as_owner;
     std::string filter; // empty for none
     std::vector<MappedColumn> mapping;
+    // The table that each of those two is set on, or InvalidOid if it is set on the sync.
+    Oid filter_table = InvalidOid;
+    Oid mapping_table = InvalidOid;
+
+    std::optional<ApplyAs> apply_as;
+    std::vector<std::string> key;
+    OnDelete on_delete = OnDelete::Delete;
+    std::string deleted_column = "_deleted";
+    std::string version_column;
+    std::vector<std::string> keep_on_null; // names, or "*"
+    OnTruncate on_truncate = OnTruncate::Stop;
+
+    FormatOptions format_options;
+    std::optional<DecimalEncoding> decimal_encoding;
+    std::vector<TablePattern> tables;
+    std::vector<TablePattern> exclude_tables;
+
+    bool is_mirror = false;                      // the sync's target is a mirror table
+    PatternMap<std::vector<std::string>> routes; // to a table's name, perhaps after its schema's
+    NewTables new_tables = NewTables::Create;
+    PatternMap<std::vector<std::string>> primary_keys;
 
     bool operator==(const Properties &) const = default;
 };
@@ -60,6 +86,8 @@ std::string mapping_json(const std::vector<MappedColumn> &mapping);
 
 // The sync's values over its target's, and those over the defaults.
 Properties load_properties(const Sync &sync);
+// A mirror's properties, under those of one of its targets that count.
+Properties with_target_properties(Properties mirror, Oid target);
 
 bool sets_own_property(SyncId id, const char *key);
 

@@ -12,6 +12,8 @@ struct SyncConfig {
     SyncConfig(Sync sync, Properties properties);
 
     const Format &format() const { return *properties.format; }
+    // What holds for one target. It differs from this only in a mirror.
+    SyncConfig for_target(Oid target) const;
     // For hints: the command that sets sync_mode where it will take effect.
     std::string set_mode_command(std::string_view mode) const;
 
@@ -34,6 +36,6 @@ void with_config(const Sync &sync, const std::function<void(const SyncConfig &)>
 
 // The names of the fields that the source has columns for.
 std::vector<std::string> field_names(const Source &source);
-bool is_control_column(const Format &format, const SourceColumn &column);
+bool is_control_column(const Properties &properties, const SourceColumn &column);
 
 } // namespace datahub::sync

@@ -30,6 +30,7 @@ struct MergeRules {
     std::vector<size_t> key_fields{};
     size_t batch_size = SIZE_MAX;
     std::chrono::milliseconds pair_timeout{};
+    size_t most_tables = SIZE_MAX; // in a batch, since each takes locks
 
     bool operator==(const MergeRules &) const = default;
 };
@@ -87,6 +88,7 @@ private:
     Batch batch_;
     std::vector<const DecodedPage *> last_pages_; // by queue
     size_t records_ = 0;
+    std::unordered_set<const SourceTable *> tables_;
     bool heads_changed_ = false; // other than that of the queue last taken from
 
     const ShardQueue *failed_ = nullptr;

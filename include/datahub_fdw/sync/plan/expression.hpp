@@ -10,6 +10,18 @@ extern "C" {
 
 namespace datahub::sync {
 
+// What an expression can read besides the source's columns. Each is the Param of that number.
+enum class ChangeValue { Operation = 1, SourceDatabase, SourceTable, EventTime, Row };
+inline constexpr int change_value_count = static_cast<int>(ChangeValue::Row);
+Oid type_of(ChangeValue value);
+std::vector<ChangeValue> change_values_read(Expr *expression);
+
+// The strings that the expression has as constants. Those of one that reads _row name members.
+std::vector<std::string> string_constants(Expr *expression);
+
+// All that can be checked without a source.
+void check_syntax(const std::string &text);
+
 // Checks an expression as the user typed it, and spells it so that it means the same under any
 // search path. The caller holds a lock on the source.
 std::string normalize_expression(const std::string &text, Oid source);
@@ -29,6 +41,8 @@ bool reads_column(Expr *expression, AttrNumber column);
 // Whether it calls a user's function that could look at the target, and so tell how changes are
 // grouped. Use these inside pg::call.
 bool may_run_queries(Node *expression);
+// Whether it calls a volatile function, or one such as now() that has no arguments.
+bool varies_between_calls(Expr *expression);
 bool checks_may_run_queries(TupleDesc table);
 
 } // namespace datahub::sync

@@ -23,6 +23,8 @@ public:
     // Locks the table, and gives a plan that has passed all checks. Needs as_sync().
     // The plan is right until the transaction ends, and must not outlive the cache.
     std::shared_ptr<const TablePlan> lock_and_get(Oid target);
+    // The same for the sync's own target. A mirror is checked, and gives null.
+    std::shared_ptr<const TablePlan> lock_and_check();
 
 private:
     struct Cached {

@@ -38,6 +38,14 @@ inline bool is_builtin_type(Oid type)
 // For parsing an expression over the source's columns, in which a literal can take their types.
 void as_source_owner(const SyncConfig &config, const std::function<void()> &body);
 
+// The role that a filter or mapping runs as if it is set on the table. Throws if the sync may not.
+Oid author_of(const SyncConfig &config, Oid table);
+// For parsing one. `table` is the one that it is set on, or InvalidOid if it is set on the sync.
+void as_author(const SyncConfig &config, Oid table, const std::function<void()> &body);
+
+// For what a mirror does to its mirror table, and on behalf of that table's owner.
+void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body);
+
 // Warns if the sync runs others' code with its own rights only because 1.0 created it.
 void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family);
 

@@ -1,5 +1,5 @@
-// How a sync's changes go into one table. PlanCache keeps it until something that it rests on
-// changes, so it holds nothing that ends with a transaction.
+// How a sync fills one target, as the catalogs describe them. A PlanCache keeps it until one of
+// them changes, so it holds nothing that ends with a transaction.
 #pragma once
 
 #include "datahub_fdw/sync/plan/column_matching.hpp"
@@ -9,36 +9,44 @@ namespace datahub::sync {
 
 struct TablePlan {
     // Locks the target, and throws any mistake in the columns. Needs as_sync().
-    TablePlan(const SyncConfig &config, Oid target);
+    // A sync runs only after the further checks of plan_checks.hpp.
+    TablePlan(const SyncConfig &sync_config, Oid target);
     TablePlan(const TablePlan &) = delete;
     TablePlan &operator=(const TablePlan &) = delete;
-
-    // Further checks. A sync runs only after both.
-    void check_key() const;
-    void check_privileges() const;
 
     bool keyed() const { return !target.key().empty(); }
     // In mode none the key need not be filled: a serial column may make it.
     bool key_is_filled() const;
-    // Whether the column fills one of the target, is a control field, or is used in an expression.
+    // Under REPLICA IDENTITY FULL, an update or delete looks for the values of its before image.
+    bool finds_rows_by_image() const { return config.format().has_changes && !keyed(); }
+    // Whether the column fills one of the target, describes the change, or is used in an
+    // expression.
     bool reads(const SourceColumn &column) const;
-    // The columns that a write of the filled ones sets in a row that exists.
-    Columns overwritten() const;
+    // The columns that a write of `given` sets in a row that exists.
+    Columns overwritten(const Columns &given) const;
 
     // Runs body as `role`. All that writes to the table or plans its expressions goes through it.
     void as_writer(const std::function<void()> &body) const;
+    // For hints: the command that sets a property for this target.
+    std::string set_command(std::string_view key, std::string_view value) const;
 
-    const SyncConfig &config;
+    const SyncConfig config; // with the target's own properties
     const Properties &properties;
     const Target target;
     const Oid role;
+
     Expr *filter = nullptr;
     std::vector<ColumnSource> sources; // in the order of the target's columns
-    Columns filled;                    // the columns that have a source
+    Columns filled;                    // the columns that have a source, and deleted_column
     TableTraits traits;
-};
 
-// Also throws the mistakes in sync_mode that only the topic's fields can show.
-std::unique_ptr<Decoder> open_decoder(const SyncConfig &config, const client::Topic &topic);
+    AttrNumber deleted_column = InvalidAttrNumber; // under on_delete = mark
+    AttrNumber version_column = InvalidAttrNumber;
+    Columns kept_on_null;
+    Columns compared; // if it finds rows by image
+
+private:
+    void choose_policy_columns();
+};
 
 } // namespace datahub::sync

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/sync/plan/target.hpp"
+#include "datahub_fdw/sync/types.hpp"
 
 namespace datahub::sync {
 
@@ -16,7 +17,8 @@ enum class Reordering {
 struct TableTraits {
     // Looks at the whole family, which can run code that its owners control.
     // `filled` are the columns that no insert leaves to their defaults.
-    static TableTraits of(const Target &target, const Columns &filled);
+    static TableTraits of(const Target &target, const Columns &filled,
+                          std::optional<ApplyAs> apply_as);
 
     // Needs Reordering::Folded. A NULL in one of these columns is taken for a value.
     bool surely_accepts(const Row &row, const Columns &filled) const;
@@ -28,6 +30,11 @@ struct TableTraits {
     bool defaults_show = false;
     // Other tables inherit from it, and an upsert does not find their rows.
     bool has_heirs = false;
+    // Something other than the table could tell if its changes and another table's were reordered.
+    bool order_shows_outside = false;
+    bool is_referenced = false;   // by a foreign key
+    bool deletes_cascade = false; // or set NULL, or a default
+    bool has_deferrable_index = false;
     bool has_triggers = false;
     bool has_deferrable_triggers = false;
     bool has_write_rules = false; // on INSERT or UPDATE
@@ -37,6 +44,6 @@ struct TableTraits {
 };
 
 // TableTraits::needs_sql for one table of a family. It may ereport.
-const char *why_table_needs_sql(Relation table);
+const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as);
 
 } // namespace datahub::sync

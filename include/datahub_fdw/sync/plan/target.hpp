@@ -1,6 +1,8 @@
 // The columns and the key of a table that a sync writes to.
 #pragma once
 
+#include <map>
+
 #include "datahub_fdw/pg/error.hpp"
 
 extern "C" {
@@ -17,11 +19,20 @@ inline bool contains(const Columns &columns, AttrNumber column)
     return std::ranges::binary_search(columns, column);
 }
 
+Columns including(const Columns &columns, const Columns &more);
+Columns excluding(const Columns &columns, const Columns &unwanted);
+
+// How a target's key is chosen. Without either, it is the primary key.
+struct KeyChoice {
+    std::vector<std::string> columns{}; // the property `key`
+    bool may_use_replica_identity = false;
+};
+
 // A copy of what the catalogs say, partly in CurrentMemoryContext. It keeps nothing open.
 class Target {
 public:
     // Locks the table with RowExclusiveLock, and refuses one with which the guarantees cannot hold.
-    explicit Target(Oid relid);
+    explicit Target(Oid relid, const KeyChoice &choice = {});
 
     Oid relid() const { return relid_; }
     // Qualified and quoted.
@@ -42,6 +53,13 @@ public:
     // Null if the column has none.
     Node *default_of(AttrNumber number) const { return defaults_[number - 1]; }
     bool is_serial_or_identity(AttrNumber number) const;
+    // Those of the type's default operator class, or InvalidOid.
+    Oid less_operator(AttrNumber number) const;
+    Oid equals_operator(AttrNumber number) const;
+    // The column of that name, in another case if none has it exactly, or InvalidAttrNumber.
+    AttrNumber find_column(std::string_view name) const;
+    // The same for a name in a property, which it throws an error about.
+    AttrNumber require_column(const std::string &name, std::string_view property) const;
 
     struct KeyColumn {
         AttrNumber number;
@@ -54,9 +72,13 @@ public:
     const std::vector<KeyColumn> &key() const { return key_; }
     Oid key_index() const { return key_index_; }
     bool is_key(AttrNumber number) const;
+    // Whether key() is the primary key.
+    bool has_primary_key() const { return has_primary_key_; }
+    bool has_full_identity() const { return has_full_identity_; }
 
 private:
-    void read_key(Relation table);
+    void read_key(Relation table, const KeyChoice &choice);
+    void use_key(Relation index);
 
     Oid relid_;
     std::string name_;
@@ -65,6 +87,9 @@ private:
     TupleDesc descriptor_;
     Columns columns_;
     std::vector<Node *> defaults_;
+    std::multimap<std::string, AttrNumber> by_lower_name_;
+    bool has_primary_key_ = false;
+    bool has_full_identity_;
     Oid key_index_ = InvalidOid;
     std::vector<KeyColumn> key_;
 };

@@ -13,7 +13,7 @@ public:
 
     // Needs as_sync(), and stored positions for all the run's shards.
     PassLoop(Run &run, SyncConfig config, client::Client client, client::TopicSurvey survey,
-             MergeRules rules);
+             std::unique_ptr<Decoder> decoder, MergeRules rules);
 
     // Does one thing, or else gives the time until which there is nothing to do without news.
     std::optional<Clock::time_point> step();

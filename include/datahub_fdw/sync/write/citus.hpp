@@ -7,6 +7,9 @@ namespace datahub::sync {
 
 bool citus_is_installed();
 
+// Whether Citus divides the table among nodes. It then refuses to update the distribution column.
+bool is_distributed(const Target &target);
+
 // Citus commits here first and on the nodes afterwards. If a node was lost in between, an earlier
 // batch's rows stay invisible until Citus recovers them: an insert waits for such a row, but a
 // delete would miss it. This throws an error that is worth a retry while that is so.

@@ -46,4 +46,17 @@ private:
     std::vector<int> prefix_bytes_;
 };
 
+// Compares the values of version_column.
+class VersionOrder {
+public:
+    // Without a column it must not be used.
+    VersionOrder(const Target &target, AttrNumber column);
+
+    // Call it inside pg::call.
+    bool is_lower(Datum a, Datum b) { return order_.comparator(a, b, &order_) < 0; }
+
+private:
+    SortSupportData order_{};
+};
+
 } // namespace datahub::sync

@@ -1,16 +1,29 @@
-// What each event does to a row. Every decision about the meaning of a write is made here.
+// The write policy: what each event does to a row. The writers carry it out and decide nothing.
 #pragma once
+
+#include <map>
 
 #include "datahub_fdw/sync/plan/table_plan.hpp"
 #include "datahub_fdw/sync/write/key_order.hpp"
 #include "datahub_fdw/sync/write/writer.hpp"
 
+extern "C" {
+#include "datatype/timestamp.h"
+}
+
 namespace datahub::sync {
 
 // An event in the target's terms. An image that is missing, or that `filter` excludes, is empty.
 struct Edit {
-    Row before; // only its key
+    Operation operation; // Update for a pair
+    Row before;          // only what finds the row, and its version
     Row after;
+    // The filled columns that `after` has no value for. An insert gives them their defaults, and an
+    // update keeps what they were.
+    const Columns &absent;
+    TimestampTz time;
+
+    bool keeps_values() const { return !absent.empty() && operation != Operation::Insert; }
 };
 
 // One statement of the law of replay.
@@ -26,33 +39,64 @@ public:
     WritePolicy(const WritePolicy &) = delete;
     WritePolicy &operator=(const WritePolicy &) = delete;
 
-    void add_steps(const Edit &edit, std::vector<Step> &steps);
+    enum class Effect {
+        Steps,     // the steps that were added do it all
+        KeyChange, // the same, and the row has a new key
+        Alone,     // what to do depends on the rows in the table: see lone_edits.hpp
+    };
+    Effect add_steps(const Edit &edit, std::vector<Step> &steps);
 
     // Leaves out those steps of one key that make no difference. Needs Reordering::Folded.
-    void fold(std::vector<Step> &steps) const;
+    void fold(std::vector<Step> &steps);
 
-    // Whether rows come with their key. If not, there are only inserts.
+    // The statements for rows that lack the same columns.
+    struct Writes {
+        Write overwrite;
+        Write insert; // leaves a row that is there
+        Write update; // also of a row that is found by its before image
+        Write rekey;
+        const Write *for_insert;
+        const Write *for_update; // null if there is nothing to set
+    };
+    const Writes &writes_without(const Columns &absent);
+    // What on_delete makes of the before image, if anything.
+    std::optional<Step> removal(const Edit &edit) const;
+    // Puts the value into the row that `mark` stores.
+    void set_mark(const Row &row, TimestampTz time) const;
+
+    const TablePlan &plan() const { return plan_; }
+    // Whether rows come with their key. If not, steps only insert.
     bool has_key() const { return has_key_; }
+    // Whether a change of key is tried as an UPDATE.
+    bool updates_keys() const { return updates_keys_; }
+    // Whether deleting a row also deletes or changes rows that refer to it.
+    bool deletes_cascade() const { return deletes_cascade_; }
     Reordering reordering() const { return reordering_; }
     // Why the direct writer cannot be used, as a clause for a message; null if it can.
     const char *needs_sql() const { return needs_sql_; }
     KeyOrder &keys() { return keys_; }
 
 private:
+    void describe_writes(const Columns &absent, Writes &writes) const;
+    bool fold_whole_rows(std::vector<Step> &steps) const;
+    bool is_superseded(const Step &step, const Step &next);
+
     const TablePlan &plan_;
     const bool has_key_;
     KeyOrder keys_;
+    VersionOrder versions_;
     Reordering reordering_;
     const char *needs_sql_;
+    bool updates_keys_;
+    bool deletes_cascade_;
     // Whether overwriting a row is the same as deleting and inserting it.
     bool overwrite_replaces_;
 
-    Write overwrite_;
-    Write insert_;
-    Write update_;
-    const Write delete_{Write::Kind::Delete};
-    const Write *for_insert_ = &insert_;
-    const Write *for_update_ = &overwrite_;
+    Writes whole_{};
+    std::map<Columns, Writes> partial_; // by absent columns
+    Write delete_{Write::Kind::Delete};
+    Write mark_{Write::Kind::Update};
+    Write mark_with_version_{Write::Kind::Update};
 };
 
 } // namespace datahub::sync

@@ -13,4 +13,13 @@ std::string lookup_statement(const Target &target, const Write &write);
 // For a key of one column, with an array of keys as $1. Partitions and shards are pruned by it.
 std::string delete_by_list_statement(const Target &target);
 
+// These take one row as $1, and its before image as $2. The image finds the row by its key, or else
+// finds one of the rows that have its values in `compared`.
+std::string write_by_image_statement(const Target &target, const Write &write,
+                                     const Columns &compared);
+// Selects and locks the row with the key of $2. The result is its tableoid, and then `columns`.
+std::string fetch_statement(const Target &target, const Columns &columns);
+// Deletes every row, or else gives each row that is not marked yet the mark of $1.
+std::string truncate_statement(const Target &target, AttrNumber deleted_column);
+
 } // namespace datahub::sync

@@ -19,13 +19,12 @@ public:
     void finish();
 
 private:
-    Writer &writer_for(const Write &write);
+    Writer &writer();
 
     const TablePlan &plan_;
     MemoryContext memory_ = CurrentMemoryContext;
     bool writes_directly_;
-    std::unique_ptr<Writer> direct_;
-    std::unique_ptr<Writer> sql_;
+    std::unique_ptr<Writer> writer_; // made at the first write
 };
 
 } // namespace datahub::sync

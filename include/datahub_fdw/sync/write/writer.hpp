@@ -22,6 +22,12 @@ struct Write {
     Columns immutable{};
     // For an Update, what to do with a row whose key is not there. Such rows are written singly.
     const Write *fallback = nullptr;
+    // For an Update, whether such a row is an error instead.
+    bool needs_row = false;
+    // An existing row is left alone if its value in this column is higher than the new one.
+    AttrNumber version = InvalidAttrNumber;
+    // An Upsert leaves an existing row alone unless this column marks it as deleted.
+    AttrNumber only_if_marked = InvalidAttrNumber;
 };
 
 // Lives for one attempt at part of a batch, within one subtransaction, and is used as the plan's
@@ -30,7 +36,8 @@ class Writer {
 public:
     virtual ~Writer() = default;
     // No two rows have equal keys. The effect is that of one statement for each row, in order, and
-    // the next call sees it. For an Update, it returns how many of the keys were there.
+    // the next call sees it. For an Update with a fallback or with needs_row, it returns how many
+    // of the keys were there.
     virtual size_t write(const Write &write, std::span<const Row> rows) = 0;
     // After the last write, on success.
     virtual void finish() {}

@@ -35,6 +35,7 @@ public:
     size_t write(const Write &write, std::span<const Row> rows) override
     {
         Assert(write.immutable.empty());
+        found_ = 0;
         pg::call([&] {
             CommandCounterIncrement();
             PushActiveSnapshot(GetTransactionSnapshot());
@@ -45,7 +46,7 @@ public:
             PopActiveSnapshot();
             CommandCounterIncrement();
         });
-        return rows.size();
+        return found_;
     }
 
     void finish() override
@@ -69,7 +70,7 @@ private:
         if (statement_.is_partitioned())
             write_partitions(write, rows);
         else
-            destination(statement_.root()).writer.write(write, rows);
+            found_ += destination(statement_.root()).writer.write(write, rows);
         MemoryContextReset(defaults_memory_);
         flush_wal_in_background();
     }
@@ -86,16 +87,17 @@ private:
     // No constraint spans partitions, so only the order within each can show.
     void write_partitions(const Write &write, std::span<const Row> rows)
     {
+        const bool may_insert =
+            write.kind == Write::Kind::Insert || write.kind == Write::Kind::Upsert;
         for (const Row &row : rows) {
             CHECK_FOR_INTERRUPTS();
-            if (ResultRelInfo *partition = write.kind == Write::Kind::Delete
-                                               ? statement_.route_key(row)
-                                               : statement_.route(row))
+            if (ResultRelInfo *partition =
+                    may_insert ? statement_.route(row) : statement_.route_key(row))
                 destination(partition).rows.push_back(row);
         }
         for (auto &[oid, each] : destinations_) {
             if (!each.rows.empty())
-                each.writer.write(write, each.rows);
+                found_ += each.writer.write(write, each.rows);
             each.rows.clear();
         }
     }
@@ -114,6 +116,7 @@ private:
     Statement statement_;
     InsertBuffer buffer_;
     MemoryContext defaults_memory_ = nullptr;
+    size_t found_ = 0; // keys, in the current write
     XLogRecPtr wal_handed_over_ = GetXLogInsertRecPtr();
     // In order of OID, so that two writers lock rows in the same order.
     std::map<Oid, Destination> destinations_;

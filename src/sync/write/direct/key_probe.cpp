@@ -22,7 +22,7 @@ Relation key_index_of(const ResultRelInfo *table, Oid root_index)
                                   list_member_oid(get_partition_ancestors(oid), root_index)))
             return index;
     }
-    elog(ERROR, "table \"%s\" has no index for the primary key",
+    elog(ERROR, "table \"%s\" has no index for the key",
          RelationGetRelationName(table->ri_RelationDesc));
 }
 

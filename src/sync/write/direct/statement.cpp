@@ -3,8 +3,11 @@
 extern "C" {
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_coerce.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
+#include "utils/lsyscache.h"
 #include "utils/partcache.h"
 }
 
@@ -89,7 +92,7 @@ void Statement::begin()
     entry->relid = target_.relid();
     entry->relkind = target_.is_partitioned() ? RELKIND_PARTITIONED_TABLE : RELKIND_RELATION;
     entry->rellockmode = RowExclusiveLock;
-    pg::init_range_table(estate_, entry, column_set(inserted_), column_set(updated_));
+    pg::init_range_table(estate_, entry, column_set(plan_.filled), column_set(updated_));
     root_ = makeNode(ResultRelInfo);
     ExecInitResultRelation(estate_, root_, 1);
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
@@ -99,24 +102,34 @@ void Statement::begin()
     MemoryContextSwitchTo(caller);
 }
 
-// A column with no default stays NULL. The plan has made sure that its domain allows that.
 void Statement::prepare_defaults(const Write &write, std::vector<Default> &defaults) const
 {
-    for (const AttrNumber number : target_.columns())
-        if (Node *value = target_.default_of(number);
-            value != nullptr && !target_.is_generated(number) && !contains(write.filled, number))
+    for (const AttrNumber number :
+         write.kind == Write::Kind::Update ? write.updated : target_.columns()) {
+        if (target_.is_generated(number) || contains(write.filled, number))
+            continue;
+        Node *value = target_.default_of(number);
+        // A column with no default stays NULL, if its domain allows that.
+        if (const Oid type = target_.column(number)->atttypid;
+            value == nullptr && get_typtype(type) == TYPTYPE_DOMAIN)
+            value = coerce_to_domain(reinterpret_cast<Node *>(makeNullConst(
+                                         getBaseType(type), -1, get_typcollation(type))),
+                                     InvalidOid, -1, type, COERCION_IMPLICIT, COERCE_IMPLICIT_CAST,
+                                     -1, false);
+        if (value != nullptr)
             defaults.push_back(
                 {number - 1, ExecPrepareExpr(reinterpret_cast<Expr *>(value), estate_)});
+    }
 }
 
 void Statement::prepare_routing()
 {
-    plan_ = makeNode(ModifyTableState);
-    plan_->ps.state = estate_;
-    plan_->operation = CMD_INSERT;
-    plan_->mt_nrels = 1;
-    plan_->resultRelInfo = root_;
-    plan_->rootResultRelInfo = root_;
+    modify_ = makeNode(ModifyTableState);
+    modify_->ps.state = estate_;
+    modify_->operation = CMD_INSERT;
+    modify_->mt_nrels = 1;
+    modify_->resultRelInfo = root_;
+    modify_->rootResultRelInfo = root_;
     routing_ = ExecSetupPartitionTupleRouting(estate_, root_->ri_RelationDesc);
     routed_row_ = ExecInitExtraTupleSlot(estate_, layout(), &TTSOpsVirtual);
 }
@@ -125,7 +138,7 @@ void Statement::end()
 {
     ExecResetTupleTable(estate_->es_tupleTable, false);
     if (routing_ != nullptr)
-        ExecCleanupTupleRouting(plan_, routing_);
+        ExecCleanupTupleRouting(modify_, routing_);
     ExecCloseResultRelations(estate_);
     ExecCloseRangeTableRelations(estate_);
     FreeExecutorState(estate_);
@@ -148,7 +161,7 @@ ResultRelInfo *Statement::route(const Row &row)
 {
     ResetPerTupleExprContext(estate_);
     store_row(row, ExecClearTuple(routed_row_));
-    return ExecFindPartition(plan_, root_, routing_, routed_row_, estate_);
+    return ExecFindPartition(modify_, root_, routing_, routed_row_, estate_);
 }
 
 ResultRelInfo *Statement::route_key(const Row &row)

@@ -39,7 +39,8 @@ void TableWriter::begin()
     EState *estate = statement_.estate();
     Relation relation = table_->ri_RelationDesc;
     // The plan was made before we locked the partition. The next one will see the change.
-    if (table_ != statement_.root() && why_table_needs_sql(relation) != nullptr)
+    if (table_ != statement_.root() &&
+        why_table_needs_sql(relation, statement_.plan().properties.apply_as) != nullptr)
         ereport(
             ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
             errmsg("partition \"%s\" was altered concurrently", RelationGetRelationName(relation)));
@@ -65,8 +66,13 @@ void TableWriter::prepare_for(const Write &write)
     write_ = &write;
     overwritten_.clear();
     overwrites_whole_row_ = true;
+    version_ = mark_ = 0;
     for (int i = 0; i < layout_->natts; ++i) {
         const AttrNumber number = root_columns_ != nullptr ? root_columns_->attnums[i] : i + 1;
+        if (number != InvalidAttrNumber && number == write.version)
+            version_ = i + 1;
+        if (number != InvalidAttrNumber && number == write.only_if_marked)
+            mark_ = i + 1;
         if (contains(write.updated, number))
             overwritten_.push_back(i);
         else if (contains(target.columns(), number) && !target.is_generated(number))
@@ -79,7 +85,7 @@ void TableWriter::prepare_for(const Write &write)
                                 write.kind == Write::Kind::Delete ? CMD_DELETE : CMD_UPDATE);
 }
 
-void TableWriter::write(const Write &write, std::span<const Row> rows)
+size_t TableWriter::write(const Write &write, std::span<const Row> rows)
 {
     if (&write != write_)
         prepare_for(write);
@@ -96,6 +102,7 @@ void TableWriter::write(const Write &write, std::span<const Row> rows)
     buffer_.flush();
     probe_.release();
     MemoryContextSwitchTo(caller);
+    return std::exchange(found_, 0);
 }
 
 void TableWriter::write_one(const Row &row)
@@ -104,6 +111,8 @@ void TableWriter::write_one(const Row &row)
         buffer_.keep(propose(row));
     else if (write_->kind == Write::Kind::Delete)
         remove(row);
+    else if (write_->kind == Write::Kind::Update)
+        update(row);
     else if (write_->updated.empty())
         insert_if_absent(row);
     else
@@ -124,45 +133,78 @@ void TableWriter::insert_if_absent(const Row &row)
 void TableWriter::overwrite(const Row &row)
 {
     TupleTableSlot *proposed = propose(row);
-    while (TupleTableSlot *old = probe_.find(row)) {
+    for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
         // An earlier insert must meet the unique value that this update is about to give up.
         if (has_other_unique_index_)
             buffer_.flush();
-        TupleTableSlot *changed = overwrites_whole_row_ ? proposed : merge(old, proposed);
-        if (succeeded(pg::update_row(table_, &old->tts_tid, changed, statement_.estate(),
-                                     probe_.snapshot())))
+        if (leaves_alone(old, row)
+                ? is_settled(old)
+                : succeeded(pg::update_row(table_, &old->tts_tid,
+                                           overwrites_whole_row_ ? proposed : merge(old, proposed),
+                                           statement_.estate(), probe_.snapshot())))
             return;
-        probe_.release();
     }
     buffer_.keep(proposed);
 }
 
+void TableWriter::update(const Row &row)
+{
+    for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
+        if (leaves_alone(old, row) ||
+            succeeded(pg::update_row(table_, &old->tts_tid, merge(old, slot_of(row)),
+                                     statement_.estate(), probe_.snapshot()))) {
+            found_++;
+            return;
+        }
+    }
+}
+
 void TableWriter::remove(const Row &row)
 {
-    while (TupleTableSlot *old = probe_.find(row)) {
+    for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
         TM_FailureData failure;
-        if (succeeded(table_tuple_delete(table_->ri_RelationDesc, &old->tts_tid,
+        if (leaves_alone(old, row) ||
+            succeeded(table_tuple_delete(table_->ri_RelationDesc, &old->tts_tid,
                                          statement_.estate()->es_output_cid, probe_.snapshot(),
                                          InvalidSnapshot, true, &failure, false)))
             return;
-        probe_.release();
     }
+}
+
+bool TableWriter::leaves_alone(TupleTableSlot *old, const Row &row)
+{
+    bool isnull = false;
+    if (mark_ != 0) {
+        const Datum mark = slot_getattr(old, mark_, &isnull);
+        if (isnull ||
+            (TupleDescAttr(layout_, mark_ - 1)->atttypid == BOOLOID && !DatumGetBool(mark)))
+            return true;
+    }
+    if (version_ == 0 || row.nulls[write_->version - 1])
+        return false;
+    const Datum version = slot_getattr(old, version_, &isnull);
+    return !isnull && versions_.is_lower(row.values[write_->version - 1], version);
+}
+
+TupleTableSlot *TableWriter::slot_of(const Row &row)
+{
+    TupleTableSlot *slot = buffer_.next_slot();
+    if (root_columns_ == nullptr) {
+        store_row(row, slot);
+        return slot;
+    }
+    for (int i = 0; i < layout_->natts; ++i) {
+        int number = root_columns_->attnums[i];
+        slot->tts_values[i] = number > 0 ? row.values[number - 1] : 0;
+        slot->tts_isnull[i] = number == 0 || row.nulls[number - 1];
+    }
+    return ExecStoreVirtualTuple(slot);
 }
 
 // The row as INSERT would store it. It must pass the constraints even if its key is taken.
 TupleTableSlot *TableWriter::propose(const Row &row)
 {
-    TupleTableSlot *slot = buffer_.next_slot();
-    if (root_columns_ == nullptr) {
-        store_row(row, slot);
-    } else {
-        for (int i = 0; i < layout_->natts; ++i) {
-            int number = root_columns_->attnums[i];
-            slot->tts_values[i] = number > 0 ? row.values[number - 1] : 0;
-            slot->tts_isnull[i] = number == 0 || row.nulls[number - 1];
-        }
-        ExecStoreVirtualTuple(slot);
-    }
+    TupleTableSlot *slot = slot_of(row);
     complete_and_check(slot);
     return slot;
 }

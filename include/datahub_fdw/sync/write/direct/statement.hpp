@@ -19,13 +19,14 @@ namespace datahub::sync::direct {
 class Statement {
 public:
     explicit Statement(const TablePlan &plan)
-        : target_(plan.target), inserted_(plan.filled), updated_(plan.overwritten())
+        : plan_(plan), target_(plan.target), updated_(plan.overwritten(plan.filled))
     {
     }
 
     void begin();
     void end();
 
+    const TablePlan &plan() const { return plan_; }
     const Target &target() const { return target_; }
     EState *estate() const { return estate_; }
     ResultRelInfo *root() const { return root_; }
@@ -49,12 +50,13 @@ private:
     void prepare_defaults(const Write &write, std::vector<Default> &defaults) const;
     void prepare_routing();
 
+    const TablePlan &plan_;
     const Target &target_;
-    const Columns inserted_, updated_;
+    const Columns updated_;
     EState *estate_ = nullptr;
     ResultRelInfo *root_ = nullptr;
     std::map<const Write *, std::vector<Default>> defaults_;
-    ModifyTableState *plan_ = nullptr;
+    ModifyTableState *modify_ = nullptr;
     PartitionTupleRouting *routing_ = nullptr;
     TupleTableSlot *routed_row_ = nullptr;
 };

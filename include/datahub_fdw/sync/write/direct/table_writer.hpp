@@ -3,27 +3,32 @@
 
 #include "datahub_fdw/sync/write/direct/insert_buffer.hpp"
 #include "datahub_fdw/sync/write/direct/key_probe.hpp"
+#include "datahub_fdw/sync/write/key_order.hpp"
 
 namespace datahub::sync::direct {
 
 class TableWriter {
 public:
     TableWriter(const Statement &statement, InsertBuffer &buffer, ResultRelInfo *table)
-        : statement_(statement), buffer_(buffer), table_(table)
+        : statement_(statement), buffer_(buffer), table_(table),
+          versions_(statement.target(), statement.plan().version_column)
     {
     }
 
     void begin();
     // The rows have their defaults. No pin or snapshot is held afterwards, so that any number of
-    // partitions can be open.
-    void write(const Write &write, std::span<const Row> rows);
+    // partitions can be open. For an Update, it returns how many of the keys were there.
+    size_t write(const Write &write, std::span<const Row> rows);
 
 private:
     void prepare_for(const Write &write);
     void write_one(const Row &row);
     void insert_if_absent(const Row &row);
     void overwrite(const Row &row);
+    void update(const Row &row);
     void remove(const Row &row);
+    bool leaves_alone(TupleTableSlot *old, const Row &row);
+    TupleTableSlot *slot_of(const Row &row);
 
     TupleTableSlot *propose(const Row &row);
     TupleTableSlot *merge(TupleTableSlot *old, TupleTableSlot *proposed);
@@ -33,12 +38,16 @@ private:
     const Statement &statement_;
     InsertBuffer &buffer_;
     ResultRelInfo *const table_;
+    VersionOrder versions_;
     // For each column here, its number in the target; null if they are the same.
     AttrMap *root_columns_ = nullptr;
     TupleDesc layout_ = nullptr;
     const Write *write_ = nullptr;
     std::vector<int> overwritten_; // the write's updated columns, as indexes into layout_
     bool overwrites_whole_row_ = false;
+    int version_ = 0; // the write's version and only_if_marked, as attribute numbers of layout_
+    int mark_ = 0;
+    size_t found_ = 0;
     TupleTableSlot *merged_ = nullptr;
     KeyProbe probe_;
     bool has_other_unique_index_ = false;

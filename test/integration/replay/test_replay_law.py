@@ -4,11 +4,14 @@ REPLAY_SEED chooses other streams.
 """
 
 import os
+from dataclasses import asdict
+from itertools import cycle, product
 from random import Random
 
 import pytest
 
 from harness.model import FOREIGN_KEY_VIOLATION, Model, observe, random_unit
+from harness.policies import POLICY_SHAPES, Policy, PolicyModel
 from harness.shapes import KEYLESS, RARE_SHAPES, SHAPES
 from harness.stream import LAYOUTS, UPSERT_MODES, Stream, Sync, delete, insert
 
@@ -23,18 +26,19 @@ WAYS = [(1, "on", "dead_letter"), (7, "off", "dead_letter"), (None, "off", "dead
 class Trial:
     """One stream, replayed into the model and into a target for each of WAYS."""
 
-    def __init__(self, db, emulator, shape, layout, upsert_mode, ways=WAYS):
+    def __init__(self, db, emulator, shape, layout, upsert_mode, ways=WAYS, policy=None):
         self.db, self.shape = db, shape
         self.stream = Stream(db, emulator, None, fields=shape.fields, layout=layout,
                              name=upsert_mode)
         self.model_schema = f"{upsert_mode}_model"
-        self.model = Model(db, self.model_schema, shape, upsert_mode)
+        self.model = (PolicyModel(db, self.model_schema, shape, upsert_mode, policy) if policy
+                      else Model(db, self.model_schema, shape, upsert_mode))
         self.ways = {f"{upsert_mode}_{size}_{direct}".lower(): (size, direct, on_error)
                      for size, direct, on_error in ways}
         self.in_each_schema("CREATE SCHEMA {s}; " + shape.ddl)
         for schema, (size, _, on_error) in self.ways.items():
             self.sync(schema).set(sync_mode=layout, upsert_mode=upsert_mode, batch_size=size,
-                                  on_error=on_error)
+                                  on_error=on_error, **(asdict(policy) if policy else {}))
         self.published, self.rejected = 0, []
 
     def sync(self, schema):
@@ -122,4 +126,31 @@ def test_a_batch_of_several_pages_equals_its_model(db, emulator, upsert_mode):
     trial = Trial(db, emulator, SHAPES["unfilled_default"], "dts", upsert_mode, WAYS[2:4])
     random = Random(f"{SEED} long {upsert_mode}")
     for count in (100, 2000):
+        trial.play(random, count)
+
+
+POLICY_WAYS = [(1, "on", "dead_letter"), (37, "on", "stop"), (None, "off", "dead_letter"),
+               (None, "on", "dead_letter")]
+
+
+def policy_cases():
+    """Every combination on every shape. `make test` runs one in five of them."""
+    combinations = product(POLICY_SHAPES, ("delete", "ignore", "mark"), (None, "version"),
+                           (None, "v", "*"))
+    for number, (upsert_mode, case) in enumerate(zip(cycle(UPSERT_MODES * 2 + UPSERT_MODES[1:2]),
+                                                     combinations)):
+        shape, *keys = case
+        is_replica = shape in ("triggers", "referenced") and number % 4 == 3
+        policy = Policy(*keys, apply_as="replica" if is_replica else None,
+                        key="id" if shape == "unique_key" else None)
+        name = "-".join(filter(None, (shape, upsert_mode, *asdict(policy).values())))
+        yield pytest.param(shape, upsert_mode, policy, id=name,
+                           marks=[pytest.mark.slow] if number % 5 else [])
+
+
+@pytest.mark.parametrize("shape, upsert_mode, policy", policy_cases())
+def test_a_policy_equals_its_model(db, emulator, shape, upsert_mode, policy):
+    trial = Trial(db, emulator, POLICY_SHAPES[shape], "dts", upsert_mode, POLICY_WAYS, policy)
+    random = Random(f"{SEED} {shape} {policy}")
+    for count in (30, 70):
         trial.play(random, count)

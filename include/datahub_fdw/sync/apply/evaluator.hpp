@@ -1,0 +1,96 @@
+// Evaluates `filter`, `mapping` and casts over one image at a time, each as its own role.
+#pragma once
+
+#include "datahub_fdw/convert/column_reader.hpp"
+#include "datahub_fdw/sync/convert/member_reader.hpp"
+#include "datahub_fdw/sync/decode/decoded_page.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/plan/table_plan.hpp"
+
+extern "C" {
+#include "nodes/execnodes.h"
+}
+
+namespace datahub::sync {
+
+// What a builder is working on, so that an error can say where it arose.
+struct BuildPlace {
+    Entry entry;
+    const Event *event = nullptr;
+    Image image;
+    bool is_paired = false; // the event is one half of an update, and the other is there
+    const char *column = nullptr;
+    const Member *member = nullptr; // while it is being converted
+    bool in_expression = false;     // as against converting a value
+};
+
+// When the change was made upstream, or else when it was published.
+TimestampTz time_of(const Entry &entry, const Event &event);
+
+struct Computation {
+    ExprState *state = nullptr;
+    Oid role = InvalidOid;
+    std::vector<size_t> inputs{};
+    std::vector<ChangeValue> values{};
+    std::vector<size_t> members{}; // that it reads through _row
+};
+
+// Lives within a transaction, in the memory context that was current when it was made.
+class Evaluator {
+public:
+    Evaluator(const TablePlan &plan, const client::Topic &topic, const SourceTable &table);
+    Evaluator(const Evaluator &) = delete;
+    Evaluator &operator=(const Evaluator &) = delete;
+
+    Computation compile(Expr *expression, Oid role);
+    // The topic's fields that it reads.
+    std::vector<size_t> fields_of(const Computation &computation) const;
+    void watch_as_key(const Computation &computation);
+    const MemberOptions &member_options() const { return member_options_; }
+
+    // The rest runs inside pg::call. This makes the place's image the current one.
+    void turn_to(BuildPlace &place);
+    // The current record. In a flat format it has the cells of the current image.
+    const client::Record &record() const { return record_; }
+    // The result lasts until the next image.
+    Datum evaluate(const Computation &computation, bool *isnull);
+    // For a computation of a placeholder, which stands for `value`.
+    Datum evaluate_on(Datum value, const Computation &computation, bool *isnull);
+    // What a source column was in the last computation that read it.
+    Datum value_of(const SourceColumn &column) const;
+
+    template <class Body>
+    Datum as_role(Oid role, Body body) const
+    {
+        if (role == InvalidOid || role == plan_.config.sync.owner)
+            return body();
+        Datum value = 0;
+        run_as(plan_.config.sync, role, [&] { value = pg::call(body); });
+        return value;
+    }
+
+private:
+    // A source column that an expression reads.
+    struct Input {
+        const SourceColumn *column;
+        convert::ColumnReader reader;
+        bool loaded; // from the current image
+    };
+
+    void load(Input &input);
+    void load(ChangeValue value);
+
+    const TablePlan &plan_;
+    const client::Topic &topic_;
+    const SourceTable &table_;
+    const MemberOptions member_options_;
+    ExprContext *const context_;
+    std::vector<Input> inputs_;
+    std::array<bool, change_value_count> values_loaded_{};
+    bool context_is_used_ = false;
+
+    BuildPlace *place_ = nullptr;
+    client::Record record_;
+};
+
+} // namespace datahub::sync

@@ -1,0 +1,59 @@
+// Names of upstream tables, and the patterns that choose among them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace datahub::sync {
+
+// In the database's encoding. A part that the stream does not give is empty.
+struct SourceName {
+    std::string database;
+    std::string table;
+
+    // For messages.
+    std::string quoted() const;
+    // A pattern that matches it.
+    std::string pattern() const;
+
+    auto operator<=>(const SourceName &) const = default;
+};
+
+// [database.]table, where * stands for any text and case is ignored.
+class TablePattern {
+public:
+    // A part may be quoted as in SQL or in MySQL. Empty if the text is no pattern.
+    static std::optional<TablePattern> parse(std::string_view text);
+    // Patterns with commas between them. Empty if any is bad.
+    static std::vector<TablePattern> parse_list(std::string_view text);
+
+    bool matches(const SourceName &name) const;
+    // Of two patterns that match, the longer wins, and then the one with fewer wildcards.
+    std::pair<size_t, ptrdiff_t> rank() const;
+
+    bool operator==(const TablePattern &) const = default;
+
+private:
+    std::optional<std::string> database_;
+    std::string table_;
+};
+
+bool matches_any(std::span<const TablePattern> patterns, const SourceName &name);
+
+template <class Value>
+using PatternMap = std::vector<std::pair<TablePattern, Value>>;
+
+// The value of the best pattern that matches, or null.
+template <class Value>
+const Value *best_match(const PatternMap<Value> &map, const SourceName &name)
+{
+    const std::pair<TablePattern, Value> *best = nullptr;
+    for (const auto &each : map)
+        if (each.first.matches(name) && (best == nullptr || each.first.rank() > best->first.rank()))
+            best = &each;
+    return best != nullptr ? &best->second : nullptr;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,25 @@
+// Which columns the members of a table's messages fill.
+#pragma once
+
+#include "datahub_fdw/sync/plan/table_plan.hpp"
+
+namespace datahub::sync {
+
+// The name of a column that is created for the member. Throws if the member's name is not text.
+std::string column_name_for(const Member &member);
+
+struct MemberMatch {
+    MemberMatch(const TablePlan &plan, const SourceTable &table);
+
+    std::multimap<AttrNumber, size_t> by_column;
+    // Those that have no column, and that no property accounts for.
+    std::vector<size_t> unmatched;
+};
+
+// The error for two members of one row that would fill the same column.
+pg::Error colliding_members(const Member &one, const Member &other);
+
+// The members that the expression reads through _row: those that it names, or else all.
+std::vector<size_t> members_read(Expr *expression, const SourceTable &table);
+
+} // namespace datahub::sync

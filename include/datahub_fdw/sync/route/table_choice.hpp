@@ -1,0 +1,23 @@
+// Which target the changes of a source table go to.
+#pragma once
+
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/sync/decode/event.hpp"
+
+namespace datahub::sync {
+
+// Throws an error that makes the record a bad one if the names are not text, or are far too long.
+SourceName name_of(const SourceTable &table);
+
+// Whether `tables` and `exclude_tables` let the table in.
+bool is_wanted(const Properties &properties, const SourceName &name);
+
+// For a sync with one target and no `tables`: whether the table is the one that the target is for.
+bool has_name_of_target(const Sync &sync, const SourceName &name);
+
+// The error for a change that a sync with one target can neither apply nor pass over unasked.
+// `other` is a table whose changes it already applies, if that is the reason.
+pg::Error unexpected_table(const SyncConfig &config, const SourceName &name,
+                           const std::optional<SourceName> &other);
+
+} // namespace datahub::sync

@@ -1,0 +1,76 @@
+#include "datahub_fdw/sync/catalog/source_tables.hpp"
+#include "datahub_fdw/pg/query.hpp"
+
+namespace datahub::sync {
+
+void note_applied(SyncId id, const SourceName &name, std::optional<Oid> mirror_target,
+                  TimestampTz last_change)
+{
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.source_tables AS t VALUES ($1, $2, $3, $4, false, $5)"
+        " ON CONFLICT (sync_id, source_database, source_table) DO UPDATE"
+        " SET target = $4, last_change = GREATEST(t.last_change, $5)",
+        {id, name.database, name.table, mirror_target, int64{last_change}});
+}
+
+std::optional<TimestampTz> last_change_applied(SyncId id, const SourceName &name)
+{
+    return pg::query_bookkeeping("SELECT max(last_change) FROM datahub.source_tables"
+                                 " WHERE (sync_id, source_database, source_table) = ($1, $2, $3)",
+                                 {id, name.database, name.table})
+        .front()
+        .nullable<TimestampTz>(0);
+}
+
+void note_passed_over(SyncId id, const SourceName &name)
+{
+    pg::query_bookkeeping("INSERT INTO datahub.source_tables AS t SELECT $1, $2, $3, NULL, true"
+                          " WHERE NOT EXISTS (SELECT FROM datahub.source_tables WHERE passed_over"
+                          "  AND (sync_id, source_database, source_table) = ($1, $2, $3))"
+                          " ON CONFLICT (sync_id, source_database, source_table) DO UPDATE"
+                          " SET target = NULL, passed_over = true",
+                          {id, name.database, name.table});
+}
+
+bool take_passed_over(SyncId id, const SourceName &name)
+{
+    return !pg::query_bookkeeping(
+                "UPDATE datahub.source_tables SET passed_over = false WHERE passed_over"
+                " AND (sync_id, source_database, source_table) = ($1, $2, $3) RETURNING sync_id",
+                {id, name.database, name.table})
+                .empty();
+}
+
+std::optional<SourceName> other_source_table(SyncId id, const SourceName &name)
+{
+    const auto rows = pg::query_bookkeeping(
+        "SELECT source_database, source_table FROM datahub.source_tables WHERE sync_id = $1"
+        " AND source_table <> '' AND (source_database, source_table) <> ($2, $3) LIMIT 1",
+        {id, name.database, name.table});
+    if (rows.empty())
+        return std::nullopt;
+    return SourceName{rows.front().get<std::string>(0), rows.front().get<std::string>(1)};
+}
+
+bool has_other_feed(const Sync &sync, const SourceName &name, Oid target)
+{
+    return !pg::query_bookkeeping(
+                "SELECT FROM datahub.syncs WHERE target = $4 AND id <> $1"
+                " UNION ALL SELECT FROM datahub.source_tables t JOIN datahub.syncs s ON s.id = "
+                "t.sync_id"
+                " WHERE $4 IN (t.target::oid, s.target::oid)"
+                " AND (sync_id, source_database, source_table) <> ($1, $2, $3) LIMIT 1",
+                {sync.id, name.database, name.table, target})
+                .empty();
+}
+
+void forget_applied_changes(SyncId id)
+{
+    pg::query_bookkeeping("DELETE FROM datahub.source_tables"
+                          " WHERE sync_id = $1 AND target IS NULL AND NOT passed_over",
+                          {id});
+    pg::query_bookkeeping("UPDATE datahub.source_tables SET last_change = NULL WHERE sync_id = $1",
+                          {id});
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,85 @@
+#include "datahub_fdw/sync/plan/members.hpp"
+#include "datahub_fdw/convert/cell_text.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+
+namespace datahub::sync {
+namespace {
+
+bool reads_row(Expr *expression)
+{
+    return std::ranges::count(change_values_read(expression), ChangeValue::Row) > 0;
+}
+
+// A bad name matches nothing, since it is the fault only of the records that have it.
+AttrNumber column_for(const Target &target, const Member &member)
+{
+    std::string name;
+    if (convert::is_plain_ascii(member.name))
+        name = member.name;
+    else
+        pg::attempt([&] { name = pg::from_utf8(member.name); });
+    if (name.empty())
+        return InvalidAttrNumber;
+    const AttrNumber column = target.find_column(name);
+    return column != InvalidAttrNumber ? column : target.find_column(column_name_for(member));
+}
+
+} // namespace
+
+std::string column_name_for(const Member &member)
+{
+    if (member.name.empty())
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "a member of the message has no name");
+    return datahub::column_name_for(client::Field{.name = member.name, .comment = {}});
+}
+
+MemberMatch::MemberMatch(const TablePlan &plan, const SourceTable &table)
+{
+    std::vector<bool> is_used(table.members.size(), !plan.properties.columns.empty());
+    auto use = [&](Expr *expression) {
+        for (const size_t member : members_read(expression, table))
+            is_used[member] = true;
+    };
+    use(plan.filter);
+    for (const ColumnSource &source : plan.sources)
+        use(source.expression);
+
+    for (size_t i = 0; i < table.members.size(); i++) {
+        const AttrNumber column = column_for(plan.target, table.members[i]);
+        if (column == InvalidAttrNumber && !is_used[i])
+            unmatched.push_back(i);
+        else if (column != InvalidAttrNumber && column == plan.deleted_column &&
+                 plan.properties.columns.empty())
+            throw mark_is_filled(plan.target, column);
+        else if (column != InvalidAttrNumber)
+            by_column.emplace(column, i);
+    }
+}
+
+pg::Error colliding_members(const Member &one, const Member &other)
+{
+    return pg::Error(ERRCODE_AMBIGUOUS_COLUMN,
+                     fmt::format("members {} and {} would fill the same column",
+                                 pg::quoted(pg::printable(one.name)),
+                                 pg::quoted(pg::printable(other.name))))
+        .detail("Names are put in lower case, and cut to PostgreSQL's length.")
+        .hint(
+            "Give the table a column for each, with its exact name in double quotes. Or fill the "
+            "columns from _row in the property \"mapping\", or name the table in exclude_tables.");
+}
+
+std::vector<size_t> members_read(Expr *expression, const SourceTable &table)
+{
+    if (!reads_row(expression))
+        return {};
+    std::vector<std::string> names = string_constants(expression);
+    std::ranges::transform(names, names.begin(), pg::to_utf8);
+    std::vector<size_t> members;
+    for (size_t i = 0; i < table.members.size(); i++)
+        if (names.empty() || std::ranges::count(names, table.members[i].name) > 0)
+            members.push_back(i);
+    return members;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,187 @@
+#include "datahub_fdw/sync/route/mirror.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/mirror_table.hpp"
+#include "datahub_fdw/sync/catalog/source_tables.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/route/ddl.hpp"
+
+extern "C" {
+#include "catalog/namespace.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+constexpr int64 most_tables = 10'000;
+
+pg::Error stop(std::string message)
+{
+    return {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, std::move(message)};
+}
+
+// Runs as the owner of the mirror table.
+class TargetSearch {
+public:
+    TargetSearch(const SyncConfig &config, const SourceName &source)
+        : config_(config), source_(source), listing_(config.sync.target_name),
+          route_(best_match(config.properties.routes, source)),
+          home_(pg::call([&] { return get_rel_namespace(config.sync.target); }))
+    {
+        schema_ = route_ != nullptr && route_->size() > 1
+                      ? route_->front()
+                      : pg::call([&] { return get_namespace_name(home_); });
+        table_ = route_ != nullptr ? route_->back() : sql_name_for(pg::to_utf8(source.table));
+    }
+
+    Oid find(const Event &event)
+    {
+        const std::optional<Oid> listed = listing_.target_of(source_);
+        const Oid listed_schema = listed ? lock_and_get_schema(*listed) : InvalidOid;
+        // A target that was renamed is still the target.
+        if (route_ == nullptr && listed_schema == home_)
+            return checked(*listed);
+        if (route_ == nullptr && listed_schema != InvalidOid)
+            throw stop(
+                fmt::format("{} is the target of {}, but no route leads out of the mirror's schema",
+                            pg::qualified_name(*listed), source_.quoted()))
+                .hint(fmt::format("Name it in the property \"routes\". Or, to start again with a "
+                                  "table in the mirror's schema: {}",
+                                  listing_.unlist_command(source_)));
+        if (table_.empty())
+            throw stop("the message names no table")
+                .hint("Give the property \"routes\" a target for \"*\".");
+
+        Oid target = look_up();
+        if (target != InvalidOid && target == listed)
+            return checked(target);
+        if (target == InvalidOid && listed && listed_schema == InvalidOid)
+            throw stop(fmt::format("the target of table {} was dropped", source_.quoted()))
+                .hint(fmt::format(
+                    "Create {} again and load it, or name the table in exclude_tables. To "
+                    "have it created with only the later changes: {}",
+                    name(), listing_.unlist_command(source_)));
+        if (target == InvalidOid && !may_create(event))
+            return InvalidOid;
+        if (!listed && listing_.size() >= most_tables)
+            throw stop(fmt::format("a mirror can have at most {} source tables", most_tables))
+                .hint("Divide the tables among several mirrors, with the property \"tables\".");
+
+        if (target != InvalidOid) {
+            refuse_collision(checked(target));
+        } else {
+            create_table(config_, name(), source_, event);
+            target = look_up();
+            if (listed || event.operation != Operation::Insert)
+                warn_of_missing_rows(target, "it was created for a table that already had rows");
+        }
+        listing_.list(source_, target);
+        return target;
+    }
+
+    void warn_of_missing_rows(Oid target, const char *reason) const
+    {
+        const std::string table = pg::qualified_name(target);
+        warn(config_.sync.id, fmt::format("initial load {}", table),
+             pg::Error(ERRCODE_WARNING,
+                       fmt::format("{} needs an initial load, because {}", table, reason))
+                 .hint("Stop the mirror, load a copy of the upstream table, and start it again."));
+    }
+
+private:
+    std::string name() const
+    {
+        return fmt::format("{}.{}", pg::sql_identifier(schema_), pg::sql_identifier(table_));
+    }
+
+    // InvalidOid if the table is gone.
+    static Oid lock_and_get_schema(Oid table)
+    {
+        return pg::call([&] {
+            if (get_rel_namespace(table) != InvalidOid)
+                LockRelationOid(table, AccessShareLock);
+            return get_rel_namespace(table);
+        });
+    }
+
+    Oid look_up() const
+    {
+        return pg::call([&] {
+            return RangeVarGetRelid(
+                makeRangeVar(pstrdup(schema_.c_str()), pstrdup(table_.c_str()), -1),
+                AccessShareLock, true);
+        });
+    }
+
+    bool may_create(const Event &event) const
+    {
+        const NewTables policy = config_.properties.new_tables;
+        // A truncate says nothing of the columns, and leaves nothing to store.
+        if (event.operation == Operation::Truncate || policy == NewTables::Ignore)
+            return false;
+        if (policy == NewTables::Stop)
+            throw stop(fmt::format("the stream has a new table {}, and {} does not exist",
+                                   source_.quoted(), name()))
+                .detail(R"(The property new_tables is "stop".)")
+                .hint(fmt::format("Create the table, or name it in exclude_tables. To have all new "
+                                  "tables created: {}",
+                                  set_sync_property_command(config_.sync, "new_tables", "create")));
+        return true;
+    }
+
+    Oid checked(Oid target) const
+    {
+        if (is_mirror_table(target))
+            throw stop(fmt::format("table {} would go into {}, which is a mirror table",
+                                   source_.quoted(), pg::qualified_name(target)))
+                .hint(other_target_hint);
+        return target;
+    }
+
+    void refuse_collision(Oid target) const
+    {
+        for (const SourceName &other : listing_.sources_of(target))
+            if (route_ == nullptr && best_match(config_.properties.routes, other) == nullptr)
+                throw stop(fmt::format("tables {} and {} would both go into {}", other.quoted(),
+                                       source_.quoted(), name()))
+                    .detail(
+                        "A target has its table's name in lower case, cut to PostgreSQL's length.")
+                    .hint(fmt::format("{} To merge the two, route both to one target.",
+                                      other_target_hint));
+    }
+
+    static constexpr const char *other_target_hint =
+        R"(Give the table another target in the property "routes", or name it in exclude_tables.)";
+
+    const SyncConfig &config_;
+    const SourceName &source_;
+    const MirrorTable listing_;
+    const std::vector<std::string> *const route_;
+    const Oid home_;
+    std::string schema_;
+    std::string table_;
+};
+
+} // namespace
+
+std::vector<Oid> mirror_targets(const SyncConfig &config)
+{
+    std::vector<Oid> targets;
+    as_mirror_owner(config, [&] { targets = MirrorTable(config.sync.target_name).targets(); });
+    return targets;
+}
+
+Oid mirror_target_for(const SyncConfig &config, const SourceName &name, const Event &event)
+{
+    TargetSearch search(config, name);
+    Oid target = InvalidOid;
+    as_mirror_owner(config, [&] { target = search.find(event); });
+    if (target != InvalidOid && take_passed_over(config.sync.id, name))
+        search.warn_of_missing_rows(target, "earlier changes to it were passed over");
+    return target;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,256 @@
+"""One topic into many tables."""
+
+from decimal import Decimal
+
+import pytest
+
+from harness.binlog import Binlog
+from harness.messages import Table, delete, insert, truncate, update
+from harness.stream import set_properties
+
+
+def table(name, database="db", key=("id",), **columns):
+    return Table(database, name, {"id": "bigint", **columns}, key)
+
+
+def listing(db):
+    return db.rows("SELECT source_table, target::regclass::text, changes FROM shop.mirror "
+                   "ORDER BY source_database, source_table")
+
+
+def tables(db, schema="shop"):
+    return db.column("SELECT relname::text FROM pg_class WHERE relnamespace = %s::regnamespace "
+                     "AND relkind = 'r' AND relname <> 'mirror' ORDER BY 1", schema)
+
+
+def columns(db, name):
+    return db.rows("SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute "
+                   "WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum", name)
+
+
+@pytest.fixture
+def log(db, emulator):
+    return Binlog(db, emulator)
+
+
+def test_tables_and_columns_are_created_as_they_appear(db, log):
+    mirror = log.mirror()
+    orders, wider = table("Orders", Total="numeric"), table("Orders", Total="numeric", note="text")
+    events = table("events", key=())
+    log.publish(insert(orders, {"id": 1, "Total": Decimal("9.5")}), insert(events, {"id": 7}),
+                insert(wider, {"id": 2, "Total": None, "note": "new"}), insert(events, {"id": 7}),
+                delete(events, {"id": 7}))
+    mirror.call("start_sync")
+    db.wait_for("SELECT sum(changes) FROM shop.mirror", 5)
+    assert listing(db) == [("Orders", "shop.orders", 2), ("events", "shop.events", 3)]
+    assert columns(db, "shop.orders") == [("id", "bigint"), ("total", "numeric"), ("note", "text")]
+    assert db.rows("TABLE shop.orders ORDER BY 1") == [(1, Decimal("9.5"), None), (2, None, "new")]
+    assert db.rows("TABLE shop.events") == [(7,)]
+    assert db.value("SELECT extract(epoch FROM max(last_change_at)) FROM shop.mirror") == 1718000000
+    assert (mirror.status("records"), mirror.status("warning")) == (5, None)
+    assert db.value("SELECT bool_and(ok) FROM datahub.check('src.binlog', 'shop.mirror')")
+
+    db.sql("DROP TABLE shop.mirror")
+    assert db.rows("TABLE datahub.sync_status") == db.rows("TABLE datahub.source_tables") == []
+    assert tables(db) == ["events", "orders"]
+
+
+def test_a_rejected_message_leaves_no_table_or_column(db, log):
+    mirror = log.mirror(on_error="dead_letter")
+    a, wider = table("a"), table("a", v="text")
+    log.publish(insert(a, {"id": 1}), insert(table("b"), {"id": None}),
+                insert(wider, {"id": None, "v": "x"}), insert(a, {"id": 2}))
+    mirror.call()
+    assert listing(db) == [("a", "shop.a", 2)] and tables(db) == ["a"]
+    assert columns(db, "shop.a") == [("id", "bigint")]
+    assert [text.split(":")[0] for text in mirror.dead_letters("message")] == [
+        "table shop.b", "table shop.a"]
+
+
+def test_a_parent_precedes_its_child(db, log):
+    db.sql("""CREATE SCHEMA shop; CREATE TABLE shop.c (id bigint PRIMARY KEY, pid bigint);
+        CREATE TABLE shop.p (id bigint PRIMARY KEY);
+        ALTER TABLE shop.c ADD FOREIGN KEY (pid) REFERENCES shop.p ON UPDATE CASCADE""")
+    mirror = log.mirror()
+    p, c = table("p"), table("c", pid="bigint")
+    for n in range(20):
+        log.publish(insert(p, {"id": n}), insert(c, {"id": n, "pid": n}), delete(c, {"id": n}),
+                    delete(p, {"id": n}))
+    log.publish(insert(p, {"id": 1}), insert(c, {"id": 1, "pid": 1}),
+                update(p, {"id": 1}, {"id": 2}))
+    mirror.call()
+    assert db.rows("TABLE shop.c") == [(1, 2)]
+
+
+def test_a_trigger_sees_the_other_tables_as_they_were(db, log):
+    db.sql("""CREATE SCHEMA shop; CREATE TABLE shop.a (id bigint PRIMARY KEY, seen bigint);
+        CREATE TABLE shop.b (id bigint PRIMARY KEY);
+        CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN NEW.seen := (SELECT count(*) FROM shop.b); RETURN NEW; END $$;
+        CREATE TRIGGER look BEFORE INSERT ON shop.a FOR EACH ROW EXECUTE FUNCTION look()""")
+    log.publish(*(insert(table(name), {"id": n}) for n in range(3) for name in "ba"))
+    log.mirror().call()
+    assert db.rows("TABLE shop.a ORDER BY 1") == [(0, 1), (1, 2), (2, 3)]
+
+
+def test_routes_merge_tables_and_the_longest_match_wins(db, log):
+    db.sql("CREATE SCHEMA other")
+    mirror = log.mirror(routes={"db_*.order_*": "Orders", "db_*.order_item*": 'other."Items"'},
+                        exclude_tables="tmp_*", mapping={"origin": "_source_database"})
+    names = [("db_1", "order_1"), ("db_2", "order_2"), ("db_1", "order_items"), ("db_1", "tmp_1")]
+    log.publish(*(insert(table(name, database), {"id": n}) for n,
+                  (database, name) in enumerate(names)))
+    mirror.call()
+    assert db.rows("TABLE shop.orders ORDER BY 1") == [(0, "db_1"), (1, "db_2")]
+    assert db.rows('TABLE other."Items"') == [(2, "db_1")] and tables(db) == ["orders"]
+
+    mirror.set(on_truncate="apply")
+    log.publish(truncate(table("order_items", "db_1")), truncate(table("order_1", "db_1")))
+    assert "Another source table" in mirror.error()
+    assert db.rows('TABLE other."Items"') == []
+
+
+def test_the_properties_of_a_target_win_and_may_change_between_batches(db, log):
+    mirror = log.mirror(on_delete="mark")
+    a, b = table("a"), table("b")
+    log.publish(*(insert(each, {"id": n}) for each in (a, b) for n in (1, 2)), delete(b, {"id": 1}))
+    mirror.call("start_sync")
+    db.wait_for("SELECT sum(changes) FROM shop.mirror", 5)
+    set_properties(db, "shop.b", on_delete="delete", sync_mode="dts", batch_size=1)
+    log.publish(delete(a, {"id": 2}), delete(b, {"id": 2}))
+    db.wait_for("SELECT sum(changes) FROM shop.mirror", 7)
+    assert db.rows("TABLE shop.a ORDER BY 1") == [(1, False), (2, True)]
+    assert db.rows("TABLE shop.b") == [(1, True)]
+
+
+def test_new_tables_can_stop_the_mirror_or_be_passed_over(db, log):
+    mirror = log.mirror(new_tables="stop", on_error="dead_letter")
+    log.publish(insert(table("a"), {"id": 1}))
+    assert 'new table "db.a"' in mirror.error()
+    mirror.set(new_tables="ignore")
+    mirror.call()
+    assert tables(db) == [] and mirror.status("warning") is None
+    mirror.set(new_tables="create")
+    log.publish(insert(table("a"), {"id": 2}), update(table("b"), {"id": 1}, {"id": 1}))
+    mirror.call()
+    assert "shop.a needs an initial load, because earlier changes" in mirror.status("warning")
+    assert "shop.b needs an initial load" in mirror.status("warning")
+
+
+def test_an_unknown_key_is_asked_for(db, emulator):
+    log = Binlog(db, emulator, "ogg")
+    mirror = log.mirror()
+    log.publish_raw(*({"table": f"DB.{name}", "op_type": "I",
+                       "after": {"ID": 1, "OK": True, "X": None}}
+                      for name in "AB"))
+    assert "primary_keys" in mirror.error()
+    mirror.set(primary_keys={"*": "id", "b": []})
+    mirror.call()
+    assert columns(db, "shop.a") == [("id", "numeric"), ("ok", "boolean"), ("x", "text")]
+    assert db.rows("SELECT relhasindex, relreplident FROM pg_class WHERE relname IN ('a', 'b') "
+                   "ORDER BY relname") == [(True, "d"), (False, "f")]
+
+
+def test_a_dropped_target_is_never_recreated_and_a_renamed_one_is_followed(db, log):
+    mirror = log.mirror()
+    a, b = table("a"), table("b")
+    log.publish(insert(a, {"id": 1}), insert(b, {"id": 1}))
+    mirror.call()
+    db.sql("ALTER TABLE shop.a RENAME TO renamed; DROP TABLE shop.b")
+    log.publish(insert(a, {"id": 2}), insert(b, {"id": 2}))
+    failure = mirror.error()
+    assert "was dropped" in failure and tables(db) == ["renamed"]
+    assert db.column("TABLE shop.renamed ORDER BY 1") == [1, 2]
+    db.sql("CREATE TABLE shop.b (id bigint PRIMARY KEY); INSERT INTO shop.b VALUES (1)")
+    mirror.call()
+    assert listing(db) == [("a", "shop.renamed", 2), ("b", "shop.b", 2)]
+
+
+def test_names_from_the_stream_stay_text(db, log):
+    db.sql("CREATE TABLE public.victim (id bigint PRIMARY KEY)")
+    names = ['a"; DROP TABLE victim; --', "o'b", "public.victim", "订单", "select", "ctid", "x" * 200,
+             "pg_class", " ", "%s{}"]
+    mirror = log.mirror()
+    for name in names:
+        each = Table("d'b", name, {"id": "bigint", name: "text"}, ("id",))
+        log.publish(insert(each, {"id": 1, name: "old"}),
+                    update(each, {"id": 1, name: "old"}, {"id": 1, name: "new"}))
+    mirror.call()
+    assert sorted(name for name, _, _ in listing(db)) == sorted(names)
+    for _, target, _ in listing(db):
+        assert target.startswith("shop.") and db.rows(f"TABLE {target}") == [(1, "new")]
+    assert db.rows("TABLE victim") == []
+
+
+@pytest.mark.parametrize("first, second, words", [
+    (table("t"), table("T"), "would both go into"),
+    (table("t"), table("t", "other"), "would both go into"),
+    (table("x" * 70 + "1"), table("x" * 70 + "2"), "would both go into"),
+    (table("t"), table("Mirror"), "is a mirror table"),
+    (table("t"), table("u", v="text", V="text"), "would fill the same column"),
+    (table("t", v="text"), table("t", v="text", V="text"), "would fill the same column")])
+def test_names_that_collide_stop_the_mirror(db, log, first, second, words):
+    mirror = log.mirror(on_error="dead_letter")
+    log.publish(*(insert(each, dict.fromkeys(each.columns, 1)) for each in (first, second)))
+    failure = mirror.error()
+    assert words in failure and failure.hint
+    assert len(tables(db)) == mirror.status("records") == 1
+
+
+def test_a_name_that_is_not_text_is_one_bad_record(db, log):
+    mirror = log.mirror(on_error="dead_letter")
+    log.publish(insert(table("a\0b"), {"id": 1}), insert(table("x" * 5000), {"id": 1}),
+                insert(table("t"), {"id": 1}),
+                insert(table("t", **{"a\0": "text"}), {"id": 2, "a\0": ""}),
+                insert(table("t"), {"id": 3}))
+    mirror.call()
+    assert mirror.dead_letters() == [0, 1, 3] and db.column("TABLE shop.t ORDER BY 1") == [1, 3]
+
+
+def test_the_owner_of_the_mirror_table_gains_no_rights(db, log):
+    mirror = log.mirror()
+    db.sql("""CREATE ROLE ann; GRANT ALL ON SCHEMA shop TO ann;
+              ALTER TABLE shop.mirror OWNER TO ann;
+              CREATE TABLE public.secret (id bigint PRIMARY KEY)""")
+    with db.as_role("ann"):
+        set_properties(db, "shop.mirror", routes={"b": "public.secret"})
+    log.publish(insert(table("a"), {"id": 1}), insert(table("b"), {"id": 1}))
+    assert mirror.error().sqlstate == "42501"
+    assert db.value("SELECT relowner::regrole::text FROM pg_class WHERE relname = 'a'") == "ann"
+
+    mirror.set(routes={})
+    db.sql("INSERT INTO shop.mirror VALUES ('db', 'b', 'secret')")
+    assert "no route leads out" in mirror.error()
+    assert db.rows("TABLE secret") == []
+
+
+def test_what_cannot_be_mirrored_is_refused(db, log):
+    create = "CALL datahub.create_mirror('src.binlog', %s, %s)"
+    for name, mode, sqlstate in [("m", "dts", "0A000"), ("m", "json", "0A000"), ("m", "x", "22023"),
+                                 ("nowhere.m", "canal", "3F000"), ("pg_temp.m", "canal", "42809"),
+                                 (None, "canal", "22004")]:
+        assert db.error(create, name, mode).sqlstate == sqlstate, (name, mode)
+    assert db.value("SELECT to_regclass('m')") is None
+    mirror = log.mirror()
+    assert db.error(create, "shop.mirror", "canal").sqlstate == "42P07"
+    for key, value in [("workers", "2"), ("routes", '{"a": ["b"]}'), ("routes", '{"a": "b.c.d"}'),
+                       ("tables", '"a'), ("primary_keys", '{"a": [1]}')]:
+        assert mirror.error("set_sync_property", key, value).hint
+    assert "not a mirror table" in log.into("t", "id int").error("set_sync_property", "routes",
+                                                                 "{}")
+
+
+@pytest.mark.slow
+def test_a_thousand_tables_fit_the_default_locks_and_a_batch_locks_only_its_own(db, log):
+    mirror = log.mirror()
+    many = [table(f"t{n}", v="text") for n in range(1000)]
+    log.publish(*(insert(each, {"id": n, "v": "x"}) for n in range(2) for each in many))
+    mirror.call()
+    assert db.row("SELECT count(*), min(changes) FROM shop.mirror") == (1000, 2)
+
+    log.publish(*(insert(each, {"id": n, "v": "x"}) for n in range(2, 50) for each in many[:10]))
+    db.sql("BEGIN")
+    mirror.call()
+    assert db.value("SELECT count(DISTINCT relation) FROM pg_locks JOIN shop.mirror "
+                    "ON relation = target WHERE pid = pg_backend_pid()") == 10
+    db.sql("COMMIT")
