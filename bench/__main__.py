@@ -6,7 +6,7 @@ from collections.abc import Callable
 from harness.installation import private_installation
 from harness.system import unwind_on_signals
 
-from . import background, growth, leaks, loads, replays, scans
+from . import background, growth, leaks, loads, messages, replays, scans
 from .report import Report
 from .rig import Rig, running_rig
 
@@ -21,6 +21,8 @@ CASES: dict[str, Callable[[Rig, Report], None]] = {
     "dead-letters": loads.dead_letters,
     "replay": replays.random_keys,
     "replay-hot": replays.hot_keys,
+    "canal": messages.canal,
+    "many-tables": messages.many_tables,
     "workers": background.two_workers,
     "latency": background.latency,
     "growth": growth.more_records,

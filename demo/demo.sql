@@ -1,6 +1,6 @@
 -- A tour of datahub_fdw. `make demo` runs it against the emulator. To run it yourself:
 --   psql -v endpoint=... -v access_id=... -v access_key=... -f demo/demo.sql
--- It creates the DataHub project "demo" and two topics in it.
+-- It creates the DataHub project "demo" and three topics in it.
 
 \set ON_ERROR_STOP on
 \set ECHO all
@@ -112,3 +112,37 @@ $$;
 SELECT * FROM orders ORDER BY id;
 SELECT source, target, state, sync_mode, records, rejected, lag_records
 FROM datahub.sync_status ORDER BY target::text;
+
+-- 7. Mirror a whole database. Canal writes the changes to all its tables into one topic.
+
+CREATE FOREIGN TABLE src.binlog (message text) SERVER hub;
+CALL datahub.create_topic('src.binlog');
+
+INSERT INTO src.binlog VALUES
+    ('{"database": "shop", "table": "customer", "type": "INSERT", "pkNames": ["id"],
+       "mysqlType": {"id": "int", "name": "varchar(40)"},
+       "data": [{"id": "1", "name": "Li Na"}, {"id": "2", "name": "Wang Wei"}]}'),
+    ('{"database": "shop", "table": "product", "type": "INSERT", "pkNames": ["id"],
+       "mysqlType": {"id": "int", "name": "varchar(40)", "price": "decimal(8,2)"},
+       "data": [{"id": "1", "name": "tea", "price": "12.50"},
+                {"id": "2", "name": "cup", "price": "8.00"}]}'),
+    ('{"database": "shop", "table": "purchase", "type": "INSERT", "pkNames": ["id"],
+       "mysqlType": {"id": "bigint", "customer": "int", "product": "int", "day": "date"},
+       "data": [{"id": "1", "customer": "1", "product": "1", "day": "2026-01-05"},
+                {"id": "2", "customer": "2", "product": "2", "day": "2026-01-06"}]}'),
+    ('{"database": "shop", "table": "purchase", "type": "DELETE", "pkNames": ["id"],
+       "mysqlType": {"id": "bigint", "customer": "int", "product": "int", "day": "date"},
+       "data": [{"id": "2", "customer": "2", "product": "2", "day": "2026-01-06"}]}'),
+    ('{"database": "shop", "table": "customer", "type": "UPDATE", "pkNames": ["id"],
+       "mysqlType": {"id": "int", "name": "varchar(40)", "city": "varchar(40)"},
+       "data": [{"id": "1", "name": "Li Na", "city": "Hangzhou"}], "old": [{"city": null}]}');
+
+CREATE SCHEMA shop;
+CALL datahub.create_mirror('src.binlog', 'shop.mirror', sync_mode => 'canal');
+CALL datahub.sync('src.binlog', 'shop.mirror');
+
+-- The mirror has created three tables, and has added the column "city".
+SELECT source_table, target, changes FROM shop.mirror ORDER BY source_table;
+SELECT * FROM shop.customer ORDER BY id;
+SELECT * FROM shop.product ORDER BY id;
+SELECT * FROM shop.purchase ORDER BY id;

@@ -31,8 +31,13 @@ def check_demo(installation: Installation, script: Path = SCRIPT) -> None:
         assert session.value("SELECT count(*) FROM lineitem") == 10000
         assert session.rows("SELECT id, status FROM orders ORDER BY id") == [
             (1, "paid"), (3, "new"), (4, "new")]
-        assert session.rows("SELECT state, records FROM datahub.sync_status ORDER BY state") == [
+        assert session.rows("SELECT state, records FROM datahub.sync_status "
+                            "WHERE sync_mode <> 'canal' ORDER BY state") == [
             ("running", 7), ("stopped", 10000)]
+        if script == SCRIPT:
+            assert session.rows("SELECT city, count(p) FROM shop.customer c "
+                                "LEFT JOIN shop.purchase p ON customer = c.id "
+                                "GROUP BY 1 ORDER BY 1") == [("Hangzhou", 1), (None, 0)]
         assert cluster.take_crashes() == []
 
 

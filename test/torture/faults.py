@@ -13,7 +13,7 @@ from harness.session import Background
 from harness.system import wait_until
 
 from .producer import KEYS
-from .scene import BACKLOG, Scene
+from .scene import Scene
 
 QUERY_CANCELED = "57014"
 DEADLOCK = "40P01"
@@ -24,7 +24,7 @@ WORKERS = "SELECT DISTINCT pid FROM datahub.shard_status WHERE pid IS NOT NULL O
 @contextmanager
 def _second_sync(scene: Scene) -> Iterator[Background]:
     """A call beside the workers, once it is under way."""
-    scene.producer.publish(BACKLOG)
+    scene.publish_backlog()
     call = scene.any_stream().background()
     try:
         wait_until(lambda: call.done() or scene.db.value(
@@ -129,7 +129,7 @@ def write_to_targets(scene: Scene) -> None:
 def starve_call(scene: Scene) -> None:
     """The call's caller catches the error, and commits whatever is left."""
     stream = scene.any_stream()
-    scene.producer.publish(BACKLOG)
+    scene.publish_backlog()
     with scene.cluster.connect() as session:
         session.sql(f"SELECT FROM {stream.source} LIMIT 1")  # starts the client's thread
         with memory_limit(session.pid, scene.random.randrange(2 * MEGABYTE), "data"):

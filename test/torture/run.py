@@ -32,6 +32,8 @@ def _check_targets(scene: Scene) -> None:
     assert not differences, f"orders differs from its model in {sorted(differences)}"
     counted = [stream.status("records") for stream in scene.streams]
     assert counted == [producer.event_count, producer.change_count], f"the status counts {counted}"
+    scene.library.check_copy(scene.db)
+    scene.growing.check()
 
 
 def torture(installation: Installation, fault_count: int, seed: int) -> None:
@@ -44,6 +46,7 @@ def torture(installation: Installation, fault_count: int, seed: int) -> None:
                 for number, name in enumerate(names, 1):
                     FAULTS[name][1](scene)
                     check_for_crashes(scene)
+                    scene.growing.check_no_table_is_half_made()
                     if number % 100 == 0:
                         print(f"{number} faults", flush=True)
                 scene.get_busy()
@@ -56,3 +59,6 @@ def torture(installation: Installation, fault_count: int, seed: int) -> None:
     print(f"Memory ran out {scene.out_of_memory} times")
     print(f"{scene.producer.event_count} events arrived once each; "
           f"{scene.producer.change_count} changes left orders equal to its model")
+    print(f"{scene.library.published} records left 15 related tables equal to their originals")
+    print(f"{scene.growing.change_count} changes left {len(scene.growing.tables)} mirrored tables "
+          "equal to their model")

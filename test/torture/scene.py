@@ -1,4 +1,4 @@
-"""A cluster, an emulator and two started syncs."""
+"""A cluster, an emulator and started syncs: two busy ones, a schema of fifteen, and a mirror."""
 
 from contextlib import ExitStack
 from random import Random
@@ -9,9 +9,11 @@ from harness.cluster import running_cluster
 from harness.emulator import Emulator
 from harness.hub import attach_hub
 from harness.installation import Installation
+from harness.library import Library
 from harness.stream import KEYLESS, Stream
 from harness.system import wait_until
 
+from .growing import GrowingDatabase
 from .producer import Producer
 
 # Frequent checkpoints keep recovery and base backups short.
@@ -40,13 +42,24 @@ class Scene:
             stream.call("start_sync")
         self.producer = Producer(self.events, self.orders, Random(seed))
 
+        upstream = stack.enter_context(running_cluster(installation))
+        self.library = Library(stack.enter_context(upstream.connect()), self.emulator, Random(seed))
+        self.library.start_copy(self.db, batch_size=5)
+        self.growing = GrowingDatabase(self.db, self.emulator, Random(seed))
+        self.growing.sync.call("start_sync")
+
     def any_stream(self) -> Stream:
         return self.random.choice(self.streams)
 
     def get_busy(self) -> None:
         """Returns as the syncs commit the start of a backlog, which shows that they are alive."""
-        self.producer.publish(BACKLOG)
+        self.publish_backlog()
         self.await_commit()
+
+    def publish_backlog(self) -> None:
+        self.library.work(60)
+        self.producer.publish(BACKLOG)
+        self.growing.publish(60, new_tables=1)
 
     def await_commit(self) -> None:
         """Of `events`, where a repeat shows."""

@@ -1,0 +1,130 @@
+"""Replay of Canal's messages, and the memory of a mirror with many tables."""
+
+import random
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from harness.binlog import Binlog
+from harness.messages import RowChange, Table, Type, delete, insert, update, write
+
+from .growth import MEMORY_BOUND
+from .meter import Sample
+from .replays import RECORDS_PER_COMMIT
+from .report import Report
+from .rig import Contender, Rig, expect, sync
+
+COLUMNS: dict[str, Type] = {"id": "bigint", "customer": "bigint", "status": "text",
+                            "total": "numeric", "note": "text", "changed_at": "timestamp"}
+DEFINITION = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
+SHARE = 5  # of the rows, since a message is several times as large as a flat record
+
+LOOP = f"""
+    CREATE PROCEDURE each_message() LANGUAGE plpgsql AS $$
+    DECLARE
+        m jsonb;
+    BEGIN
+        FOR low IN 0 .. (SELECT max(position) FROM messages) BY {RECORDS_PER_COMMIT} LOOP
+            FOR m IN SELECT message::jsonb FROM messages WHERE position >= low
+                     AND position < low + {RECORDS_PER_COMMIT} ORDER BY position LOOP
+                IF m ->> 'type' = 'DELETE' THEN
+                    DELETE FROM target WHERE id = (m -> 'data' -> 0 ->> 'id')::bigint;
+                ELSE
+                    INSERT INTO target
+                    SELECT * FROM jsonb_populate_record(NULL::target, m -> 'data' -> 0)
+                    ON CONFLICT (id) DO UPDATE
+                    SET {', '.join(f'{name} = excluded.{name}' for name in list(COLUMNS)[1:])};
+                END IF;
+            END LOOP;
+            COMMIT;
+        END LOOP;
+    END $$"""
+
+
+def _row(key: int, version: int) -> dict[str, Any]:
+    return {"id": key, "customer": key % 1000, "status": ("new", "paid", "sent")[version % 3],
+            "total": Decimal(version % 100_000) / 100, "note": f"order {key}, change {version}",
+            "changed_at": datetime(2026, 1, 1) + timedelta(seconds=version)}
+
+
+def _changes(table: Table, count: int, rows: dict[int, dict[str, Any]]) -> Iterator[RowChange]:
+    """60% updates, 30% inserts and 10% deletes on random keys. `rows` follows them."""
+    chance = random.Random(5)
+    live = list(rows)
+    for version, key in enumerate(chance.sample(range(1, 4 * count, 2), count)):
+        operation = chance.choice("UUUUUUIIID") if live else "I"
+        if operation == "I":
+            live.append(key)
+            rows[key] = _row(key, version)
+            yield insert(table, rows[key])
+            continue
+        place = chance.randrange(len(live))
+        live[place], live[-1] = live[-1], live[place]
+        if operation == "D":
+            yield delete(table, rows.pop(live.pop()))
+        else:
+            old, rows[live[-1]] = rows[live[-1]], _row(live[-1], version)
+            yield update(table, old, rows[live[-1]])
+
+
+def _insert(rig: Rig, table: str, rows: list[tuple[Any, ...]]) -> None:
+    for start in range(0, len(rows), 1000):
+        some = rows[start:start + 1000]
+        rig.db.sql(f"INSERT INTO {table} VALUES {', '.join(['%s'] * len(some))}", *some)
+
+
+def _publish(log: Binlog, changes: list[RowChange]) -> None:
+    for start in range(0, len(changes), 2000):
+        log.publish(*changes[start:start + 2000])
+
+
+def canal(rig: Rig, report: Report) -> None:
+    """One row in each message, which is what single-row statements give."""
+    count = rig.rows // SHARE
+    rows = {key: _row(key, 0) for key in range(0, count * 2 // 3, 2)}
+    rig.db.sql(f"CREATE TABLE base ({DEFINITION}); CREATE TABLE outcome ({DEFINITION});"
+               "CREATE TABLE messages (position integer PRIMARY KEY, message text)")
+    _insert(rig, "base", [tuple(row.values()) for row in rows.values()])
+    changes = list(_changes(Table("shop", "target", COLUMNS, ("id",)), count, rows))
+    _insert(rig, "outcome", [tuple(row.values()) for row in rows.values()])
+    _insert(rig, "messages", [(position, record.values[-1]) for position, record
+                              in enumerate(write("canal", changes, blob=False))])
+    log = Binlog(rig.db, rig.emulator)
+    _publish(log, changes)
+    rig.db.sql(f"SELECT count(*) FROM {log.source}")  # leaves its pages encoded
+
+    def replaying(statement: str) -> Contender:
+        def run() -> Sample:
+            rig.db.sql("DROP TABLE IF EXISTS target;"
+                       f"CREATE TABLE target ({DEFINITION}, PRIMARY KEY (id));"
+                       "INSERT INTO target TABLE base;"
+                       "CALL set_table_property('target', 'datahub_sync_mode', 'canal')")
+            rig.db.sql("VACUUM ANALYZE target, messages")
+            sample = rig.measure(statement)
+            expect("target", rig.db.rows("(TABLE target EXCEPT TABLE outcome) UNION ALL "
+                                         "(TABLE outcome EXCEPT TABLE target) LIMIT 3"), [])
+            return sample
+        return run
+
+    rig.db.sql(LOOP)
+    ours, loop = rig.in_turn(replaying(sync(log.source)), replaying("CALL each_message()"))
+    report.ratio("Canal replay", ours, "PL/pgSQL loop over jsonb", loop, 4)
+    rig.db.sql("DROP SCHEMA src CASCADE")
+
+
+def many_tables(rig: Rig, report: Report) -> None:
+    """All 1,000 tables are created and written twice over, and then 10 of them are busy."""
+    tables = [Table("shop", f"t{number}", COLUMNS, ("id",)) for number in range(1000)]
+    changes = [insert(table, _row(-key, 0)) for key in (1, 2) for table in tables]
+    busy = [_changes(table, rig.rows // SHARE // 10, {}) for table in tables[:10]]
+    changes += [change for turn in zip(*busy) for change in turn]
+    log = Binlog(rig.db, rig.emulator)
+    _publish(log, changes)
+    sample = rig.measure(log.mirror("shop").statement())
+    expect("the mirror", rig.db.row("SELECT count(*), sum(changes) FROM shop.mirror"),
+           (len(tables), len(changes)))
+    report.figure("Peak memory: mirror of 1,000 tables", sample.memory, " MB", MEMORY_BOUND)
+    for table in tables:
+        rig.db.sql(f"DROP TABLE shop.{table.name}")
+    rig.db.sql("DROP SCHEMA shop, src CASCADE")
