@@ -20,6 +20,7 @@ extern "C" {
 #include "parser/parser.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
@@ -80,6 +81,33 @@ std::string name_change_values(std::string_view deparsed)
         text += c;
     }
     return text;
+}
+
+bool is_row(void *node)
+{
+    return IsA(node, Param) && castNode(Param, node)->paramid == static_cast<int>(ChangeValue::Row);
+}
+
+// The constant in an operator such as ->> or #> on _row, or in a subscript of it; or else null.
+const char *member_taken_by(Node *node)
+{
+    constexpr Oid lookups[] = {F_JSONB_OBJECT_FIELD, F_JSONB_OBJECT_FIELD_TEXT, F_JSONB_EXISTS,
+                               F_JSONB_EXTRACT_PATH, F_JSONB_EXTRACT_PATH_TEXT};
+    void *key = nullptr;
+    if (IsA(node, OpExpr) && std::ranges::count(lookups, castNode(OpExpr, node)->opfuncid) > 0 &&
+        is_row(linitial(castNode(OpExpr, node)->args)))
+        key = lsecond(castNode(OpExpr, node)->args);
+    if (IsA(node, SubscriptingRef) && is_row(castNode(SubscriptingRef, node)->refexpr))
+        key = linitial(castNode(SubscriptingRef, node)->refupperindexpr);
+    if (key == nullptr || !IsA(key, Const))
+        return nullptr;
+
+    const Const &constant = *castNode(Const, key);
+    Datum name = constant.constvalue;
+    bool isnull = constant.constisnull;
+    if (int first = 1; !isnull && constant.consttype == TEXTARRAYOID)
+        name = array_get_element(name, 1, &first, -1, -1, false, TYPALIGN_INT, &isnull);
+    return isnull || constant.consttype == INT4OID ? nullptr : TextDatumGetCString(name);
 }
 
 using Visitor = std::function<void(Node *)>;
@@ -267,26 +295,16 @@ std::vector<ChangeValue> change_values_read(Expr *expression)
     return values;
 }
 
-std::vector<std::string> string_constants(Expr *expression)
+std::optional<std::vector<std::string>> members_named(Expr *expression)
 {
-    std::vector<std::string> strings;
+    std::vector<std::string> names;
+    size_t uses = 0;
     for_each_node(expression, [&](Node *node) {
-        if (!IsA(node, Const) || castNode(Const, node)->constisnull)
-            return;
-        const Const &constant = *castNode(Const, node);
-        if (constant.consttype == TEXTOID)
-            strings.emplace_back(TextDatumGetCString(constant.constvalue));
-        if (constant.consttype != TEXTARRAYOID)
-            return;
-        // This may be a path, which begins with a member.
-        int first = 1;
-        bool isnull = false;
-        const Datum step =
-            array_get_element(constant.constvalue, 1, &first, -1, -1, false, TYPALIGN_INT, &isnull);
-        if (!isnull)
-            strings.emplace_back(TextDatumGetCString(step));
+        uses += is_row(node);
+        if (const char *name = member_taken_by(node))
+            names.emplace_back(name);
     });
-    return strings;
+    return uses == names.size() ? std::optional(names) : std::nullopt;
 }
 
 void check_syntax(const std::string &text)

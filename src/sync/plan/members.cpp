@@ -6,11 +6,6 @@
 namespace datahub::sync {
 namespace {
 
-bool reads_row(Expr *expression)
-{
-    return std::ranges::count(change_values_read(expression), ChangeValue::Row) > 0;
-}
-
 // A bad name matches nothing, since it is the fault only of the records that have it.
 AttrNumber column_for(const Target &target, const Member &member)
 {
@@ -71,13 +66,12 @@ pg::Error colliding_members(const Member &one, const Member &other)
 
 std::vector<size_t> members_read(Expr *expression, const SourceTable &table)
 {
-    if (!reads_row(expression))
-        return {};
-    std::vector<std::string> names = string_constants(expression);
-    std::ranges::transform(names, names.begin(), pg::to_utf8);
+    std::optional<std::vector<std::string>> names = members_named(expression);
+    if (names)
+        std::ranges::transform(*names, names->begin(), pg::to_utf8);
     std::vector<size_t> members;
     for (size_t i = 0; i < table.members.size(); i++)
-        if (names.empty() || std::ranges::count(names, table.members[i].name) > 0)
+        if (!names || std::ranges::count(*names, table.members[i].name) > 0)
             members.push_back(i);
     return members;
 }

@@ -102,8 +102,8 @@ std::optional<Oid> LoneEdits::fetch(const Row &key, const Columns &columns, cons
         return std::nullopt;
 
     return pg::call([&] {
-        HeapTuple tuple = SPI_tuptable->vals[0];
-        TupleDesc layout = SPI_tuptable->tupdesc;
+        HeapTuple tuple = result_->vals[0];
+        TupleDesc layout = result_->tupdesc;
         bool isnull = false;
         const Oid partition = DatumGetObjectId(SPI_getbinval(tuple, layout, 1, &isnull));
         int place = 1;
@@ -117,7 +117,6 @@ std::optional<Oid> LoneEdits::fetch(const Row &key, const Columns &columns, cons
             into.values[number - 1] = value;
             into.nulls[number - 1] = isnull;
         }
-        SPI_freetuptable(SPI_tuptable);
         return partition;
     });
 }
@@ -132,19 +131,21 @@ bool LoneEdits::write_by_image(const Write &write, const Edit &edit)
 uint64 LoneEdits::run(SPIPlanPtr &plan, const std::function<std::string()> &text, const Row &row,
                       const Row &before)
 {
-    // SPI returns in its own memory context.
-    const pg::UseMemory restore(CurrentMemoryContext);
+    scratch_.reset();
+    const pg::UseMemory use(scratch_.get());
     TupleDesc layout = plan_.target.descriptor();
     const std::string statement = plan == nullptr ? text() : "";
     return pg::call([&] {
         Datum rows[] = {HeapTupleGetDatum(heap_form_tuple(layout, row.values, row.nulls)),
                         HeapTupleGetDatum(heap_form_tuple(layout, before.values, before.nulls))};
         Oid types[] = {layout->tdtypeid, layout->tdtypeid};
+        SPI_freetuptable(std::exchange(result_, nullptr));
         if (plan == nullptr)
             plan = SPI_prepare(statement.c_str(), 2, types);
         const int result = SPI_execute_plan(plan, rows, nullptr, false, 0);
         if (result < 0)
             elog(ERROR, "could not write to the target: %s", SPI_result_code_string(result));
+        result_ = SPI_tuptable;
         return SPI_processed;
     });
 }

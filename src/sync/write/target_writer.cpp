@@ -56,6 +56,9 @@ void TargetWriter::make_partitions_for(std::span<const Step> steps)
 void TargetWriter::write(const Write &write, std::span<const Row> rows)
 {
     Assert(write.fallback == nullptr || rows.size() == 1);
+    // Without a key, an update gets here only if `filter` has excluded its before image.
+    if (write.needs_row && !plan_.keyed())
+        throw no_old_row(plan_, write);
     const size_t found = writer().write(write, rows);
     if (write.fallback != nullptr && found == 0)
         this->write(*write.fallback, rows);

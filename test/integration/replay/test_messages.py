@@ -64,12 +64,14 @@ def test_the_placeholder_of_debezium_is_never_stored(db, emulator):
     assert t.dead_letters() == [2]
 
 
-def test_an_expression_is_not_computed_from_part_of_its_members(db, emulator):
+@pytest.mark.parametrize("expression, value", [
+    ("concat(_row #>> '{v}', _row['w'] #>> '{}')", "vw"), ("_row - 'w'", '{"v": "v", "id": 1}')])
+def test_an_expression_is_not_computed_from_part_of_its_members(db, emulator, expression, value):
     log = Binlog(db, emulator, "ogg")
-    t = log.into("t", f"{COLUMNS}, two text", mapping={"two": "concat(_row ->> 'v', _row ->> 'w')"})
+    t = log.into("t", f"{COLUMNS}, two text", mapping={"two": expression})
     log.publish(insert(T, row(1)), update(T, {"id": 1}, {"id": 1, "v": "new"}))
     assert 'needs member "w"' in t.error()
-    assert t.rows() == [(1, "v", "w", "vw")]
+    assert t.rows() == [(1, "v", "w", value)]
 
 
 @pytest.mark.parametrize("format_name, has_before", [("canal", True), ("debezium", False)])
@@ -156,6 +158,15 @@ def test_a_partial_before_image_is_bad_under_full_identity(db, emulator):
     log.publish(insert(T, row(1)), insert(T, row(1)), delete(T, {"id": 1}), update(T, None, row(2)),
                 update(T, row(1), {"v": "new"}))
     assert t.synced() == [(1, "new", "w"), (1, "v", "w")] and t.dead_letters() == [2, 3]
+
+
+def test_part_of_a_row_cannot_enter_the_filter_of_a_keyless_table(db, emulator):
+    log = Binlog(db, emulator, "ogg")
+    t = log.into("t", "id bigint, v text, w text", on_error="dead_letter",
+                 filter="_row ->> 'v' = 'in'")
+    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    log.publish(insert(T, row(1, "in")), update(T, row(2, "out"), {"v": "in"}))
+    assert t.synced() == [(1, "in", "w")] and t.dead_letters() == [1]
 
 
 def test_the_message_must_be_readable_through_the_source(db, emulator):

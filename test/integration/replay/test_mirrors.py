@@ -6,7 +6,7 @@ import pytest
 
 from harness.binlog import Binlog
 from harness.messages import Table, delete, insert, truncate, update
-from harness.stream import set_properties
+from harness.stream import Sync, set_properties
 
 
 def table(name, database="db", key=("id",), **columns):
@@ -222,6 +222,25 @@ def test_the_owner_of_the_mirror_table_gains_no_rights(db, log):
     db.sql("INSERT INTO shop.mirror VALUES ('db', 'b', 'secret')")
     assert "no route leads out" in mirror.error()
     assert db.rows("TABLE secret") == []
+
+
+def test_a_mirror_goes_on_from_a_dump_and_can_be_reset(db, cluster, log, tmp_path):
+    a, b = table("a"), table("b", key=())
+    log.publish(insert(a, {"id": 1}), insert(b, {"id": 1}))
+    log.mirror().call()
+    dump = tmp_path / "dump.sql"
+    dump.write_text(cluster.run("pg_dump", database=db.database))
+    log.publish(insert(a, {"id": 2}), insert(b, {"id": 2}))
+
+    with cluster.create_database("restored") as restored:
+        cluster.run("psql", "-X", "--set=ON_ERROR_STOP=1", "--file", dump, database="restored")
+        mirror = Sync(restored, log.source, "shop.mirror")
+        mirror.call()
+        assert listing(restored) == [("a", "shop.a", 2), ("b", "shop.b", 2)]
+        restored.sql("TRUNCATE shop.a, shop.b")
+        assert "WARNING" not in mirror.call("reset_sync")
+        mirror.call()
+        assert restored.column("TABLE shop.a UNION ALL TABLE shop.b ORDER BY 1") == [1, 1, 2, 2]
 
 
 def test_what_cannot_be_mirrored_is_refused(db, log):

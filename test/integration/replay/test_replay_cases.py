@@ -55,13 +55,13 @@ def test_small_streams(new_stream):
         assert stream.synced() == rows, case
 
 
-def test_an_update_does_not_cascade_but_a_change_of_key_does(db, new_stream):
+def test_no_update_runs_an_on_delete_action(db, new_stream):
     stream = new_stream()
-    db.sql("""CREATE TABLE child (id bigint REFERENCES t ON DELETE CASCADE);
+    db.sql("""CREATE TABLE child (id bigint REFERENCES t ON UPDATE CASCADE ON DELETE CASCADE);
               INSERT INTO t VALUES (1, 'a'), (2, 'a'); INSERT INTO child VALUES (1), (2)""")
     stream.publish(before(1), after(1, "b"), before(2), after(3, "a"))
     assert stream.synced() == [(1, "b"), (3, "a")]
-    assert db.column("SELECT id FROM child") == [1]
+    assert db.column("SELECT id FROM child ORDER BY id") == [1, 3]
 
 
 def test_a_pair_is_rejected_as_one(new_stream):

@@ -8,6 +8,7 @@
 
 #include <set>
 
+#include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/write/target_writer.hpp"
 
 extern "C" {
@@ -45,6 +46,8 @@ private:
     std::map<const Write *, SPIPlanPtr> writes_;
     std::map<Columns, SPIPlanPtr> fetches_;
     std::set<std::string> warned_;
+    pg::ScratchMemory scratch_;
+    SPITupleTable *result_ = nullptr; // of the last statement
 };
 
 } // namespace datahub::sync
