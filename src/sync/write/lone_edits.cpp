@@ -32,11 +32,9 @@ void LoneEdits::apply(const Edit &edit)
 
 void LoneEdits::apply_by_image(const Edit &edit)
 {
-    const std::optional<Step> removal = edit.after ? std::nullopt : policy_.removal(edit);
-    const Write *write = removal      ? removal->write
-                         : edit.after ? &policy_.writes_without(edit.absent).update
-                                      : nullptr;
-    if (write == nullptr || (edit.after && write->updated.empty()) || write_by_image(*write, edit))
+    if (edit.after
+            ? update_by_image(edit)
+            : plan_.properties.on_delete == OnDelete::Ignore || write_by_image(delete_, edit))
         return;
     warn_once("no match",
               pg::Error(ERRCODE_WARNING,
@@ -44,6 +42,24 @@ void LoneEdits::apply_by_image(const Edit &edit)
                                     plan_.target.name()))
                   .detail("The table has no key, so a row must equal the whole before image.")
                   .hint("The table differs from its original. Load it again, or give it a key."));
+}
+
+// Returns whether there was a row.
+bool LoneEdits::update_by_image(const Edit &edit)
+{
+    const Write &update = policy_.writes_without(edit.absent).update;
+    if (!policy_.is_distributed())
+        return update.updated.empty() || write_by_image(update, edit);
+
+    // Citus cannot update the column by which it distributes.
+    if (!write_by_image(delete_, edit))
+        return false;
+    for (const AttrNumber column : edit.absent) {
+        edit.after.values[column - 1] = edit.before.values[column - 1];
+        edit.after.nulls[column - 1] = edit.before.nulls[column - 1];
+    }
+    writer_.write(*policy_.writes_without({}).for_insert, {&edit.after, 1});
+    return true;
 }
 
 void LoneEdits::change_key(const Edit &edit)

@@ -26,15 +26,15 @@ void set_something(const Target &target, Write &write)
 // A change of key can be an UPDATE only if SQL can set every column of the key.
 bool can_update_key(const Target &target)
 {
-    return !is_distributed(target) && std::ranges::none_of(target.key(), [&](const auto &key) {
-        return is_always_identity(target, key.number);
-    });
+    return std::ranges::none_of(
+        target.key(), [&](const auto &key) { return is_always_identity(target, key.number); });
 }
 
 } // namespace
 
 WritePolicy::WritePolicy(const TablePlan &plan)
-    : plan_(plan), has_key_(plan.key_is_filled()), keys_(plan.target),
+    : plan_(plan), has_key_(plan.key_is_filled()),
+      is_distributed_(sync::is_distributed(plan.target)), keys_(plan.target),
       versions_(plan.target, plan.version_column), reordering_(plan.traits.reordering),
       needs_sql_(plan.traits.needs_sql)
 {
@@ -44,7 +44,7 @@ WritePolicy::WritePolicy(const TablePlan &plan)
     const bool enforces_references =
         properties.on_delete == OnDelete::Delete && plan.traits.is_referenced &&
         (properties.apply_as || SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA);
-    updates_keys_ = enforces_references && can_update_key(target);
+    updates_keys_ = enforces_references && !is_distributed_ && can_update_key(target);
     deletes_cascade_ = enforces_references && plan.traits.deletes_cascade;
 
     const Columns overwritten = plan.overwritten(plan.filled);

@@ -215,10 +215,11 @@ std::string write_by_image_statement(const Target &target, const Write &write,
 {
     Assert(write.kind == Write::Kind::Update || write.kind == Write::Kind::Delete);
     std::string condition = all_of(has_key(target, "($2)"), guards(target, write, "($1)"));
+    // The values are there twice, so that partitions and Citus's shards are pruned in both scans.
     if (target.key().empty())
         condition =
-            fmt::format("(t.tableoid, t.ctid) OPERATOR(pg_catalog.=) "
-                        "(SELECT t.tableoid, t.ctid FROM {} AS t WHERE {} LIMIT 1 FOR UPDATE)",
+            fmt::format("{1} AND (t.tableoid, t.ctid) OPERATOR(pg_catalog.=) "
+                        "(SELECT t.tableoid, t.ctid FROM {0} AS t WHERE {1} LIMIT 1 FOR UPDATE)",
                         target.name(), has_values(target, compared, "($2)"));
     if (write.kind == Write::Kind::Delete)
         return fmt::format("DELETE FROM {} AS t WHERE {}", target.name(), condition);

@@ -2,12 +2,16 @@
 
 import random
 from contextlib import ExitStack
+from dataclasses import asdict
 
 import pytest
 
 from harness.cluster import running_cluster
 from harness.hub import attach_hub
+from harness.model import observe, random_unit
+from harness.policies import POLICY_SHAPES, Policy, PolicyModel
 from harness.session import Background
+from harness.stream import Stream
 from harness.system import wait_until
 
 SETTINGS = {"shared_preload_libraries": "citus,datahub_fdw", "listen_addresses": "127.0.0.1",
@@ -226,3 +230,48 @@ def test_a_batch_left_prepared_on_a_node_is_not_overtaken(db, emulator, nodes):
     db.wait_for("SELECT records FROM datahub.sync_status", 200, timeout=180)
     db.sql("CALL datahub.stop_sync('s', 't')")
     assert db.value("SELECT count(*) FROM t") == 0
+
+
+@pytest.mark.parametrize("policy", [
+    Policy("mark", "version", "v"), Policy("delete", "version", "*"), Policy("ignore"),
+    Policy("delete", apply_as="replica", key="id")], ids=str)
+def test_a_policy_equals_its_model(db, emulator, policy):
+    shape = POLICY_SHAPES["unique_key" if policy.key else "plain"]
+    db.sql("DROP SCHEMA IF EXISTS model, src CASCADE; CREATE SCHEMA model")
+    for schema in ("model", "public"):
+        db.sql(shape.ddl.replace("{s}", schema))
+    db.sql("SELECT create_distributed_table('t', 'id')")
+    stream = Stream(db, emulator, None, fields=shape.fields)
+    stream.set(sync_mode="dts", on_error="dead_letter", batch_size=37, **asdict(policy))
+    model, chance = PolicyModel(db, "model", shape, "insert_or_replace", policy), random.Random(1)
+    for _ in range(150):
+        unit = random_unit(chance, shape, flawed=False)
+        model.apply(unit)
+        stream.publish(*unit)
+    stream.call()
+    assert observe(db, "public", shape) == observe(db, "model", shape)
+
+
+def test_a_table_with_no_key_changes_one_of_equal_rows(db, emulator):
+    set_up(db, emulator, "dts", key="")
+    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    changes = [(1, "a", INSERT)] * 3 + [(2, "a", INSERT), (1, "a", DELETE), (1, "a", BEFORE),
+                                        (1, "b", AFTER), (2, "a", BEFORE), (3, "a", AFTER)]
+    emulator.publish("shop", "s", [(key, value, *flags) for key, value, flags in changes])
+    db.sql("CALL datahub.sync('s', 't')")
+    assert db.rows("SELECT id, v FROM t ORDER BY 1, 2") == [(1, "a"), (1, "b"), (3, "a")]
+
+
+def test_a_replica_neither_checks_nor_cascades_on_the_nodes(db, emulator):
+    set_up(db, emulator, "dts", apply_as="replica")
+    db.sql("CREATE TABLE child (id bigint REFERENCES t ON DELETE CASCADE)")
+    try:
+        db.sql("SELECT create_distributed_table('child', 'id', colocate_with => 't')")
+        db.sql("INSERT INTO t VALUES (1); INSERT INTO child VALUES (1)")
+        emulator.publish("shop", "s", [(1, None, *DELETE), (2, None, *INSERT)])
+        db.sql("CALL datahub.sync('s', 't')")
+        assert (db.column("SELECT id FROM t"), db.column("TABLE child")) == ([2], [1])
+        db.sql("INSERT INTO child VALUES (2); DELETE FROM t")
+        assert db.column("TABLE child") == [1]
+    finally:
+        db.sql("DROP TABLE child")

@@ -31,6 +31,7 @@ public:
 
 private:
     void apply_by_image(const Edit &edit);
+    bool update_by_image(const Edit &edit);
     void change_key(const Edit &edit);
     void remove(const Edit &edit);
     std::optional<Oid> fetch(const Row &key, const Columns &columns = {}, const Row &into = {});
@@ -43,6 +44,7 @@ private:
     WritePolicy &policy_;
     const TablePlan &plan_;
     TargetWriter &writer_;
+    const Write delete_{Write::Kind::Delete};
     std::map<const Write *, SPIPlanPtr> writes_;
     std::map<Columns, SPIPlanPtr> fetches_;
     std::set<std::string> warned_;

@@ -71,6 +71,7 @@ public:
     bool updates_keys() const { return updates_keys_; }
     // Whether deleting a row also deletes or changes rows that refer to it.
     bool deletes_cascade() const { return deletes_cascade_; }
+    bool is_distributed() const { return is_distributed_; } // by Citus
     Reordering reordering() const { return reordering_; }
     // Why the direct writer cannot be used, as a clause for a message; null if it can.
     const char *needs_sql() const { return needs_sql_; }
@@ -83,6 +84,7 @@ private:
 
     const TablePlan &plan_;
     const bool has_key_;
+    const bool is_distributed_;
     KeyOrder keys_;
     VersionOrder versions_;
     Reordering reordering_;
