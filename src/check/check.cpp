@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "datahub_fdw/check/fitting_mode.hpp"
 #include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
@@ -15,6 +16,8 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/source/access.hpp"
 #include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
 
@@ -80,6 +83,7 @@ private:
     Finding format(Protocol protocol) const;
     Newest read_newest(Protocol protocol) const;
     Finding compare_batch_version(int newest) const;
+    Finding sync_mode() const;
     Finding columns() const;
     Finding of_sync(sync::Aspect aspect) const;
     Finding status() const;
@@ -223,6 +227,33 @@ Finding Check::format(Protocol protocol) const
     }
 }
 
+Finding Check::sync_mode() const
+{
+    // Later steps report a sync that cannot be set up.
+    std::optional<sync::SyncConfig> config;
+    if (target_)
+        pg::attempt([&] {
+            with_config(sync::preview_sync(source_id_, *target_),
+                        [&](const sync::SyncConfig &loaded) { config = loaded; });
+        });
+    const std::string_view mode = fitting_mode(
+        source_, *survey_, config ? config->properties.format_options : sync::FormatOptions{});
+    if (mode.empty())
+        return not_tried("the topic has no record to tell the format by");
+    if (mode == "none")
+        return {"the topic is in none of the known change formats"};
+
+    Finding finding{fmt::format("the topic is in the format of sync_mode {}", mode)};
+    if (!config || config->format().mode == mode)
+        return finding;
+    // Plain records may well be copied as they are, and so may any if the user has said so.
+    if (!config->format().has_members && !config->format().has_changes &&
+        (mode == "json" || config->properties.sync_mode_was_set))
+        return finding;
+    return {fmt::format("{}, but the sync's is {}", finding.detail, config->format().mode), false,
+            config->set_mode_command(mode)};
+}
+
 Finding Check::columns() const
 {
     if (survey_)
@@ -297,9 +328,12 @@ void Check::run()
     step("clock", ok, [&] { return clock(); });
     ok = step("credentials", ok, [&] { return credentials(); });
     ok = step("topic", ok, [&] { return topic(); });
+    bool readable = ok;
     for (const Protocol protocol :
          {Protocol::Auto, Protocol::Json, Protocol::Protobuf, Protocol::Batch})
-        step(fmt::format("format {}", name(protocol)), ok, [&] { return format(protocol); });
+        readable &=
+            step(fmt::format("format {}", name(protocol)), ok, [&] { return format(protocol); });
+    step("sync_mode", readable, [&] { return sync_mode(); });
     check_sync(has_options, ok);
     step("preloading", true, preloading);
 }
