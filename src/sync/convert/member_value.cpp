@@ -337,8 +337,10 @@ PlainValue fit(const MemberType &type, const PlainValue &value, const Cell &cell
     if (type.kind != Kind::Undeclared && type.kind != Kind::Schemaless)
         return value;
 
-    if (value.form == Form::String && wanted.type == BYTEAOID &&
-        type.binary != MemberType::Binary::Unknown)
+    // A UUID as text never ends in base64's padding.
+    const bool wants_bytes =
+        wanted.type == BYTEAOID || (wanted.type == UUIDOID && value.text.ends_with("=="));
+    if (value.form == Form::String && wants_bytes && type.binary != MemberType::Binary::Unknown)
         return {Form::Bytes, decode_bytes(value.text, type.binary, options)};
     // GoldenGate writes 1994-09-30:15:33:00.
     if (value.form == Form::String && wants_time && value.text.size() > 10 &&

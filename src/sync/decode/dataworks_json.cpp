@@ -83,7 +83,7 @@ private:
             add(Operation::BeforeImage, {.before = row("before")});
         } else if (op == "UPDATE" || op == "UPDATE_AFTER") {
             const JsonValue &before = payload.object("before").object(version.row);
-            add(before || op == "UPDATE" ? Operation::Update : Operation::AfterImage,
+            add(before.size() > 0 || op == "UPDATE" ? Operation::Update : Operation::AfterImage,
                 {before, row("after")});
         } else if (!decode_statement(op, table, time, events)) {
             throw unknown_operation("op", op);

@@ -9,6 +9,7 @@ from random import Random
 import pytest
 
 from harness import messages
+from one_value import canal, debezium, logical, oms
 
 POINT = "\\x0101000000000000000000f03f000000000000f03f"
 
@@ -27,26 +28,6 @@ def first_row(db, mode, message):
 
 def includes(row, **expected):
     assert {name: row[name] for name in expected} == expected
-
-
-def canal(declared, value, **envelope):
-    return json.dumps({"id": 1, "table": "t", "type": "INSERT", "mysqlType": {"v": declared},
-                       "data": [{"v": value}], **envelope})
-
-
-def debezium(declared, value):
-    return json.dumps({
-        "schema": {"fields": [{"field": "after", "fields": [{"field": "v", **declared}]}]},
-        "payload": {"op": "c", "after": {"v": value}}})
-
-
-def logical(name, **parameters):
-    return {"name": f"io.debezium.{name}", "parameters": parameters}
-
-
-def oms(declared, value):
-    return json.dumps({"version": "2.0", "schema": {"column": [{"name": "v", "type": declared}]},
-                       "payload": {"op": "INSERT", "after": {"data": {"v": value}}}})
 
 
 def test_a_topic_reads_as_changes(db, emulator):
@@ -99,10 +80,10 @@ def test_declared_values(db):
          Decimal("-0.001")),
         ("debezium", debezium({"type": "array", "items": logical("time.Date")}, [1, None]),
          ["1970-01-02", None]),
-        ("json", '{"v": {"a": [1.000000000000000000001, "1"]}}',
+        ("json", '{"k": 1, "v": {"a": [1.000000000000000000001, "1"]}}',
          {"a": [Decimal("1.000000000000000000001"), "1"]})]
     found = [first_row(db, mode, message) for mode, message, _ in cases]
-    assert list(map(repr, found)) == [repr({"v": value}) for _, _, value in cases]
+    assert list(map(repr, found)) == [repr({"k": 1, "v": value}) for _, _, value in cases]
 
 
 def test_decimals_in_base64_are_exact(db):
