@@ -11,7 +11,11 @@ FUZZED_SOURCES := $(wildcard src/client/codec/*.cpp) test/unit/client_wire.cpp \
 	$(patsubst %,src/client/%.cpp,array error faults page settings text topic api/credentials \
 		api/service_error read/sequencer write/outbox)
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
-CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer
+CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer $(FUZZ_BUILD)/message_fuzzer
+
+# The decoders of JSON messages.
+DECODER_OBJECTS := $(patsubst %.cpp,$(FUZZ_BUILD)/%.o,$(wildcard src/sync/decode/*.cpp))
+$(FUZZ_BUILD)/message_fuzzer: $(DECODER_OBJECTS)
 
 # The parsers that need a backend. They are linked with the rest of the extension as it is.
 BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so

@@ -34,6 +34,9 @@ enum class TextInput : uint8_t {
 
 enum class BackendInput : uint8_t { Option, Property, Cell, Count };
 
+inline constexpr std::string_view message_modes[] = {"canal", "debezium",  "maxwell",
+                                                     "ogg",   "dataworks", "json"};
+
 // The second byte of a page's input chooses among these.
 inline std::vector<Topic> fuzzed_topics()
 {

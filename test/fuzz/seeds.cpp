@@ -126,6 +126,31 @@ void add_backend_values(Corpus corpus)
         corpus.add(BackendInput::Cell, "\x13\x0a"s + cell);
 }
 
+// In the order of message_modes.
+void add_messages(Corpus corpus)
+{
+    char mode = 0;
+    for (
+        const char *lines : {
+            R"json({"id":1,"database":"d","table":"t","type":"UPDATE","es":1718000000000,"isDdl":false,"pkNames":["k"],"sqlType":{},"mysqlType":{"k":"bigint(20) unsigned","e":"enum('a','it''s')","b":"bit(8)"},"data":[{"k":"1","e":"2","b":null}],"old":[{"e":"1"}]}
+{"database":"d","table":"t","type":"DELETE","data":[{"n":"\u00e9"}]}
+{"database":"d","table":"t","type":"TRUNCATE","isDdl":true})json",
+            R"({"k":1})"
+            "\t"
+            R"({"schema":{"fields":[{"field":"after","fields":[{"field":"k","type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}},{"field":"a","type":"array","items":{"type":"int32"}}]}]},"payload":{"op":"u","before":{"k":"AQ=="},"after":{"k":"Ag==","a":["__debezium_unavailable_value"]},"source":{"db":"d","schema":"s","table":"t","ts_ms":1}}}
+{"op":"c","after":{"k":1}}
+{"source":{},"ddl":"","tableChanges":[{"type":"DROP"}]})",
+            R"({"pk.k":1})"
+            "\t"
+            R"({"database":"d","table":"t","type":"update","ts":1718000000,"data":{"k":1,"j":{"a":[]}},"old":{"k":2}}
+{"database":"d","type":"table-alter","old":{"table":"a"},"def":{"table":"b"}})",
+            R"({"table":"S.T","op_type":"U","op_ts":"2020-05-13 15:40:06.000000","primary_keys":["K"],"before":{"K":1},"after":{"V":1.5e3}})",
+            R"({"version":"0.0.1","schema":{"dataColumn":[{"name":"k","type":"LONG"}],"primaryKey":["k"],"source":{"dbName":"d","tableName":"t"}},"payload":{"op":"UPDATE_AFTER","timestamp":{"eventTime":-1},"after":{"dataColumn":{"k":1}}}}
+{"version":"2.0","schema":{"column":[{"name":"k","type":"BIGINT"}]},"payload":{"op":"DELETE","before":{"data":{"k":1}}}})",
+            R"([{"a":"\ud83d\ude00\n","b":[true,false,null]},{"c":-0.5e-7}])"})
+        corpus.add(mode++, lines);
+}
+
 } // namespace
 } // namespace datahub::client::test
 
@@ -138,4 +163,5 @@ int main(int argc, char **argv)
     add_pages(Corpus(folder / "page_fuzzer"));
     add_texts(Corpus(folder / "text_fuzzer"));
     add_backend_values(Corpus(folder / "backend_fuzzer"));
+    add_messages(Corpus(folder / "message_fuzzer"));
 }

@@ -1,0 +1,71 @@
+// The decoders of JSON messages. The first byte chooses the format. Each line of the rest is a
+// record, whose Kafka key comes before a tab, so that one input can change a table's members.
+#include <algorithm>
+
+#include "../unit/sync_pages.hpp"
+#include "datahub_fdw/sync/decode/formats.hpp"
+#include "datahub_fdw/sync/decode/message_decoder.hpp"
+#include "fuzzing.hpp"
+
+namespace datahub::sync {
+namespace {
+
+using client::test::require;
+
+// It reads every byte, for AddressSanitizer to judge.
+void check_image(const SourceTable &table, Image image)
+{
+    for (size_t i = 0; i < image.size(); i++) {
+        require(i < table.members.size() || is_unchanged(image[i]));
+        if (image[i].kind != client::CellKind::Text)
+            continue;
+        const std::string copy(image[i].text());
+        if (image[i].is_json)
+            require(JsonParser().parse(copy).text() == copy);
+    }
+}
+
+void check_event(const DecodedPage &page, const Event &event)
+{
+    using enum Operation;
+    if (event.operation == Invalid)
+        return require(!page.error_of(event).message.empty() &&
+                       page.error_of(event).message.size() < 1000);
+    const Operation operation = event.operation;
+    require(event.after.empty() !=
+            (operation == Insert || operation == Update || operation == AfterImage));
+    require(operation == Update ||
+            event.before.empty() != (operation == Delete || operation == BeforeImage));
+    check_image(*event.table, event.before);
+    check_image(*event.table, event.after);
+}
+
+void decode(std::string_view mode, std::string_view lines)
+{
+    auto records = std::make_shared<test::HandmadePage>();
+    while (!lines.empty()) {
+        const std::string_view line = lines.substr(0, lines.find('\n'));
+        lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+        const size_t value = line.find('\t') + 1; // 0 if there is no key
+        records->add(0, 0, {std::string(line.substr(0, value)), std::string(line.substr(value))});
+    }
+    const Format &format = format_for(*std::ranges::find(formats(), mode, &Format::mode), {});
+    // The events must outlive their decoder.
+    const DecodedPage page(records, *make_decoder(format, test::topic_with({"key", "value"})));
+    for (size_t record = 0; record < page.size(); record++)
+        for (const Event &event : page.events(record))
+            check_event(page, event);
+}
+
+} // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    using client::test::message_modes;
+    if (size > 0)
+        decode(message_modes[data[0] % std::size(message_modes)],
+               {reinterpret_cast<const char *>(data) + 1, size - 1});
+    return 0;
+}
+
+} // namespace datahub::sync
