@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "datahub_fdw/check/fitting_mode.hpp"
+#include "datahub_fdw/check/doubts.hpp"
 #include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
@@ -259,7 +260,15 @@ Finding Check::columns() const
     if (survey_)
         for (const SourceColumn &column : source_.columns)
             convert::ColumnReader::bind(source_, column, survey_->topic);
-    return target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
+    Finding finding =
+        target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
+    if (survey_)
+        for (const pg::Error &doubt : doubts_about_values(source_, *survey_, target_)) {
+            doubt.report(WARNING);
+            finding.detail += fmt::format("; {}", doubt.message());
+            finding.hint += fmt::format("{}{}", finding.hint.empty() ? "" : "\n", doubt.hint());
+        }
+    return finding;
 }
 
 Finding Check::of_sync(sync::Aspect aspect) const

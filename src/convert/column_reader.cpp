@@ -63,6 +63,7 @@ CellFormat cell_format(const Source &source, const SourceColumn &column, const c
     case Origin::SystemTime:
         format.type = FieldType::Timestamp;
         format.microseconds_per_tick = microseconds_per(TimestampUnit::Millisecond);
+        format.unit_is_certain = true;
         break;
     case Origin::Attributes:
         format.type = FieldType::Json;

@@ -1,4 +1,5 @@
 #include "datahub_fdw/convert/column_writer.hpp"
+#include "datahub_fdw/convert/binary.hpp"
 #include "datahub_fdw/convert/cell_text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error.hpp"
@@ -55,6 +56,20 @@ std::string_view decimal_text(Datum number)
     return DatumGetCString(DirectFunctionCall1(numeric_out, number));
 }
 
+// The decimal digits of the number that the bits spell.
+const char *bits_as_number(std::string_view bits, bool is_signed)
+{
+    const size_t first = std::min(bits.find('1'), bits.size());
+    if (bits.size() - first > 64)
+        ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+                errmsg("a bit string of more than 64 bits cannot be published as a number"));
+    uint64 value = 0;
+    for (const char bit : bits)
+        value = value << 1 | (bit == '1' ? 1 : 0);
+    return is_signed && bits.size() == 64 ? psprintf(INT64_FORMAT, static_cast<int64>(value))
+                                          : psprintf(UINT64_FORMAT, value);
+}
+
 // An attribute is a string, so any other JSON value travels as its text.
 std::string_view attribute_text(JsonbValue &value)
 {
@@ -97,6 +112,8 @@ Datum ColumnWriter::parse(PGFunction input, Datum value)
 {
     const char *spelt =
         type_ != BOOLOID ? c_string(text(value)) : (DatumGetBool(value) ? "1" : "0");
+    if (type_ == BITOID || type_ == VARBITOID)
+        spelt = bits_as_number(spelt, format_.type == FieldType::BigInt);
     return DirectFunctionCall3(input, CStringGetDatum(spelt), ObjectIdGetDatum(InvalidOid),
                                Int32GetDatum(-1));
 }
@@ -166,6 +183,8 @@ std::string_view ColumnWriter::cell(Datum value)
             parse(json_in, value);
         break;
     case FieldType::String:
+        if (type_ == BYTEAOID && !format_.raw_bytes && format_.options.binary_encoding)
+            return encode_binary(*format_.options.binary_encoding, bytes_of(value));
         break;
     }
     return format_.raw_bytes && type_ == BYTEAOID ? bytes_of(value) : utf8(text(value));

@@ -1,17 +1,22 @@
 // Each conversion takes the usual spelling of a value straight from the wire, and leaves any other
 // to PostgreSQL's input function, which has the last word on what is valid and how to complain.
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstring>
 
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/convert/binary.hpp"
 #include "datahub_fdw/convert/cell_text.hpp"
 #include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/convert/digits.hpp"
+#include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/convert/ticks.hpp"
+#include "datahub_fdw/convert/time_text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
-#include "common/int.h"
 #include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
@@ -54,14 +59,6 @@ Datum parse_with(PGFunction input, const Conversion &conversion, const Cell &cel
     return DirectFunctionCall3(input,
                                CStringGetDatum(c_string(cell_as_text(conversion.from, cell))),
                                ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
-}
-
-Datum varlena_of(std::string_view bytes)
-{
-    void *value = palloc(VARHDRSZ + bytes.size());
-    SET_VARSIZE(value, VARHDRSZ + bytes.size());
-    std::ranges::copy(bytes, VARDATA(value));
-    return PointerGetDatum(value);
 }
 
 template <class Real>
@@ -157,8 +154,51 @@ Datum number_to_boolean(Conversion &conversion, const Cell &cell)
 
 Datum to_timestamptz(Conversion &conversion, const Cell &cell)
 {
-    return timestamptz_from_ticks(integer_of(conversion, cell),
-                                  conversion.from.microseconds_per_tick);
+    return read_ticks(conversion.from, integer_of(conversion, cell));
+}
+
+Datum string_to_time(Conversion &conversion, const Cell &cell)
+{
+    const std::string_view text =
+        cell.kind == CellKind::Text ? cell.text() : cell_as_text(conversion.from, cell);
+    if (is_iso_time(text))
+        return parse(conversion, text);
+    const std::optional<Datum> value =
+        time_from_text(conversion.from, text, conversion.type, conversion.typmod);
+    conversion.gave_null = !value;
+    return value.value_or(0);
+}
+
+// As MySQL's BIT(n) holds a number. A signed field holds a BIT(64) in two's complement.
+Datum number_to_bits(Conversion &conversion, const Cell &cell)
+{
+    constexpr int word = 64;
+    const std::string_view digits = cell_as_text(conversion.from, cell);
+    std::optional<uint64> value = client::parse_number<uint64>(digits);
+    if (!value && conversion.typmod == word)
+        value = parse_integer(digits);
+    const int needed = value ? std::max(1, static_cast<int>(std::bit_width(*value))) : 0;
+    if (!value || (conversion.typmod >= 0 && needed > conversion.typmod))
+        ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+                errmsg("value \"%s\" is out of range for type %s", c_string(digits),
+                       format_type_with_typemod(conversion.type, conversion.typmod)));
+
+    const int width = conversion.typmod >= 0 ? conversion.typmod : needed;
+    char *const bits = static_cast<char *>(palloc(width));
+    for (int place = 0; place < width; place++)
+        bits[width - 1 - place] = place < word && (*value >> place & 1) != 0 ? '1' : '0';
+    return parse(conversion, {bits, static_cast<size_t>(width)});
+}
+
+// Both the types of numbers and those of bits read 0 and 1, but the latter need their padding.
+Datum boolean_to_number(Conversion &conversion, const Cell &cell)
+{
+    const bool value = cell.kind == CellKind::Boolean
+                           ? cell.integer != 0
+                           : DatumGetBool(parse_with(boolin, conversion, cell));
+    if (conversion.type == BITOID || conversion.type == VARBITOID)
+        return number_to_bits(conversion, Cell::of_integer(value));
+    return parse(conversion, value ? "1" : "0");
 }
 
 Datum to_text(Conversion &conversion, const Cell &cell)
@@ -178,11 +218,24 @@ Datum to_bytes(Conversion & /*conversion*/, const Cell &cell)
     return varlena_of(cell.text());
 }
 
+Datum string_to_bytes(Conversion &conversion, const Cell &cell)
+{
+    return decode_binary(conversion.from, cell.kind == CellKind::Text
+                                              ? cell.text()
+                                              : cell_as_text(conversion.from, cell));
+}
+
 Datum to_jsonb(Conversion &conversion, const Cell &cell)
 {
     const std::string_view text = cell_as_text(conversion.from, cell);
-    return parse(conversion,
-                 conversion.from.options.strips_invalid_text() ? without_escaped_nul(text) : text);
+    const std::string_view kept = without_escaped_nul(text);
+    if (kept.size() < text.size() && !conversion.from.options.strips_invalid_text()) {
+        const char *hint = hint_to_set(conversion.from, "To discard it", "invalid_text", "strip");
+        ereport(ERROR, errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
+                errmsg("unsupported Unicode escape sequence"),
+                errdetail("jsonb cannot hold \\u0000."), errhint("%s", hint));
+    }
+    return parse(conversion, kept);
 }
 
 // Follows a conversion with one of PostgreSQL's casts.
@@ -225,6 +278,8 @@ Conversion::Function for_digits(Oid type)
 
 Conversion::Function from_integer(Oid type)
 {
+    if (type == BITOID || type == VARBITOID)
+        return number_to_bits;
     return type == BOOLOID ? number_to_boolean : for_digits(type);
 }
 
@@ -266,7 +321,13 @@ Conversion::Function from_string(const CellFormat &from, Oid type)
     case JSONBOID:
         return to_jsonb;
     case BYTEAOID:
-        return from.raw_bytes ? to_bytes : by_input_function;
+        return from.raw_bytes ? to_bytes : string_to_bytes;
+    case DATEOID:
+    case TIMEOID:
+    case TIMETZOID:
+    case TIMESTAMPOID:
+    case TIMESTAMPTZOID:
+        return string_to_time;
     default:
         return for_digits(type) != nullptr ? for_digits(type) : by_input_function;
     }
@@ -311,7 +372,9 @@ Conversion::Function choose(const CellFormat &from, Oid type)
     case FieldType::Decimal:
         return from_fraction<to_any_numeric, numeric_int2, numeric_int4, numeric_int8>(type);
     case FieldType::Boolean:
-        return type == BOOLOID ? to_boolean : nullptr;
+        if (type == BOOLOID)
+            return to_boolean;
+        return from_integer(type) != nullptr ? boolean_to_number : nullptr;
     case FieldType::Json:
         return type == JSONBOID || type == JSONOID ? from_string(from, type) : nullptr;
     case FieldType::String:
@@ -358,13 +421,10 @@ void check_domain(Conversion &conversion, Datum value, bool isnull)
 
 Datum timestamptz_from_ticks(int64 ticks, int64 microseconds_per_tick)
 {
-    int64 time = 0;
-    if (pg_mul_s64_overflow(ticks, microseconds_per_tick, &time) ||
-        pg_sub_s64_overflow(time, epoch_gap_microseconds, &time) || !IS_VALID_TIMESTAMP(time))
-        ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
-                errmsg("timestamp out of range: \"" INT64_FORMAT "\"", ticks),
-                errhint("Check the option timestamp_unit, or declare the column as bigint."));
-    return TimestampTzGetDatum(time);
+    return read_ticks({.type = client::FieldType::Timestamp,
+                       .microseconds_per_tick = microseconds_per_tick,
+                       .unit_is_certain = true},
+                      ticks);
 }
 
 Datum convert_attributes(Conversion &conversion, std::span<const client::Attribute> attributes)

@@ -8,6 +8,8 @@ std::string Reporter::command_to_set(const CellFormat &cells, const char *option
 {
     if (cells.table == InvalidOid)
         return {};
+    if (std::string_view(option) == "timezone")
+        return fmt::format("SET TimeZone = '{}'", value);
     return set_option_command(cells.table, cells.column, option, value);
 }
 

@@ -1,6 +1,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/typed_text.hpp"
 
 extern "C" {
 #include "mb/pg_wchar.h"
@@ -86,7 +87,7 @@ std::string type_name(Oid type, int32 typmod)
 
 std::string keyword(std::string_view text)
 {
-    return client::to_lower(client::trim(text));
+    return client::to_lower(half_width(text));
 }
 
 Datum text_datum(std::string_view text)

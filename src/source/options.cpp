@@ -6,6 +6,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/typed_text.hpp"
 #include "datahub_fdw/source/options.hpp"
 
 extern "C" {
@@ -45,6 +46,12 @@ struct Option {
     int max = 0;
 
     bool allowed_on(OptionPlace place) const { return std::ranges::count(places, place) > 0; }
+    // Whether a full-width character in the value may be meant.
+    bool is_free_text() const
+    {
+        return kind == Kind::Text || kind == Kind::Secret || kind == Kind::File ||
+               kind == Kind::Columns;
+    }
 };
 
 const std::vector<Option> &all_options()
@@ -112,7 +119,9 @@ std::string place_name(OptionPlace place)
 // The validator can be called directly, with a name that has no value.
 std::string value_of(const DefElem &option)
 {
-    return option.arg != nullptr ? std::string(client::trim(strVal(option.arg))) : std::string();
+    const char *value = option.arg != nullptr ? strVal(option.arg) : "";
+    const Option *known = find_option(option.defname);
+    return known == nullptr || known->is_free_text() ? pg::trimmed(value) : pg::half_width(value);
 }
 
 [[noreturn]] void refuse_name(const std::string &name, OptionPlace place)
@@ -176,7 +185,7 @@ std::chrono::milliseconds to_duration(const Option &option, const std::string &v
 
 std::vector<std::string> to_names(const Option &option, const std::string &value)
 {
-    std::string scratch = value;
+    std::string scratch = pg::plain_list(value);
     List *list = NIL;
     if (!pg::call([&] { return SplitIdentifierString(scratch.data(), ',', &list); }))
         refuse_value(option, value,

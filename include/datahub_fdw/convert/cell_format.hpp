@@ -20,6 +20,7 @@ struct CellFormat {
     // For hints: the foreign table and its column, if the cells have one.
     Oid table = InvalidOid;
     AttrNumber column = InvalidAttrNumber;
+    bool unit_is_certain = false; // it does not come from timestamp_unit, so no time is doubted
 };
 
 } // namespace datahub::convert

@@ -1,10 +1,12 @@
 #include <cmath>
 
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/convert/zones.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/typed_text.hpp"
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
@@ -56,7 +58,7 @@ std::string parse_count(Value value, int &result, int most)
 {
     // Base 10, unlike parse_int, which takes 010 for 8.
     char *end = nullptr;
-    const std::string text(client::trim(value));
+    const std::string text = pg::half_width(value);
     const long long number = std::strtoll(text.c_str(), &end, 10);
     if (*end != '\0' || number < 1 || number > most)
         throw bad_value(value, "Give a whole number from 1 to " + std::to_string(most) + ".");
@@ -93,33 +95,13 @@ std::string parse_upsert_mode(Value value, Properties &properties)
                    {"update", "insert_or_update"}});
 }
 
-// Names may hold spaces, and may be quoted as in SQL or in MySQL.
 std::string parse_names(Value value, std::vector<std::string> &names)
 {
-    names.clear();
-    std::string name;
-    char quote = '\0';
-    const std::string list = value + ",";
-    for (size_t i = 0; i < list.size(); i++) {
-        const char c = list[i];
-        if (c == quote && list[i + 1] == quote) {
-            name += list[i++];
-        } else if (c == quote) {
-            quote = '\0';
-        } else if (quote == '\0' && (c == '"' || c == '`')) {
-            quote = c;
-        } else if (quote == '\0' && c == ',') {
-            if (!client::trim(name).empty())
-                names.emplace_back(client::trim(name));
-            name.clear();
-        } else {
-            name += c;
-        }
-    }
-    if (quote != '\0' || names.empty())
+    names = pg::split_list(value).value_or(std::vector<std::string>{});
+    if (names.empty())
         throw bad_value(value,
                         "Give column names with commas between them, or NULL to unset the key.");
-    return std::string(client::trim(value));
+    return pg::trimmed(value);
 }
 
 std::string parse_name(Value value, std::string &name)
@@ -149,17 +131,17 @@ std::string parse_old_key(Value value, Properties &properties)
 
 std::string parse_patterns(Value value, std::vector<TablePattern> &patterns)
 {
-    patterns = TablePattern::parse_list(value);
+    patterns = TablePattern::parse_list(pg::plain_list(value));
     if (patterns.empty())
         throw bad_value(value,
                         "Give names with commas between them, such as 'orders, shop.item_*'.");
-    return std::string(client::trim(value));
+    return pg::trimmed(value);
 }
 
 std::string parse_start(Value value, Properties &properties)
 {
     const bool is_time = parse_start_at(value).kind == StartAt::Kind::Time;
-    return properties.start_at = is_time ? std::string(client::trim(value)) : pg::keyword(value);
+    return properties.start_at = is_time ? pg::half_width(value) : pg::keyword(value);
 }
 
 std::string parse_unit(Value value, Properties &properties)
@@ -172,10 +154,9 @@ std::string parse_unit(Value value, Properties &properties)
 
 std::string parse_timezone(Value value, Properties &properties)
 {
-    const std::string zone(client::trim(value));
-    const bool is_number = zone.find_first_not_of("+-0123456789.") == std::string::npos;
-    if (zone.empty() || (!is_number && zone.find_first_of("/<") == std::string::npos &&
-                         zone.find_first_of("+-:") != std::string::npos))
+    refuse_full_width_sign(value);
+    const std::string zone = pg::half_width(value);
+    if (zone.empty() || convert::counts_westward(zone))
         throw bad_value(value, "Give a zone's name, such as 'Asia/Shanghai', or hours east of "
                                "Greenwich, such as '8'.")
             .detail("PostgreSQL would take an offset like UTC+8 or +08:00 as west of Greenwich.");

@@ -1,20 +1,26 @@
 #include "datahub_fdw/sync/catalog/start_at.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/convert/time_text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/typed_text.hpp"
 
 extern "C" {
-#include "utils/builtins.h"
+#include "catalog/pg_type.h"
 #include "utils/timestamp.h"
 }
 
 namespace datahub::sync {
 namespace {
 
+constexpr const char *valid_forms =
+    "Give 'oldest', 'latest', or a time such as '2024-01-31 23:59:59+08'.";
+
 // To PostgreSQL, UTC+8 is west of Greenwich and CST is in America. Records would be skipped.
 void refuse_misleading_zone(const std::string &text)
 {
-    std::string squeezed = client::to_lower(text);
+    std::string squeezed = pg::keyword(text);
     std::erase(squeezed, ' ');
     for (const char *zone : {"utc+", "utc-", "gmt+", "gmt-", "cst"})
         if (squeezed.find(zone) != std::string::npos)
@@ -23,18 +29,28 @@ void refuse_misleading_zone(const std::string &text)
                 .detail("PostgreSQL would take UTC+8 as west of Greenwich, and CST as American.");
 }
 
-TimestampTz parse_time(std::string text)
-{
-    // PostgreSQL reads 20240131235959 only with a space after the date.
-    constexpr size_t date_digits = 8;
-    if (text.size() == 14 && text.find_first_not_of("0123456789") == std::string::npos)
-        text.insert(date_digits, " ");
+// The options that the conversion's hints name do not apply to start_at.
+class StartReporter : public convert::Reporter {
+public:
+    bool has_warned(convert::Doubt) const override { return false; }
+    void warn(convert::Doubt, pg::Error warning) override
+    {
+        pg::Error(ERRCODE_WARNING, warning.message())
+            .prefix("start_at")
+            .hint(valid_forms)
+            .report(WARNING);
+    }
+};
 
+TimestampTz parse_time(const std::string &text)
+{
+    const std::string utf8 = pg::to_utf8(text);
+    StartReporter reporter;
     TimestampTz time = 0;
     pg::with_settings({{"datestyle", "ISO, YMD"}}, [&] {
         time = DatumGetTimestampTz(pg::call([&] {
-            return DirectFunctionCall3(timestamptz_in, CStringGetDatum(text.c_str()),
-                                       ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
+            return convert::time_from_text({client::FieldType::String}, utf8, TIMESTAMPTZOID, -1)
+                .value();
         }));
     });
     return time;
@@ -42,16 +58,30 @@ TimestampTz parse_time(std::string text)
 
 } // namespace
 
+void refuse_full_width_sign(const std::string &text)
+{
+    const auto signs = [](std::string_view in) {
+        return std::ranges::count(in, '+') + std::ranges::count(in, '-');
+    };
+    const std::string narrow = pg::half_width(text);
+    if (signs(narrow) != signs(text))
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        fmt::format("{} has a full-width sign", pg::quoted(text)))
+            .hint("Write an offset in ASCII, such as +08, or give a zone's name, such as "
+                  "Asia/Shanghai.");
+}
+
 StartAt parse_start_at(const std::string &text)
 {
     const std::string word = pg::keyword(text);
     if (word == "oldest" || word == "latest" || word == "now")
         return {word == "oldest" ? StartAt::Kind::Oldest : StartAt::Kind::Latest};
     try {
+        refuse_full_width_sign(text);
         refuse_misleading_zone(text);
-        return start_at_time(parse_time(std::string(client::trim(text))));
+        return start_at_time(parse_time(pg::half_width(text)));
     } catch (pg::Error &error) {
-        error.hint("Give 'oldest', 'latest', or a time such as '2024-01-31 23:59:59+08'.");
+        error.hint(valid_forms);
         throw;
     }
 }

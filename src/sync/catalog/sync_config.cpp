@@ -4,9 +4,23 @@
 extern "C" {
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/guc.h"
 }
 
 namespace datahub::sync {
+namespace {
+
+// Undoes a SET in the session. Setting it reads a file, so we do that only if we must.
+void with_configured_abbreviations(const std::function<void()> &body)
+{
+    constexpr const char *name = "timezone_abbreviations";
+    const std::string configured = pg::call([] { return GetConfigOptionResetString(name); });
+    if (configured == pg::call([] { return GetConfigOption(name, false, false); }))
+        return body();
+    pg::with_settings({{name, configured.c_str()}}, body);
+}
+
+} // namespace
 
 SyncConfig::SyncConfig(Sync given_sync, Properties given_properties)
     : sync(std::move(given_sync)), properties(std::move(given_properties))
@@ -62,7 +76,7 @@ void as_sync(const Sync &sync, const Properties &properties, const std::function
                            {"extra_float_digits", "1"},
                            {"bytea_output", "hex"},
                            {"array_nulls", "on"}},
-                          body);
+                          [&] { with_configured_abbreviations(body); });
     });
 }
 

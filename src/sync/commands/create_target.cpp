@@ -3,8 +3,9 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/typed_text.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
-#include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/sync/plan/column_matching.hpp"
 
 extern "C" {
 #include "catalog/namespace.h"
@@ -35,7 +36,7 @@ std::vector<std::string> key_argument(FunctionCallInfo fcinfo, int index)
         });
     std::vector<std::string> names(count);
     std::transform(elements, elements + count, names.begin(),
-                   [](Datum name) { return std::string(client::trim(pg::datum_string(name))); });
+                   [](Datum name) { return pg::trimmed(pg::datum_string(name)); });
     return names;
 }
 
@@ -52,7 +53,7 @@ std::vector<NewColumn> choose_columns(const Source &source, const Format &format
         });
         if (is_control_column(properties, column) || !(is_data || in_key))
             continue;
-        const std::string name(format.control.strip_prefix(column.name));
+        const std::string name = target_name_for(format, column);
         const auto twin = std::ranges::find(columns, name, &NewColumn::name);
         if (twin == columns.end())
             columns.push_back({name, &column});

@@ -2,11 +2,16 @@
 #include <map>
 
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/convert/type_hint.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
 #include "datahub_fdw/sync/decode/formats.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
+
+extern "C" {
+#include "catalog/heap.h"
+}
 
 namespace datahub::sync {
 namespace {
@@ -67,7 +72,9 @@ private:
         const std::string_view name = stripped ? control_.strip_prefix(source.name) : source.name;
         if (stripped && name.size() == source.name.size())
             return false;
-        const AttrNumber column = target_.find_column(name);
+        AttrNumber column = target_.find_column(name);
+        if (column == InvalidAttrNumber && stripped)
+            column = target_.find_column(target_name_for(config_.format(), source));
         if (column == InvalidAttrNumber)
             return false;
         if (!is_chosen(column) || target_.column(column)->attgenerated != '\0')
@@ -138,10 +145,9 @@ private:
         std::vector<std::string> additions;
         for (const SourceColumn *column : missing) {
             names.push_back(pg::quoted(column->name));
-            additions.push_back(
-                "ADD COLUMN " +
-                pg::sql_identifier(std::string(control_.strip_prefix(column->name))) + " " +
-                pg::type_name(column->type, column->typmod));
+            additions.push_back("ADD COLUMN " +
+                                pg::sql_identifier(target_name_for(config_.format(), *column)) +
+                                " " + pg::type_name(column->type, column->typmod));
         }
         const Format *likely = recognize_format(field_names(config_.source));
         return pg::Error(ERRCODE_UNDEFINED_COLUMN,
@@ -170,6 +176,18 @@ std::vector<ColumnSource> match_columns(const SyncConfig &config, const Target &
                                         Expr *filter, AttrNumber deleted_column)
 {
     return Matcher(config, target, filter, deleted_column).match();
+}
+
+std::string target_name_for(const Format &format, const SourceColumn &column)
+{
+    std::string name(format.control.strip_prefix(column.name));
+    // The import cut the field's name, which may fit whole once its prefix is gone.
+    const std::string field = client::to_lower(column.field);
+    if (const std::string_view whole = format.control.strip_prefix(field);
+        column.name.size() == NAMEDATALEN - 1 && field.size() >= NAMEDATALEN &&
+        whole.size() < NAMEDATALEN)
+        name = whole;
+    return SystemAttributeByName(name.c_str()) != nullptr ? name + "_" : name;
 }
 
 KeyChoice key_choice(const Properties &properties)
@@ -231,14 +249,13 @@ pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &ta
 {
     const std::string name = target.column_name(column);
     const Form_pg_attribute form = target.column(column);
+    const std::string change_type = convert::change_type_hint(target.relid(), column, from_type);
     return pg::Error(ERRCODE_DATATYPE_MISMATCH,
                      "Column type not match: " + pg::quoted(name) + " in " + target.name())
         .detail("There is no conversion from " + from + ", of type " + pg::type_name(from_type) +
                 ", to " + pg::type_name(form->atttypid, form->atttypmod) + ".")
-        .hint("ALTER TABLE " + target.name() + " ALTER COLUMN " + pg::sql_identifier(name) +
-              " TYPE " + pg::type_name(from_type) + " USING " + pg::sql_identifier(name) +
-              "::text::" + pg::type_name(from_type) +
-              "; or convert the value in the sync's property \"mapping\".");
+        .hint(fmt::format("Convert the value in the sync's property \"mapping\".{}{}",
+                          change_type.empty() ? "" : "\n", change_type));
 }
 
 } // namespace datahub::sync

@@ -21,17 +21,29 @@ std::optional<std::string> source_column_for(const Sync &sync, const client::Fie
     return std::nullopt;
 }
 
+// Long names can become equal when they are cut. They are then numbered, as on import.
+std::string new_source_column(const Sync &sync, const client::Field &field)
+{
+    const Source source = load_source_definition(sync.source);
+    std::string name = column_name_for(field);
+    for (int n = 2; find_column(source, name) != nullptr; n++)
+        name = sql_name_for(field.name, fmt::format("_{}", n));
+    return name;
+}
+
 // Nullable whatever the field says: the records before it have no value.
 std::string add_to_source_command(const Sync &sync, client::Field field)
 {
     field.not_null = false;
-    return "ALTER FOREIGN TABLE " + sync.source_name + " ADD COLUMN " + column_definition(field);
+    return "ALTER FOREIGN TABLE " + sync.source_name + " ADD COLUMN " +
+           column_definition(field, new_source_column(sync, field));
 }
 
 void add_to_target(const Sync &sync, const Properties &properties, const client::Field &field,
                    const std::string &source_column)
 {
-    const std::string name(properties.format->control.strip_prefix(source_column));
+    const std::string name = target_name_for(
+        *properties.format, *find_column(load_source_definition(sync.source), source_column));
     if (properties.format->control.has(field.name))
         return;
     const bool is_there =
@@ -57,11 +69,10 @@ void add_to_target(const Sync &sync, const Properties &properties, const client:
 void add_field(const Sync &sync, const Properties &properties, const client::Field &field)
 {
     try {
-        const std::optional<std::string> column = source_column_for(sync, field);
-        if (!column)
+        if (!source_column_for(sync, field))
             run_as(sync, role_for(sync, properties, sync.source),
                    [&] { pg::execute(add_to_source_command(sync, field)); });
-        add_to_target(sync, properties, field, column.value_or(column_name_for(field)));
+        add_to_target(sync, properties, field, source_column_for(sync, field).value());
     } catch (pg::Error &error) {
         if (error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE)
             error.hint("With new_fields = 'add', the sync's owner must own the source and the "

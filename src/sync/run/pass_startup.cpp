@@ -7,6 +7,7 @@
 #include "datahub_fdw/sync/plan/setup_warnings.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
+#include "datahub_fdw/sync/run/value_settings.hpp"
 
 extern "C" {
 #include "utils/timestamp.h"
@@ -56,6 +57,7 @@ std::unique_ptr<PassLoop> PassStartup::complete()
             warn_of_old_rights(config_, plan->target.family());
             store_setup_warnings(*plan);
         }
+        warn_of_value_settings(config_);
         lost = reconcile(config_, run_.shards, before_survey_, *survey_, !run_.follows || start_);
         // The lag is worth committing even so.
         if (config_.properties.dead_letter && dead_letter_room(config_) <= 0)

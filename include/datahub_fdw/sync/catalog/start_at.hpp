@@ -21,4 +21,7 @@ struct StartAt {
 StartAt parse_start_at(const std::string &text);
 StartAt start_at_time(TimestampTz time);
 
+// For a time or a zone. Throws, since PostgreSQL would take such a sign for part of a zone's name.
+void refuse_full_width_sign(const std::string &text);
+
 } // namespace datahub::sync

@@ -33,6 +33,9 @@ void check_mode_was_chosen(const SyncConfig &config, const std::vector<std::stri
 // The error for a source column or a member that would fill deleted_column.
 pg::Error mark_is_filled(const Target &target, AttrNumber deleted_column);
 
+// The name that a new column gets in a target, when it is to be filled from this one.
+std::string target_name_for(const Format &format, const SourceColumn &column);
+
 // Parses a mapping's expression, and checks that it can be converted to the type of its column.
 ColumnSource parse_mapping(const SyncConfig &config, const MappedColumn &mapped,
                            const Target &target);

@@ -1,0 +1,11 @@
+// Times that come as a count since 1970. Call these inside pg::call.
+#pragma once
+
+#include "datahub_fdw/convert/cell_format.hpp"
+
+namespace datahub::convert {
+
+// A timestamptz. Warns if the count seems to be in another unit than the format's.
+Datum read_ticks(const CellFormat &format, int64 ticks);
+
+} // namespace datahub::convert

@@ -1,0 +1,122 @@
+#include "datahub_fdw/check/doubts.hpp"
+#include "datahub_fdw/convert/column_reader.hpp"
+#include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/run/value_settings.hpp"
+
+extern "C" {
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::check {
+namespace {
+
+// More than one, since a time is often NULL or zero.
+constexpr int64 sampled_sequences = 20;
+
+client::PagePtr newest_records(const Source &source, const client::TopicSurvey &survey)
+{
+    const auto newest =
+        std::ranges::max_element(survey.shards, {}, &client::ShardExtent::latest_time);
+    if (newest == survey.shards.end() || newest->oldest_sequence >= newest->end_sequence)
+        return nullptr;
+    client::TopicReader reader(pg::open_client(source.settings), source.topic, survey.topic,
+                               source.read_options);
+    const int64 first = std::max(newest->oldest_sequence, newest->end_sequence - sampled_sequences);
+    const auto feed = reader.open(newest->shard.id, {first, 0}, newest->end_sequence);
+    while (feed->state() == client::FeedState::Fetching)
+        pg::wait_for_news();
+    try {
+        return feed->take();
+    } catch (const client::Error &) {
+        return nullptr; // the steps for the formats report that
+    }
+}
+
+// Keeps the warning of one column.
+class UnitReporter : public convert::Reporter {
+public:
+    explicit UnitReporter(const sync::SyncConfig *config) : config_(config) {}
+
+    bool has_warned(convert::Doubt) const override { return warning.has_value(); }
+    void warn(convert::Doubt, pg::Error given) override { warning = given.detail(""); }
+
+    std::string command_to_set(const convert::CellFormat &cells, const char *option,
+                               const char *value) const override
+    {
+        return config_ != nullptr && config_->properties.timestamp_unit
+                   ? set_sync_property_command(config_->sync, option, value)
+                   : Reporter::command_to_set(cells, option, value);
+    }
+
+    std::optional<pg::Error> warning;
+
+private:
+    const sync::SyncConfig *config_;
+};
+
+bool is_read_as_time(const SourceColumn &column, const sync::SyncConfig *config)
+{
+    const auto is_time = [](Oid type) {
+        return pg::call([&] {
+            const Oid base = getBaseType(type);
+            return base == TIMESTAMPTZOID || base == TIMESTAMPOID || base == DATEOID;
+        });
+    };
+    if (config == nullptr)
+        return is_time(column.type);
+    const sync::Target target(config->sync.target);
+    const AttrNumber filled = target.find_column(target_name_for(config->format(), column));
+    return is_time(filled != InvalidAttrNumber ? target.column(filled)->atttypid : column.type);
+}
+
+void find_wrong_units(const Source &source, const client::Topic &topic, const client::Page &page,
+                      const sync::SyncConfig *config, std::vector<pg::Error> &found)
+{
+    for (const SourceColumn &column : source.columns) {
+        if (column.origin != Origin::Field || !is_read_as_time(column, config) ||
+            convert::cell_format(source, column, topic).type == client::FieldType::String)
+            continue;
+        const auto reader = convert::ColumnReader::bind(source, column, topic, TIMESTAMPTZOID, -1);
+        UnitReporter reporter(config);
+        const std::optional<pg::Error> error = pg::attempt([&] {
+            pg::call([&] {
+                bool isnull = false;
+                for (size_t i = 0; reader && i < page.records().size(); i++)
+                    reader->read(page, page.records()[i], &isnull);
+            });
+        });
+        if (error && error->sqlstate() == ERRCODE_DATETIME_VALUE_OUT_OF_RANGE)
+            reporter.warning = pg::Error(ERRCODE_WARNING, "a time is out of range, so "
+                                                          "timestamp_unit may be wrong")
+                                   .hint(error->hint());
+        if (reporter.warning)
+            found.push_back(
+                reporter.warning->prefix(fmt::format("column {}", pg::quoted(column.name))));
+    }
+}
+
+} // namespace
+
+std::vector<pg::Error> doubts_about_values(const Source &source, const client::TopicSurvey &survey,
+                                           std::optional<Oid> target)
+{
+    std::vector<pg::Error> found;
+    const client::PagePtr page = survey.topic.blob ? nullptr : newest_records(source, survey);
+    if (target)
+        with_config(sync::preview_sync(source.relid, *target), [&](const sync::SyncConfig &config) {
+            found = doubtful_value_settings(config);
+            if (page != nullptr)
+                find_wrong_units(config.source, survey.topic, *page, &config, found);
+        });
+    else if (page != nullptr)
+        find_wrong_units(source, survey.topic, *page, nullptr, found);
+    return found;
+}
+
+} // namespace datahub::check

@@ -1,0 +1,84 @@
+#include "datahub_fdw/sync/run/value_settings.hpp"
+#include "datahub_fdw/convert/zones.hpp"
+#include "datahub_fdw/pg/list.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+
+extern "C" {
+#include "foreign/foreign.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+std::string unit_name(TimestampUnit unit)
+{
+    return keyword_name("timestamp_unit", static_cast<size_t>(unit));
+}
+
+std::string unset_unit_command(const Sync &sync)
+{
+    if (sets_own_property(sync.id, "timestamp_unit"))
+        return fmt::format("CALL datahub.set_sync_property({}, 'timestamp_unit', NULL)",
+                           call_arguments(sync));
+    return fmt::format("CALL set_table_property({}, 'datahub_timestamp_unit', NULL)",
+                       pg::sql_literal(sync.target_name));
+}
+
+// The property is one unit for all columns, so it defeats the purpose of a column's option.
+void find_overridden_units(const SyncConfig &config, std::vector<pg::Error> &found)
+{
+    const std::optional<TimestampUnit> unit = config.properties.timestamp_unit;
+    if (!unit)
+        return;
+    for (const SourceColumn &column : config.source.columns) {
+        List *own =
+            pg::call([&] { return GetForeignColumnOptions(config.source.relid, column.attnum); });
+        const bool has_option = std::ranges::any_of(pg::items<DefElem>(own), [](DefElem *option) {
+            return std::string_view(option->defname) == "timestamp_unit";
+        });
+        const auto of_column = Options{own}.keyword<TimestampUnit>("timestamp_unit");
+        if (has_option && of_column != *unit)
+            found.push_back(
+                pg::Error(ERRCODE_WARNING,
+                          fmt::format("column {} is read in {}s, as the property timestamp_unit "
+                                      "says, though its own option says {}",
+                                      pg::quoted(column.name), unit_name(*unit),
+                                      unit_name(of_column)))
+                    .hint(fmt::format("To use the source's options for all columns: {}",
+                                      unset_unit_command(config.sync))));
+    }
+}
+
+// A sync can have it from the session that created it, or from version 1.0.
+void find_westward_zone(const SyncConfig &config, std::vector<pg::Error> &found)
+{
+    if (convert::counts_westward(config.properties.timezone))
+        found.push_back(
+            pg::Error(ERRCODE_WARNING,
+                      fmt::format("the sync's time zone {} follows the POSIX rule, in which a "
+                                  "positive offset is west of Greenwich",
+                                  pg::quoted(config.properties.timezone)))
+                .hint(fmt::format(
+                    "Give it the name of the zone that you mean, for example: {}",
+                    set_sync_property_command(config.sync, "timezone", "Asia/Shanghai"))));
+}
+
+} // namespace
+
+std::vector<pg::Error> doubtful_value_settings(const SyncConfig &config)
+{
+    std::vector<pg::Error> found;
+    find_overridden_units(config, found);
+    find_westward_zone(config, found);
+    return found;
+}
+
+void warn_of_value_settings(const SyncConfig &config)
+{
+    for (const pg::Error &warning : doubtful_value_settings(config))
+        warn(config.sync.id, warning.message(), warning);
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,177 @@
+"""Dates and times as MySQL, Oracle, Java and Go print them, and counts in the wrong unit."""
+
+import pytest
+
+NOON = "2024-06-10 04:00:00"  # in UTC, which is noon in Shanghai
+
+
+class Reader:
+    """Reads each given value of a topic with one field, as any type."""
+
+    def __init__(self, db, emulator, field, values):
+        self.db, self.values = db, list(values)
+        emulator.create_topic("shop", "t", [("v", field)])
+        emulator.publish("shop", "t", [[value] for value in self.values])
+        kinds = ("timestamptz", "timestamp", "date", *["timetz"] * (field == "STRING"))
+        columns = ", ".join(f"as_{kind} {kind} OPTIONS (field 'v')" for kind in kinds)
+        db.sql(f"""CREATE FOREIGN TABLE t ({columns}, _sequence int) SERVER hub;
+                   SET TimeZone = 'Asia/Shanghai'; SET DateStyle = 'ISO, YMD'""")
+
+    def query(self, value, kind):
+        shown = "as_timestamptz AT TIME ZONE 'UTC'" if kind == "timestamptz" else f"as_{kind}"
+        return f"SELECT ({shown})::text FROM t WHERE _sequence = {self.values.index(value)}"
+
+    def read(self, value, kind="timestamptz"):
+        """The value as text, and the warnings."""
+        query = self.query(value, kind)
+        return self.db.value(query), "".join(self.db.notices(query))
+
+    def error(self, value, kind="timestamptz"):
+        return self.db.error(self.query(value, kind))
+
+
+def test_what_programs_print_by_default_is_read_without_a_warning(db, emulator):
+    texts = [
+        "2024-06-10 12:00:00", "2024-06-10T04:00:00Z", "2024/6/10 12:00", "20240610120000",
+        "20240610T120000", "2024.06.10 12:00:00", " 2024-06-10 12:00:00\u3000",
+        "２０２４－０６－１０\u3000１２：００：００＋０８",
+        # Java
+        "Mon Jun 10 12:00:00 CST 2024", "Mon Jun 10 12:00:00 GMT+08:00 2024",
+        "Mon Jun 10 04:00:00 UTC 2024", "Mon Jun 10 13:00:00 JST 2024",
+        "Mon Jun 10 00:00:00 EDT 2024", "2024-06-10 12:00:00.0",
+        "2024-06-10T12:00+08:00[Asia/Shanghai]", "2024-06-10T04:00Z[UTC]",
+        "Jun 10, 2024, 12:00:00\u202fPM", "Mon, 10 Jun 2024 04:00:00 GMT",
+        # Go
+        "2024-06-10 12:00:00 +0800 CST", "2024-06-09 22:00:00 -0600 CST",
+        "2024-06-10 04:00:00 +0000 UTC", "2024-06-10 12:00:00 +0800 +08",
+        "2024-06-10 12:00:00 +0800 CST m=+0.000012", "10 Jun 24 12:00 CST",
+        "Monday, 10-Jun-24 12:00:00 CST", "Mon Jun 10 12:00:00 2024",
+        # Oracle and GoldenGate
+        "10-JUN-24 12.00.00.000000 PM", "10-JUN-24 01.00.00.000000 PM +09:00",
+        "10-JUN-24 12.00.00.000000000 PM ASIA/SHANGHAI", "10-JUN-2024 12:00:00",
+        "2024-06-10:12:00:00.000000",
+        # Offsets from Greenwich
+        "2024-06-10 12:00:00 GMT+08:00", "2024-06-10 12:00:00 UTC+8", "2024-06-10T12:00:00GMT+0800",
+        "2024-06-10 12:00:00 GMT +8", "2024-06-10 12:00:00 GMT＋08:00",
+        "2024-06-09 23:00:00 gmt-5", "2024-06-10 09:30:00 UTC+05:30",
+        # PostgreSQL's own
+        "2024-06-10 12:00:00 Etc/GMT-8", "2024-06-10 00:00:00 EST5EDT", "J2460472 12:00"]
+    reader = Reader(db, emulator, "STRING", texts)
+    for order in ("YMD", "DMY", "MDY"):
+        db.sql(f"SET DateStyle = 'ISO, {order}'")
+        assert db.notices("SELECT as_timestamptz, as_timestamp, as_date FROM t") == []
+        got = db.column("SELECT (as_timestamptz AT TIME ZONE 'UTC')::text FROM t")
+        assert dict(zip(texts, got)) == dict.fromkeys(texts, NOON)
+    assert reader.read("Mon Jun 10 12:00:00 CST 2024", "timestamp") == ("2024-06-10 12:00:00", "")
+
+
+def test_an_abbreviation_means_the_zone_that_uses_it(db, emulator):
+    cases = [("Asia/Shanghai", "Fri Jun 10 13:00:00 CDT 1988", "1988-06-10 04:00:00"),
+             ("Asia/Shanghai", "Mon Jan 01 08:00:00 CST 1900", "1900-01-01 00:00:00"),
+             ("Asia/Taipei", "2024-06-10 12:00 cst", NOON),
+             ("America/Chicago", "2024-06-09 22:00 CST", NOON),
+             ("America/Chicago", "2024-11-03 01:30 CDT", "2024-11-03 06:30:00"),
+             ("America/Chicago", "2024-11-03 01:30 CST", "2024-11-03 07:30:00"),
+             ("Asia/Kolkata", "2024-06-10 09:30 IST", NOON),
+             ("Europe/Dublin", "2024-06-10 05:00 IST", NOON),
+             ("Asia/Manila", "2024-06-10 12:00 PST", NOON),
+             ("Asia/Jakarta", "2024-06-10 11:00 WIB", NOON),
+             ("Europe/Moscow", "2012-06-10 08:00 MSK", "2012-06-10 04:00:00")]
+    reader = Reader(db, emulator, "STRING", [text for _, text, _ in cases] + ["12:00 CST"])
+    assert reader.read("12:00 CST", "timetz") == ("12:00:00+08", "")
+    for zone, text, expected in cases:
+        db.sql("SET TimeZone = %s; SET timezone_abbreviations = 'Australia'", zone)
+        assert reader.read(text) == (expected, ""), (zone, text)
+
+    # Shanghai no longer uses it, so it keeps the meaning that it has in Chicago.
+    db.sql("SET TimeZone = 'Asia/Shanghai'; RESET timezone_abbreviations")
+    assert reader.read("2024-11-03 01:30 CDT")[0] == "2024-11-03 06:30:00"
+
+    db.sql("SET TimeZone = 'UTC'")
+    for text, zone in [("2024-06-09 22:00 CST", "Asia/Shanghai"), ("2024-06-10 12:00 PST", "Manila"),
+                       ("2024-06-10 09:30 IST", "Asia/Kolkata")]:
+        value, warning = reader.read(text)
+        assert value == db.value("SELECT %s::timestamptz::timestamp::text", text)
+        assert "several meanings" in warning and zone in warning
+        assert reader.read(text, "timestamp")[1] == ""
+
+
+def test_an_offset_with_no_clear_direction_is_refused_or_draws_a_warning(db, emulator):
+    reader = Reader(db, emulator, "STRING", [f"2024-06-10 12:00 {zone}" for zone in
+                                             ("UTC8", "GMT8", "CST-8", "CST+8")])
+    for text in reader.values[:2]:
+        assert "ambiguous" in reader.error(text)
+    assert reader.read(reader.values[2])[0] == NOON
+    for text in reader.values[2:]:
+        assert "POSIX" in reader.read(text)[1]
+
+
+def test_the_order_of_a_date_is_never_guessed_in_silence(db, emulator):
+    guesses = ["06/10/24", "06-10-24", "06.10.24", "6/10/24 12:00 PM", "061024", "06 10 24"]
+    certain = {"10-JUN-24": "2024-06-10", "Jun 10, 24": "2024-06-10", "99-JAN-08": "1999-01-08",
+               "31-DEC-99": "1999-12-31", "99/06/10": "1999-06-10", "2024-6-10": "2024-06-10",
+               "20240610": "2024-06-10", "10/10/10": "2010-10-10"}
+    reader = Reader(db, emulator, "STRING",
+                    [*guesses, *certain, "06/10/2024", "13/10/2024", "10-JUN-65", "1718000101"])
+    for text in guesses:
+        value, warning = reader.read(text, "date")
+        assert value == "2006-10-24" and "date_order" in warning, text
+    assert {text: reader.read(text, "date") for text in certain} == \
+        {text: (date, "") for text, date in certain.items()}
+    assert "to Oracle it is 1965" in reader.read("10-JUN-65", "date")[1]
+    assert "count since 1970" in reader.error("1718000101", "date").hint
+    assert reader.error("06/10/2024", "date").hint.count("ALTER FOREIGN TABLE") == 2
+    assert len(db.notices(f"SELECT as_date, as_timestamp FROM t WHERE _sequence < {len(guesses)}")) \
+        == 2, "one for each column"
+
+    db.sql("SET DateStyle = 'ISO, DMY'")
+    assert reader.read("13/10/2024", "date") == ("2024-10-13", "")
+    assert "was read as 2024-10-06" in reader.read("06/10/2024", "date")[1]
+
+    db.sql("ALTER SERVER hub OPTIONS (ADD date_order 'dmy')")
+    for order, date in [("ymd", "2006-10-24"), ("dmy", "2024-10-06"), ("mdy", "2024-06-10")]:
+        db.sql("ALTER SERVER hub OPTIONS (SET date_order %s)", order)
+        assert {reader.read(text, "date") for text in guesses} == {(date, "")}
+        assert reader.read("2024-6-10", "date") == ("2024-06-10", "")
+        assert reader.read("10-JUN-24", "date") == \
+            ("2010-06-24" if order == "ymd" else "2024-06-10", "")
+    assert "2024-10-13" in reader.error("13/10/2024", "date").hint
+    assert db.value("SELECT '01/02/03'::date::text") == "2003-02-01", "the session is as it was"
+
+
+def test_zero_dates(db, emulator):
+    zeros = ["0000-00-00", "0000-00-00 00:00:00", "0000-00-00 00:00:00.000000", "2024-00-10",
+             "2024-06-00 12:00:00", "0000-00-00T00:00:00Z", "00000000", "00000000000000",
+             "0000/00/00", "00-00-00"]
+    reader = Reader(db, emulator, "STRING", [*zeros, "06/10/00", "2024-02-30", "00-06-10"])
+    for text in zeros:
+        error = reader.error(text)
+        assert error.sqlstate == "22008" and "zero_dates" in error.hint, text
+    db.sql("ALTER FOREIGN TABLE t OPTIONS (zero_dates 'null')")
+    assert db.rows(f"SELECT as_timestamptz, as_timestamp, as_date FROM t "
+                   f"WHERE _sequence < {len(zeros)}") == [(None, None, None)] * len(zeros)
+    assert "date_order" in reader.error("06/10/00").hint
+    assert reader.error("2024-02-30").sqlstate == "22008"
+    assert reader.read("00-06-10", "date")[0] == "2000-06-10"
+
+
+@pytest.mark.parametrize("field", ["TIMESTAMP", "BIGINT"])
+def test_a_count_in_another_unit_draws_a_warning_that_names_the_right_one(db, emulator, field):
+    units = {"second": 1, "millisecond": 10 ** 3, "microsecond": 10 ** 6}
+    seconds = [1718000001, 315532801, -315619199]  # 2024, 1980 and 1960
+    usual = [0, 10 ** 6, -8 * 3600 * 10 ** 6, 253402300799 * 10 ** 6, -62135596800 * 10 ** 6]
+    reader = Reader(db, emulator, field, [s * n for s in seconds for n in units.values()] + usual)
+    assert [reader.read(ticks)[1] for ticks in usual] == [""] * len(usual)
+
+    db.sql("ALTER FOREIGN TABLE t OPTIONS (timestamp_unit 'second')")
+    for used in units:
+        db.sql("ALTER FOREIGN TABLE t OPTIONS (SET timestamp_unit %s)", used)
+        assert reader.read(0)[1] == ""
+        for ticks, right in [(s * n, unit) for s in seconds for unit, n in units.items()]:
+            if right == used:
+                assert reader.read(ticks)[1] == ""
+                continue
+            microseconds = ticks * 10 ** 6 // units[used]
+            fits = -210866803200 * 10 ** 6 <= microseconds < 2 ** 63
+            said = reader.read(ticks)[1] if fits else reader.error(ticks).hint
+            assert f"timestamp_unit '{right}'" in said, (ticks, used)
