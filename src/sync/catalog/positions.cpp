@@ -25,10 +25,12 @@ Positions load_positions(SyncId id)
 void add_position(SyncId id, const ShardPosition &position)
 {
     pg::query_bookkeeping(
-        "INSERT INTO datahub.positions (sync_id, shard, next_sequence, finished, floats_until)"
-        " VALUES ($1, $2, $3, $4, CASE WHEN $5 THEN clock_timestamp() + '10 min' END) ON CONFLICT "
-        "DO NOTHING",
-        {id, position.shard, position.next.sequence, position.finished, position.floats});
+        "INSERT INTO datahub.positions (sync_id, shard, next_sequence, next_batch_index, finished,"
+        "                               floats_until)"
+        " VALUES ($1, $2, $3, $4, $5, CASE WHEN $6 THEN clock_timestamp() + '10 min' END)"
+        " ON CONFLICT DO NOTHING",
+        {id, position.shard, position.next.sequence, static_cast<int32>(position.next.batch_index),
+         position.finished, position.floats});
 }
 
 void delete_positions(SyncId id)

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "datahub_fdw/client/subscriptions.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/convert/zones.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -178,6 +179,15 @@ std::string parse_pair_timeout(Value value, Properties &properties)
     return text;
 }
 
+std::string parse_subscription(Value value, Properties &properties)
+{
+    try {
+        return properties.subscription = client::clean_subscription_id(pg::to_utf8(value));
+    } catch (const client::Error &error) {
+        throw bad_value(value, error.hint()).detail(error.detail());
+    }
+}
+
 // A JSON object whose values are strings or, if `takes_arrays`, arrays of strings.
 using JsonObject = std::vector<std::pair<std::string, std::vector<std::string>>>;
 
@@ -298,6 +308,7 @@ const PropertyKey property_keys[] = {
      [](Value v, Properties &p) { return parse_count(v, p.batch_size, INT_MAX); }},
     {"workers", false,
      [](Value v, Properties &p) { return parse_count(v, p.workers, most_workers); }},
+    {"subscription", true, parse_subscription},
     {"run_as_owner", true,
      [](Value v, Properties &p) { return parse_switch(v, p.run_as_owner.emplace()); }},
     {"filter", false, [](Value v, Properties &p) { return p.filter = v; }},

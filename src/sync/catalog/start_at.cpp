@@ -76,6 +76,8 @@ StartAt parse_start_at(const std::string &text)
     const std::string word = pg::keyword(text);
     if (word == "oldest" || word == "latest" || word == "now")
         return {word == "oldest" ? StartAt::Kind::Oldest : StartAt::Kind::Latest};
+    if (word == "subscription")
+        return {StartAt::Kind::Subscription};
     try {
         refuse_full_width_sign(text);
         refuse_misleading_zone(text);

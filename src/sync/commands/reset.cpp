@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
+#include "datahub_fdw/sync/catalog/offsets.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/catalog/skips.hpp"
 #include "datahub_fdw/sync/catalog/source_tables.hpp"
@@ -38,7 +39,7 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     bool appends_to_rows = false;
     const Properties properties = load_properties(sync);
     as_sync(sync, properties, [&] {
-        start = start_at();
+        start = with_subscription(start_at(), sync, properties);
         require_privilege(sync.source, ACL_SELECT);
         pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
         source = load_source(sync.source, sync.owner);
@@ -64,6 +65,8 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     delete_positions(sync.id);
     delete_skips(sync.id);
     forget_applied_changes(sync.id);
+    if (start.kind == StartAt::Kind::Subscription)
+        forget_offset_sessions(sync.id);
     for (const ShardPosition &position : search.take_positions(StartSearch::Expired::ArePassed)) {
         add_position(sync.id, position);
         // These records will be read again, and a retry would apply them a second time.

@@ -5,6 +5,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/mirror_table.hpp"
+#include "datahub_fdw/sync/catalog/offsets.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/hologres_keys.hpp"
@@ -182,6 +183,8 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
                                                       : normalize(key, *value, sync.target);
     if (value && name == "start_at")
         warn_if_begun(sync, *value);
+    if (name == "subscription")
+        forget_offset_sessions(lock_for_change(sync).id);
     store_sync_property(sync.id, name, value);
     PG_RETURN_VOID();
 }

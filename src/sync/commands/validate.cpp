@@ -67,8 +67,11 @@ std::string check_positions(const SyncConfig &config)
     const client::TopicSurvey survey = pg::await(client.survey(config.source.topic));
     const std::string zone = ", in time zone " + config.properties.timezone;
     if (!config.sync.topic_created) {
-        const StartSearch search(client, config.source.topic, survey,
-                                 parse_start_at(config.properties.start_at));
+        StartSearch search(client, config.source.topic, survey,
+                           with_subscription(parse_start_at(config.properties.start_at),
+                                             config.sync, config.properties));
+        while (!search.ready())
+            pg::wait_for_news();
         std::string found = fmt::format("will start at {}{}", config.properties.start_at, zone);
         if (needs_initial_load(config.sync, config.properties, search)) {
             const pg::Error warning = initial_load_warning(config.sync);

@@ -24,7 +24,8 @@ PassStartup::PassStartup(Run &run, SyncConfig config)
     check_same_topic(config_.sync, config_.source);
     remember_source(config_.sync);
     if (!config_.sync.topic_created)
-        start_at_ = parse_start_at(config_.properties.start_at);
+        start_at_ = with_subscription(parse_start_at(config_.properties.start_at), config_.sync,
+                                      config_.properties);
     surveying_ = client_.survey(config_.source.topic);
 }
 

@@ -1,4 +1,6 @@
 #include "datahub_fdw/sync/run/runner.hpp"
+#include "datahub_fdw/pg/error_state.hpp"
+#include "datahub_fdw/sync/run/offset_copier.hpp"
 #include "datahub_fdw/sync/run/pass_startup.hpp"
 
 namespace datahub::sync {
@@ -26,15 +28,21 @@ public:
         run.verdict = Run::Verdict::GoOn;
         std::optional<Clock::time_point> idle_until;
         try {
-            idle_until = advance();
+            copier_.step();
+            if (run.goes_on())
+                idle_until = advance();
         } catch (...) {
             end_pass();
             run.forget_plans();
             run.healthy = false;
-            throw pg::current_error();
+            const pg::Error error = pg::current_error();
+            copy_offsets_after(error);
+            throw pg::Error(error);
         }
         if (!run.goes_on())
             end_pass();
+        if (run.verdict == Run::Verdict::Quit && !run.follows)
+            copier_.finish();
         if (run.verdict == Run::Verdict::Quit)
             return {Step::Outcome::Done};
         if (!idle_until)
@@ -68,7 +76,24 @@ private:
     {
         with_config(sync, [&](const SyncConfig &config) {
             startup_ = std::make_unique<PassStartup>(run, config);
+            copier_.configure(config);
         });
+    }
+
+    // A call that fails has still committed the batches before. Its own error matters most.
+    void copy_offsets_after(const pg::Error &error)
+    {
+        const bool will_retry =
+            run.follows || ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_TRANSACTION_ROLLBACK;
+        if (will_retry || error.sqlstate() == ERRCODE_QUERY_CANCELED || pg::rollback_is_required())
+            return;
+        try {
+            copier_.finish();
+        } catch (const pg::Error &second) {
+            if (second.sqlstate() == ERRCODE_QUERY_CANCELED)
+                throw;
+            second.report(LOG);
+        }
     }
 
     void end_pass()
@@ -78,6 +103,7 @@ private:
         next_pass_ = Clock::now() + pause_between_passes;
     }
 
+    OffsetCopier copier_{run};
     std::unique_ptr<PassStartup> startup_;
     std::unique_ptr<PassLoop> loop_;
     Clock::time_point next_pass_;

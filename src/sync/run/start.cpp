@@ -1,5 +1,6 @@
 #include <set>
 
+#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
 extern "C" {
@@ -14,10 +15,26 @@ constexpr int64 clock_tolerance = 60'000;
 
 } // namespace
 
+StartAt with_subscription(StartAt start, const Sync &sync, const Properties &properties)
+{
+    if (start.kind != StartAt::Kind::Subscription)
+        return start;
+    if (properties.subscription.empty())
+        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        "start_at is \"subscription\", but the sync has no subscription")
+            .hint(fmt::format("Set the sync's key \"subscription\" with datahub.set_sync_property. "
+                              "To find the id: SELECT * FROM datahub.subscriptions({})",
+                              pg::sql_literal(sync.source_name)));
+    start.subscription = properties.subscription;
+    return start;
+}
+
 StartSearch::StartSearch(const client::Client &client, const client::TopicRef &topic,
-                         const client::TopicSurvey &survey, StartAt start)
+                         const client::TopicSurvey &survey, const StartAt &start)
     : survey_(survey), start_(start)
 {
+    if (start.kind == StartAt::Kind::Subscription)
+        takeover_.emplace(client, topic, start.subscription);
     if (start.kind != StartAt::Kind::Time)
         return;
     const int64 here = start_at_time(GetCurrentTimestamp()).time;
@@ -32,8 +49,14 @@ StartSearch::StartSearch(const client::Client &client, const client::TopicRef &t
         seeks_.push_back(client.sequence_at(topic, extent.shard.id, start.time));
 }
 
-bool StartSearch::ready() const
+bool StartSearch::ready()
 {
+    if (takeover_ && !takeover_->ready(survey_))
+        return false;
+    if (takeover_ && takeover_->is_unused()) {
+        takeover_.reset();
+        start_.kind = StartAt::Kind::Oldest;
+    }
     return std::ranges::all_of(seeks_, &client::Future<int64_t>::ready);
 }
 
@@ -51,7 +74,7 @@ std::vector<ShardPosition> StartSearch::take_positions(Expired expired)
             sequence = 0;
         ShardPosition &position = positions.emplace_back();
         position.shard = extent.shard.id;
-        position.next.sequence = sequence;
+        position.next = takeover_ ? takeover_->position_in(extent) : client::Position{sequence};
         position.floats = (start_.kind == StartAt::Kind::Oldest || beyond_retention_) &&
                           sequence > 0 && sequence == extent.oldest_sequence &&
                           sequence < extent.end_sequence;
@@ -59,7 +82,7 @@ std::vector<ShardPosition> StartSearch::take_positions(Expired expired)
     for (const int parent : expired_parents(survey_)) {
         ShardPosition &position = positions.emplace_back();
         position.shard = parent;
-        position.finished = !is_gap;
+        position.finished = takeover_ ? takeover_->has_passed(parent, survey_) : !is_gap;
     }
     return positions;
 }

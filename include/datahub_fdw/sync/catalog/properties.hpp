@@ -42,6 +42,7 @@ struct Properties {
     // Large enough that commits cost little and hot keys fold well. A batch never waits to fill.
     int batch_size = 100'000;
     int workers = 1;
+    std::string subscription; // empty for none
     std::optional<bool> run_as_owner;
     std::string filter; // empty for none
     std::vector<MappedColumn> mapping;

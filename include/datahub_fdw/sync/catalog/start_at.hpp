@@ -12,9 +12,10 @@ namespace datahub::sync {
 inline constexpr int64 milliseconds_per_day = int64{SECS_PER_DAY} * 1000;
 
 struct StartAt {
-    enum class Kind { Oldest, Latest, Time };
+    enum class Kind { Oldest, Latest, Time, Subscription };
     Kind kind = Kind::Oldest;
-    int64 time = 0; // milliseconds since 1970
+    int64 time = 0;             // milliseconds since 1970
+    std::string subscription{}; // parse_start_at() leaves it empty; see with_subscription()
 };
 
 // A time with no zone is taken in the current TimeZone.
