@@ -74,6 +74,8 @@ const std::vector<Option> &all_options()
         {"access_key", {Mapping}, Kind::Secret},
         {"security_token", {Mapping}, Kind::Secret},
         {"credentials_file", {Mapping}, Kind::File},
+        {"credentials", {Mapping}, Kind::Keyword, "", {"environment", "ecs_role", "oidc"}},
+        {"credentials_endpoint", {Mapping}, Kind::Endpoint},
         {"topic", {Table}, Kind::Name},
         {"subscription_id", {Table}, Kind::Header},
         {"shard_key", {Table}, Kind::Columns},
@@ -196,13 +198,29 @@ std::vector<std::string> to_names(const Option &option, const std::string &value
 }
 
 // ALTER validates the options that it keeps too, so only a superuser can alter such an object.
-void require_superuser(const Option &option)
+void require_superuser(std::string_view option, const char *reason)
 {
     if (!pg::call(superuser))
         throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                        fmt::format("only a superuser may set option {}", pg::quoted(option.name)))
-            .detail("It names a file on the database server.")
+                        fmt::format("only a superuser may set option {}", pg::quoted(option)))
+            .detail(reason)
             .hint("Ask a superuser, who must also make any other change while the option is set.");
+}
+
+// The value is not quoted, since a wrong one may hold a password.
+void check_endpoint(const Option &option, const std::string &value)
+{
+    try {
+        client::normalize_endpoint(value);
+    } catch (const client::Error &error) {
+        if (option.name == "endpoint")
+            throw;
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        fmt::format("invalid value for option {}", pg::quoted(option.name)))
+            .detail(error.detail())
+            .hint("Give a scheme, a host name and perhaps a port, such as "
+                  "https://sts-vpc.cn-hangzhou.aliyuncs.com.");
+    }
 }
 
 void validate_value(const Option &option, const std::string &value)
@@ -216,7 +234,7 @@ void validate_value(const Option &option, const std::string &value)
     case Kind::Text:
         break;
     case Kind::Endpoint:
-        client::normalize_endpoint(value);
+        check_endpoint(option, value);
         break;
     case Kind::Name:
         client::check_name(option.name, value);
@@ -226,7 +244,7 @@ void validate_value(const Option &option, const std::string &value)
         client::clean_header_value(option.name, value);
         break;
     case Kind::File:
-        require_superuser(option);
+        require_superuser(option.name, "It names a file on the database server.");
         break;
     case Kind::Keyword:
         if (!keyword_index(option.name, value))
@@ -248,6 +266,28 @@ void validate_value(const Option &option, const std::string &value)
     }
 }
 
+void validate_credentials(const Options &mapping)
+{
+    const auto kind = mapping.keyword_if_set<client::CredentialsKind>("credentials");
+    const bool has_issuer = kind && kind != client::CredentialsKind::Environment;
+    if (!has_issuer && !mapping.text("credentials_endpoint").empty())
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        "option \"credentials_endpoint\" needs option \"credentials\" to be "
+                        "ecs_role or oidc")
+            .hint("Set that, or leave out credentials_endpoint.");
+    if (!kind)
+        return;
+    require_superuser("credentials", "It uses the identity of the database server.");
+    for (const char *other : {"access_id", "access_key", "security_token", "credentials_file"})
+        if (!mapping.text(other).empty())
+            throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                            fmt::format("options \"credentials\" and {} cannot be used together",
+                                        pg::quoted(other)))
+                .hint(fmt::format("Leave out {0}. If the mapping has it already, add DROP {0} to "
+                                  "the OPTIONS.",
+                                  other));
+}
+
 } // namespace
 
 void validate_options(List *options, OptionPlace place)
@@ -258,6 +298,8 @@ void validate_options(List *options, OptionPlace place)
             refuse_name(given->defname, place);
         validate_value(*option, value_of(*given));
     }
+    if (place == Mapping)
+        validate_credentials(Options{options});
     if (place == Server && Options{options}.text("endpoint").empty())
         throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND, "option \"endpoint\" is required")
             .hint("For example: OPTIONS (endpoint 'https://dh-cn-hangzhou.aliyuncs.com').");

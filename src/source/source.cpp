@@ -97,23 +97,24 @@ List *mapping_options(const ForeignServer &server, Oid user)
 
 void check_credentials(const client::Settings &settings, const ForeignServer &server)
 {
-    if (settings.credentials_file.empty()) {
+    if (settings.credentials_file.empty() && !settings.credentials) {
         if (settings.access_id.empty() || settings.access_key.empty())
             throw pg::Error(ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
                             fmt::format("the user mapping for server {} has no {}",
                                         pg::quoted(server.servername),
                                         settings.access_id.empty() ? "access_id" : "access_key"))
-                .hint("A mapping needs both access_id and access_key, or credentials_file.");
+                .hint("A mapping needs both access_id and access_key, or credentials or "
+                      "credentials_file.");
         return;
     }
     // A validator sees one object's options, so it cannot guard the endpoint for a mapping's sake.
     if (!pg::call([&] { return superuser_arg(server.owner); }))
         throw pg::Error(
             ERRCODE_INSUFFICIENT_PRIVILEGE,
-            fmt::format(
-                "credentials_file cannot be used with server {}, whose owner is not a superuser",
-                pg::quoted(server.servername)))
-            .detail("The owner could change the endpoint and so receive the file's token.")
+            fmt::format("{} cannot be used with server {}, whose owner is not a superuser",
+                        settings.credentials ? "option \"credentials\"" : "credentials_file",
+                        pg::quoted(server.servername)))
+            .detail("The owner could change the endpoint and so receive the token.")
             .hint("Check the server's endpoint, hand it to a superuser with ALTER SERVER ... OWNER "
                   "TO, and grant USAGE on it.");
 }
@@ -157,7 +158,10 @@ client::Settings load_settings(Oid server_id, Oid user)
                               .access_id = options.text("access_id"),
                               .access_key = options.text("access_key"),
                               .security_token = options.text("security_token"),
-                              .credentials_file = options.text("credentials_file")};
+                              .credentials_file = options.text("credentials_file"),
+                              .credentials =
+                                  options.keyword_if_set<client::CredentialsKind>("credentials"),
+                              .credentials_endpoint = options.text("credentials_endpoint")};
     check_credentials(settings, server);
     return settings;
 }

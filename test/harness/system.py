@@ -45,7 +45,8 @@ def private_directory() -> Iterator[Path]:
 
 def clean_environment() -> dict[str, str]:
     """Ours, without the variables that could point a program at somebody's real server."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+    return {name: value for name, value in os.environ.items()
+            if not name.startswith(("PG", "ALIBABA_CLOUD_"))}
 
 
 def as_server_user(*command: Argument) -> tuple[Argument, ...]:

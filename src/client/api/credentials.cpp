@@ -3,11 +3,10 @@
 #include <cerrno>
 #include <system_error>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "datahub_fdw/client/api/secret_file.hpp"
 #include "datahub_fdw/client/codec/json.hpp"
 #include "datahub_fdw/client/codec/rapidjson.hpp"
 #include "datahub_fdw/client/error.hpp"
@@ -44,16 +43,11 @@ std::string to_ascii(std::string_view content)
 
 std::string read_file(const std::string &path, size_t size)
 {
-    std::string content(size, '\0');
-    const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    const ssize_t length = fd < 0 ? -1 : read(fd, content.data(), size);
-    const int error = errno;
-    if (fd >= 0)
-        close(fd);
-    if (length < 0)
-        fail_file(path, std::generic_category().message(error));
-    content.resize(length);
-    return content;
+    try {
+        return read_secret_file(path, size);
+    } catch (const std::system_error &error) {
+        fail_file(path, error.code().message());
+    }
 }
 
 } // namespace
@@ -83,8 +77,17 @@ Credentials parse_credentials_file(std::string_view content, const std::string &
 }
 
 CredentialSource::CredentialSource(const Settings &settings)
-    : path_(trim(settings.credentials_file))
 {
+    if (settings.credentials == CredentialsKind::Environment) {
+        credentials_ = credentials_from_environment();
+        return;
+    }
+    if (settings.credentials) {
+        issuer_ = CredentialIssuer::create(settings);
+        temporary_ = &TemporaryCredentials::shared_by(*issuer_, *settings.credentials);
+        return;
+    }
+    path_ = trim(settings.credentials_file);
     if (!path_.empty())
         return;
     credentials_.access_id = clean_header_value("access_id", settings.access_id);
@@ -114,8 +117,16 @@ void CredentialSource::load_if_changed()
     stamp_ = stamp;
 }
 
+Task<> CredentialSource::refresh()
+{
+    if (issuer_)
+        co_await temporary_->refresh(*issuer_);
+}
+
 const Credentials &CredentialSource::current()
 {
+    if (issuer_)
+        return temporary_->keys();
     if (path_.empty())
         return credentials_;
     try {
@@ -132,6 +143,8 @@ const Credentials &CredentialSource::current()
 
 bool CredentialSource::renew(const Credentials &used)
 {
+    if (issuer_)
+        return temporary_->note_refusal(used);
     stamp_ = {}; // two writes can fall within one tick of the file system's clock
     return current() != used;
 }

@@ -36,8 +36,9 @@ constexpr Meaning rejected{"", ErrorKind::Rejected, "DataHub rejected a request 
 constexpr std::array meanings = {
     throttled,
     unwell,
-    Meaning{"Unauthorized", ErrorKind::Unauthorized, "DataHub refused the credentials",
-            "Check access_id and access_key in the user mapping."},
+    Meaning{
+        "Unauthorized", ErrorKind::Unauthorized, "DataHub refused the credentials",
+        "Check access_id and access_key in the user mapping, or the source of its credentials."},
     Meaning{"ExpiredAccessToken", ErrorKind::Unauthorized, "DataHub security token has expired",
             "Renew security_token in the user mapping, or the credentials_file."},
     Meaning{"NoPermission", ErrorKind::NoPermission, "DataHub denied permission for {}",

@@ -169,6 +169,7 @@ ErrorContext Session::error_context(const Subject &subject)
 
 Task<> Session::send(const Request &request, Attempt &attempt)
 {
+    co_await credentials_.refresh();
     Gate::Pass own_pass(gate_);
     co_await own_pass.admission();
     Gate::Pass process_pass(process_gate());
@@ -264,7 +265,9 @@ Task<ConnectionReport> Session::probe(Request request)
     ConnectionReport report;
     report.endpoint = endpoint_;
     report.tls = endpoint_.starts_with("https:");
-    credentials_.current(); // a bad file is not the network's fault
+    // A bad file or an issuer's failure says nothing about the way to DataHub.
+    co_await credentials_.refresh();
+    credentials_.current();
     Attempt attempt;
     try {
         co_await send(request, attempt);

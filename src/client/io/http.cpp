@@ -110,6 +110,8 @@ void Exchange::set_connection()
     set(CURLOPT_MAXAGE_CONN, idle_connection_seconds);
     set(CURLOPT_BUFFERSIZE, receive_buffer_bytes);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    if (request_.bypasses_proxy)
+        set(CURLOPT_PROXY, "");
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     // Leaves a stalled name lookup to finish alone. Otherwise the I/O thread would wait for it.
     set(CURLOPT_QUICK_EXIT, 1L);

@@ -61,6 +61,16 @@ void withdraw_warning(SyncId id, const std::string &subject)
                           {id, subject});
 }
 
+void replace_warning(SyncId id, const std::string &subject, const pg::Error &warning)
+{
+    if (!pg::query_bookkeeping("SELECT FROM datahub.sync_warnings"
+                               " WHERE sync_id = $1 AND subject = $2 AND message <> left($3, $4)",
+                               {id, subject, warning.message(), max_text_length})
+             .empty())
+        withdraw_warning(id, subject);
+    warn(id, subject, warning);
+}
+
 void clear_warnings(SyncId id)
 {
     pg::query_bookkeeping("DELETE FROM datahub.sync_warnings WHERE sync_id = $1", {id});

@@ -1,10 +1,9 @@
 #include <charconv>
-#include <map>
 
-#include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
+#include "datahub_fdw/sync/catalog/table_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/partitions/settings.hpp"
 
@@ -181,17 +180,6 @@ std::optional<pg::Error> problem_with_periods(const PeriodKey &key, const Parsed
     return std::nullopt;
 }
 
-std::map<std::string, std::string> stored_properties(Oid table)
-{
-    std::map<std::string, std::string> properties;
-    for (const pg::ResultRow &row :
-         pg::query_bookkeeping("SELECT key, value FROM datahub.table_properties WHERE relation = "
-                               "$1 AND relation <> 0",
-                               {table}))
-        properties.emplace(row.get<std::string>(0), row.get<std::string>(1));
-    return properties;
-}
-
 void suggest_schedule(Oid table, std::string_view key)
 {
     const std::string name = pg::qualified_name(table);
@@ -215,7 +203,7 @@ PartitionSettings PartitionSettings::load(Oid table)
     PartitionSettings settings;
     Parsed parsed;
     bool periods_are_known = true;
-    for (const auto &[name, value] : stored_properties(table))
+    for (const auto &[name, value] : load_table_properties(table))
         if (const Key *key = find_key(name); key != nullptr && !key->parse(value, parsed)) {
             settings.problems.push_back(invalid_value(table, *key, value));
             periods_are_known &= key->if_invalid != none_are_made;
@@ -278,13 +266,13 @@ void partitioning_property_changed(Oid table, std::string_view name,
 
 void fix_time_zone(Oid table)
 {
-    if (!stored_properties(table).contains(time_zone_key))
+    if (!load_table_properties(table).contains(time_zone_key))
         store_table_property(table, time_zone_key, pg_get_timezone_name(session_timezone));
 }
 
 bool is_kept_alive(Oid partition)
 {
-    const auto properties = stored_properties(partition);
+    const auto properties = load_table_properties(partition);
     const auto value = properties.find(keep_alive);
     bool keep = false;
     return value != properties.end() && (!parse_switch(value->second, keep) || keep);
@@ -297,7 +285,7 @@ void warn_of_partitioning(SyncId id, Oid table)
     if (settings.problems.empty())
         withdraw_warning(id, subject);
     else
-        warn(id, subject, settings.problems.back());
+        replace_warning(id, subject, settings.problems.back());
 }
 
 } // namespace datahub::sync

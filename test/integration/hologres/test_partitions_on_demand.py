@@ -271,6 +271,8 @@ def test_a_problem_is_a_warning_for_as_long_as_it_lasts(db, emulator):
     db.sql("ALTER TABLE t SET (auto_partitioning_time_unit = 'WEEK')")
     feed.send("20240102")
     db.wait_for(status("records = 3 AND warning ~ '\"WEEK\" is not valid'"))
+    db.sql("ALTER TABLE t RESET (auto_partitioning_time_unit)")
+    db.wait_for(status("warning ~ 'time_unit is not set' AND warning !~ 'WEEK'"))
     feed.send("20240103")
     db.wait_for(status("state = 'blocked' AND last_error ~ 'no partition of relation'"))
     db.sql("ALTER TABLE t SET (auto_partitioning_time_unit = 'DAY')")

@@ -1,4 +1,4 @@
-// The keys that sign requests, from the settings or from a file that may be rotated.
+// The keys that sign requests, from the settings, a file that may be rotated, or an issuer.
 #pragma once
 
 #include <cstdint>
@@ -6,17 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "datahub_fdw/client/settings.hpp"
+#include "datahub_fdw/client/api/temporary_credentials.hpp"
 
 namespace datahub::client {
-
-struct Credentials {
-    std::string access_id;
-    std::string access_key;
-    std::string security_token;
-
-    bool operator==(const Credentials &) const = default;
-};
 
 // Takes UTF-8 or UTF-16, with or without a byte order mark. Throws BadSetting.
 Credentials parse_credentials_file(std::string_view content, const std::string &path);
@@ -25,11 +17,15 @@ class CredentialSource {
 public:
     explicit CredentialSource(const Settings &settings);
 
+    // Comes before each request. Gets or renews temporary credentials if that is due.
+    Task<> refresh();
+
     // Reads the file if it has changed. While a file that was once good is missing or half
     // written, as in a rotation, its last credentials stay in use for a few seconds.
     const Credentials &current();
 
-    // Reads the file in any case, and tells whether it now holds something other than `used`.
+    // After DataHub has refused `used`: tells whether the next request may have other keys.
+    // It reads the file in any case.
     bool renew(const Credentials &used);
 
 private:
@@ -44,6 +40,8 @@ private:
 
     void load_if_changed();
 
+    std::unique_ptr<CredentialIssuer> issuer_;
+    TemporaryCredentials *temporary_ = nullptr; // if there is an issuer
     std::string path_;
     Credentials credentials_;
     FileStamp stamp_;

@@ -17,6 +17,9 @@ void warn(SyncId id, const std::string &subject, const pg::Error &warning);
 // It writes nothing if there is no such warning.
 void withdraw_warning(SyncId id, const std::string &subject);
 
+// Like warn(), but it takes the place of a warning with this subject and another message.
+void replace_warning(SyncId id, const std::string &subject, const pg::Error &warning);
+
 void clear_warnings(SyncId id);
 
 } // namespace datahub::sync
