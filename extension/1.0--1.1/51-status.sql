@@ -35,11 +35,15 @@ WHERE a.sees_errors OR pg_has_role(target.relowner, 'USAGE');
 -- Here `workers` is the number that the sync has, which may be less than it asks for.
 CREATE OR REPLACE VIEW datahub.monitored_shares AS
 SELECT s.id, s.source, s.target, s.owner, s.source_name, s.started,
-       CASE WHEN s.sees_errors THEN
-           NULLIF(concat_ws(E'\n', s.warning, CASE WHEN r.throttled THEN
+       NULLIF(concat_ws(E'\n',
+           CASE WHEN s.sees_errors THEN s.warning END,
+           CASE WHEN s.sees_errors AND r.throttled THEN
                E'DataHub is throttling the sync, which has slowed down\nHINT:  If the lag keeps '
-               'growing, add shards to the topic or reduce its other readers.' END), '')
-       END AS warning,
+               'growing, add shards to the topic or reduce its other readers.' END,
+           CASE WHEN s.started AND current_setting('datahub_fdw.paused', true) = 'on' THEN
+               E'the sync does not run while datahub_fdw.paused is on\nHINT:  To resume all started '
+               'syncs, a superuser turns the setting off and reloads the configuration.' END),
+           '') AS warning,
        CASE WHEN s.sees_errors THEN s.last_error END AS last_error,
        s.last_error_at, r.workers, s.sync_mode, s.upsert_mode,
        r.share, r.pid, r.checked_at, r.next_retry_at,

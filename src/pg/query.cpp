@@ -144,6 +144,7 @@ std::vector<ResultRow> query_any_version(const char *sql,
 
 std::vector<ResultRow> query(const std::string &sql)
 {
+    Assert(IsTransactionState());
     std::vector<ResultRow> rows;
     with_settings({pinned_search_path}, [&] {
         call([&] {

@@ -1,4 +1,5 @@
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/sync/stats.hpp"
 #include "datahub_fdw/worker/discovery.hpp"
 #include "datahub_fdw/worker/hooks.hpp"
 #include "datahub_fdw/worker/process.hpp"
@@ -27,11 +28,15 @@ void initialize()
                             "others take their turn.",
                             nullptr, &lock_timeout, lock_timeout, 1, INT_MAX, PGC_SIGHUP,
                             GUC_UNIT_MS, nullptr, nullptr, nullptr);
+    DefineCustomBoolVariable("datahub_fdw.paused", "Pauses all background syncs.",
+                             "They stay started, and resume when this is turned off.", &paused,
+                             false, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
 
     // pg_upgrade copies the data files, and nothing may write to them meanwhile.
     if (IsBinaryUpgrade)
         return;
     shmem::install();
+    sync::install_stats(shmem::capacity);
     install_hooks();
     register_launcher();
 }

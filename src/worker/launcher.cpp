@@ -113,7 +113,8 @@ Clock::time_point Launcher::take_turn()
 {
     update_databases();
     start_scout();
-    start_workers();
+    if (!paused)
+        start_workers();
     const bool watching =
         !overview_.jobs.empty() || std::ranges::any_of(databases_, [](const auto &database) {
             return database.second.needs_scout();

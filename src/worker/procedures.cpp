@@ -2,7 +2,7 @@
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/reset.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
-#include "datahub_fdw/worker/shmem.hpp"
+#include "datahub_fdw/worker/process.hpp"
 
 extern "C" {
 #include "miscadmin.h"
@@ -24,6 +24,11 @@ DATAHUB_SQL_FUNCTION(datahub_start_sync)
     sync::set_started(sync.id, true);
     if (reason != worker::BlockReason::None)
         explain(reason).prefix("the sync is blocked").report(WARNING);
+    if (worker::paused)
+        pg::Error(ERRCODE_WARNING, "the sync will not run while datahub_fdw.paused is on")
+            .hint("To resume all started syncs, a superuser turns the setting off and reloads the "
+                  "configuration.")
+            .report(WARNING);
     PG_RETURN_VOID();
 }
 

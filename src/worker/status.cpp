@@ -4,7 +4,8 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
-#include "datahub_fdw/worker/shmem.hpp"
+#include "datahub_fdw/sync/stats.hpp"
+#include "datahub_fdw/worker/process.hpp"
 
 extern "C" {
 #include "access/xlog.h"
@@ -42,7 +43,7 @@ std::vector<Report> reports_on(sync::SyncId sync, Oid owner, bool started)
     const BlockReason of_owner = owner_block_reason(owner);
     if (of_owner == BlockReason::OwnerGone)
         return {blocked_by(of_owner)};
-    if (!started || RecoveryInProgress())
+    if (!started || paused || RecoveryInProgress())
         return {Report{"stopped"}};
     if (!shmem::exists())
         return {blocked_by(BlockReason::NotPreloaded)};
@@ -86,7 +87,31 @@ std::optional<Datum> time_or_null(TimestampTz time)
     return time == 0 ? std::nullopt : std::optional(TimestampTzGetDatum(time));
 }
 
+Datum milliseconds(sync::SyncStats::Duration time)
+{
+    return Float8GetDatum(std::chrono::duration<double, std::milli>(time).count());
+}
+
 } // namespace
+
+DATAHUB_SQL_FUNCTION(datahub_sync_counters)
+{
+    fdw::ResultRows rows(fcinfo);
+    const std::optional<sync::Sync> sync = sync::load_sync(PG_GETARG_INT32(0));
+    if (!sync || !(may_see_errors(sync->owner) || owns_target(sync->id)))
+        return 0;
+    const std::optional<sync::SyncStats> stats = sync::read_stats(sync->id);
+    if (!stats)
+        return 0;
+    const sync::WritePath &path = stats->write_path;
+    const char *path_name = path.table == InvalidOid ? "" : path.is_direct() ? "direct" : "sql";
+    rows.add({text_or_null(path_name), text_or_null(path.sql_reason.data()),
+              ObjectIdGetDatum(path.table), Int64GetDatum(stats->batches),
+              UInt64GetDatum(stats->client.requests), UInt64GetDatum(stats->client.retries),
+              UInt64GetDatum(stats->client.throttled), UInt64GetDatum(stats->client.bytes),
+              milliseconds(stats->wait_time), milliseconds(stats->apply_time)});
+    return 0;
+}
 
 DATAHUB_SQL_FUNCTION(datahub_worker_states)
 {

@@ -33,6 +33,8 @@ private:
 
 std::optional<Clock::time_point> Worker::take_turn()
 {
+    if (paused)
+        return std::nullopt;
     const Clock::time_point start = Clock::now();
     const ProcessEntry self = shmem::read_own_entry();
     if (self.notified)

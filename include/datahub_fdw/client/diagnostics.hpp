@@ -13,6 +13,9 @@ struct Stats {
     uint64_t requests = 0; // retries included
     uint64_t bytes = 0;    // bodies sent and received, as on the wire
     uint64_t retries = 0;
+    uint64_t throttled = 0; // requests that were refused for that reason
+
+    bool operator==(const Stats &) const = default;
 };
 
 // How far one request, which is not retried, got.

@@ -12,6 +12,8 @@ namespace datahub::worker {
 
 // The setting datahub_fdw.lock_timeout, in milliseconds.
 inline int lock_timeout = 200;
+// The setting datahub_fdw.paused. Workers exit and none starts, but their jobs stay listed.
+inline bool paused = false;
 
 // A worker whose transaction lasts this long is holding up its other syncs.
 inline constexpr std::chrono::seconds slow_transaction{3};

@@ -239,6 +239,7 @@ Task<std::string> Session::call(const Request &request, const Parser &parse)
             } catch (Error &error) {
                 const bool throttled = error.kind() == ErrorKind::Throttled;
                 was_throttled |= throttled;
+                throttled_ += throttled;
                 if (throttled)
                     throttled_at_ = Clock::now();
                 if (throttled && request.idempotent && should_outwait_throttling(first_sent)) {

@@ -268,6 +268,16 @@ void bind_topic(const Sync &sync, const Source &source, int64 topic_created)
             .hint("Try again.");
 }
 
+Sync set_target(Sync sync, const Source &source, Oid target)
+{
+    sync.target = target;
+    lock_feeds_of(target);
+    refuse_second_sync(sync, source);
+    pg::query_bookkeeping("UPDATE datahub.syncs SET target = $2 WHERE id = $1", {sync.id, target});
+    announce_change();
+    return load_sync(sync.id).value();
+}
+
 void remember_source(const Sync &sync)
 {
     pg::query_bookkeeping(

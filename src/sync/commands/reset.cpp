@@ -23,28 +23,20 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
-void require_stopped(const Sync &sync)
-{
-    if (sync.started)
-        throw pg::Error(ERRCODE_OBJECT_IN_USE, "cannot reset a sync that is started")
-            .hint("First CALL datahub.stop_sync(" + call_arguments(sync) + ")");
-}
-
 // `start_at` is evaluated in the sync's time zone.
 void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
 {
     require_stopped(sync);
     StartAt start;
     Source source{};
-    bool appends_to_rows = false;
+    bool appends = false;
     const Properties properties = load_properties(sync);
     as_sync(sync, properties, [&] {
         start = with_subscription(start_at(), sync, properties);
         require_privilege(sync.source, ACL_SELECT);
         pg::call([&] { LockRelationOid(sync.source, AccessShareLock); });
         source = load_source(sync.source, sync.owner);
-        appends_to_rows = Target(sync.target, key_choice(properties)).key().empty() &&
-                          has_visible_rows(sync, properties);
+        appends = appends_to_rows(sync, properties);
     });
 
     const client::Client client = pg::open_client(source.settings);
@@ -57,26 +49,14 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     as_sync(sync, properties, [&] { needs_load = needs_initial_load(sync, properties, search); });
 
     sync = lock_for_change(sync);
-    require_stopped(sync);
     const bool same_topic = sync.topic_created == survey.topic.create_time;
-    if (!same_topic)
-        forget_known_fields(sync.id);
-    bind_topic(sync, source, survey.topic.create_time);
+    begin_reset(sync, source, survey.topic.create_time);
     delete_positions(sync.id);
     delete_skips(sync.id);
-    forget_applied_changes(sync.id);
     if (start.kind == StartAt::Kind::Subscription)
         forget_offset_sessions(sync.id);
-    for (const ShardPosition &position : search.take_positions(StartSearch::Expired::ArePassed)) {
-        add_position(sync.id, position);
-        // These records will be read again, and a retry would apply them a second time.
-        if (same_topic && !position.finished)
-            pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1 AND "
-                                  "shard = $2 AND sequence >= $3",
-                                  {sync.id, position.shard, position.next.sequence});
-    }
-    note_error(sync.id, std::nullopt);
-    clear_warnings(sync.id);
+    for (const ShardPosition &position : search.take_positions(StartSearch::Expired::ArePassed))
+        reset_shard(sync.id, position, same_topic);
 
     if (needs_load)
         warn_of_initial_load(sync);
@@ -85,14 +65,61 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
             .detail("The sync will start at the oldest records that are retained.")
             .hint("Rows that have not changed since then must be loaded some other way.")
             .report(WARNING);
-    if (appends_to_rows && start.kind != StartAt::Kind::Latest)
-        pg::Error(ERRCODE_WARNING, pg::qualified_name(sync.target) + " has rows and no primary key")
-            .detail("Records that are read again will be appended again.")
-            .hint("TRUNCATE it, or delete those rows, before the next sync.")
-            .report(WARNING);
+    if (appends && start.kind != StartAt::Kind::Latest)
+        warn_of_appending_again(sync);
 }
 
 } // namespace
+
+void require_stopped(const Sync &sync)
+{
+    if (sync.started)
+        throw pg::Error(ERRCODE_OBJECT_IN_USE, "cannot reset a sync that is started")
+            .hint("First CALL datahub.stop_sync(" + call_arguments(sync) + ")");
+}
+
+void begin_reset(const Sync &sync, const Source &source, int64 topic_created)
+{
+    require_stopped(sync);
+    bind_topic(sync, source, topic_created);
+    if (sync.topic_created != topic_created) {
+        forget_known_fields(sync.id);
+        delete_positions(sync.id);
+        delete_skips(sync.id);
+    }
+    forget_applied_changes(sync.id);
+    note_error(sync.id, std::nullopt);
+    clear_warnings(sync.id);
+}
+
+void reset_shard(SyncId id, const ShardPosition &position, bool same_topic)
+{
+    pg::query_bookkeeping(
+        "WITH skips AS (DELETE FROM datahub.skips WHERE (sync_id, shard) = ($1, $2))"
+        " DELETE FROM datahub.positions WHERE (sync_id, shard) = ($1, $2)",
+        {id, position.shard});
+    add_position(id, position);
+    // These records will be read again, and a retry would apply them a second time.
+    if (same_topic && !position.finished)
+        pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1"
+                              " AND shard = $2 AND (sequence, batch_index) >= ($3, $4)",
+                              {id, position.shard, position.next.sequence,
+                               static_cast<int32>(position.next.batch_index)});
+}
+
+bool appends_to_rows(const Sync &sync, const Properties &properties)
+{
+    return Target(sync.target, key_choice(properties)).key().empty() &&
+           has_visible_rows(sync, properties);
+}
+
+void warn_of_appending_again(const Sync &sync)
+{
+    pg::Error(ERRCODE_WARNING, pg::qualified_name(sync.target) + " has rows and no primary key")
+        .detail("Records that are read again will be appended again.")
+        .hint("TRUNCATE it, or delete those rows, before the next sync.")
+        .report(WARNING);
+}
 
 void pin_latest(const Sync &sync)
 {

@@ -170,6 +170,9 @@ void PassLoop::note_ends_seen()
 // the set-up, and writes nothing.
 void PassLoop::commit(const Batch &batch)
 {
+    std::optional<StatsRecorder::Applying> timer;
+    if (!batch.empty())
+        timer.emplace(run_.stats);
     BatchResult result;
     Totals totals;
     run_.transact(config_, [&](PlanCache &plans) {

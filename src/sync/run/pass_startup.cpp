@@ -19,6 +19,7 @@ PassStartup::PassStartup(Run &run, SyncConfig config)
     : run_(run), config_(std::move(config)), client_(pg::open_client(config_.source.settings)),
       before_survey_(load_positions(run.id)), survey_began_at_(GetCurrentTimestamp())
 {
+    run.stats.watch(client_);
     // A mistake that the catalogs show is reported before one of the network.
     run.plans_for(config_).lock_and_check();
     check_same_topic(config_.sync, config_.source);

@@ -27,6 +27,7 @@ public:
     {
         run.verdict = Run::Verdict::GoOn;
         std::optional<Clock::time_point> idle_until;
+        run.stats.begin_step();
         try {
             copier_.step();
             if (run.goes_on())
@@ -35,12 +36,14 @@ public:
             end_pass();
             run.forget_plans();
             run.healthy = false;
+            run.stats.end_step(run.totals, false);
             const pg::Error error = pg::current_error();
             copy_offsets_after(error);
             throw pg::Error(error);
         }
         if (!run.goes_on())
             end_pass();
+        run.stats.end_step(run.totals, idle_until && (startup_ || backlog() > 0));
         if (run.verdict == Run::Verdict::Quit && !run.follows)
             copier_.finish();
         if (run.verdict == Run::Verdict::Quit)

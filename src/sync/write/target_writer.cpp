@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/write/target_writer.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/sync/stats.hpp"
 #include "datahub_fdw/sync/write/direct/direct_writer.hpp"
 #include "datahub_fdw/sync/write/missing_partitions.hpp"
 #include "datahub_fdw/sync/write/sql_writer.hpp"
@@ -29,12 +30,15 @@ TargetWriter::TargetWriter(const TablePlan &plan, const WritePolicy &policy,
                            bool may_write_directly)
     : plan_(plan), writes_directly_(may_write_directly && direct_write_enabled)
 {
-    if (!writes_directly_)
-        return;
+    // A lone change always takes SQL. That is no news, so sync_stats shows what more would take.
+    const char *reason = direct_write_enabled ? nullptr : "datahub_fdw.direct_write is off";
     pg::call([&] {
-        const char *name = plan.target.name().c_str();
-        const char *reason = why_session_needs_sql(plan.target);
+        reason = reason != nullptr ? reason : why_session_needs_sql(plan.target);
         reason = reason != nullptr ? reason : policy.needs_sql();
+        note_write_path(plan.target.relid(), reason);
+        if (!writes_directly_)
+            return;
+        const char *name = plan.target.name().c_str();
         writes_directly_ = reason == nullptr;
         if (writes_directly_)
             elog(DEBUG1, "writing to %s directly", name);

@@ -57,7 +57,7 @@ public:
     void count_retry() { ++retries_; }
 
     const Settings &settings() const { return settings_; }
-    Stats stats() const { return {requests_, bytes_, retries_}; }
+    Stats stats() const { return {requests_, bytes_, retries_, throttled_}; }
     std::optional<int64_t> server_time_ms() const;
     bool throttled_lately() const;
 
@@ -77,6 +77,7 @@ private:
     std::atomic<uint64_t> requests_{0};
     std::atomic<uint64_t> bytes_{0};
     std::atomic<uint64_t> retries_{0};
+    std::atomic<uint64_t> throttled_{0};
     std::atomic<int64_t> server_minus_steady_ms_{unknown};
     std::atomic<Clock::time_point> throttled_at_{Clock::time_point::min()};
     // When a request that had been throttled last succeeded.

@@ -75,6 +75,8 @@ void refuse_second_sync(const Sync &sync, const Source &source);
 // Records which topic the positions belong to. Refuses a second sync of it into the target, and
 // fails with a serialization failure if the sync is no longer as given.
 void bind_topic(const Sync &sync, const Source &source, int64 topic_created);
+// Refuses a second sync of the topic into that table. The caller has the sync locked for change.
+Sync set_target(Sync sync, const Source &source, Oid target);
 // Stores the source that a name has resolved to, or its new name.
 void remember_source(const Sync &sync);
 

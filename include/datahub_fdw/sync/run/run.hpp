@@ -12,6 +12,7 @@
 #include "datahub_fdw/sync/order/change.hpp"
 #include "datahub_fdw/sync/plan/plan_cache.hpp"
 #include "datahub_fdw/sync/run/transactions.hpp"
+#include "datahub_fdw/sync/stats.hpp"
 
 extern "C" {
 #include "datatype/timestamp.h"
@@ -59,6 +60,7 @@ public:
     std::optional<Memory> memory;
 
     Totals totals;
+    StatsRecorder stats{id};
     bool healthy = false;
     std::optional<TimestampTz> checked_at;
 

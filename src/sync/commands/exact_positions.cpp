@@ -1,0 +1,283 @@
+// get_positions, latest_positions and set_positions.
+//
+// They share one JSON form: an object from shard to the next sequence to read, or to a sequence and
+// an index within its batch, as in {"0": 1200, "1": [950, 3]}.
+#include "datahub_fdw/client/read/reader.hpp"
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/commands/reset.hpp"
+#include "datahub_fdw/sync/order/shard_queue.hpp"
+#include "datahub_fdw/sync/run/start.hpp"
+
+extern "C" {
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+using Places = std::map<int, client::Position>;
+
+Datum to_jsonb(const Places &places)
+{
+    std::vector<std::string> members;
+    for (const auto &[shard, next] : places)
+        members.push_back(next.batch_index == 0 ? fmt::format(R"("{}": {})", shard, next.sequence)
+                                                : fmt::format(R"("{}": [{}, {}])", shard,
+                                                              next.sequence, next.batch_index));
+    const std::string json = fmt::format("{{{}}}", client::join(members));
+    return pg::call([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(json.c_str())); });
+}
+
+pg::Error malformed(std::string message)
+{
+    return pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, std::move(message))
+        .hint(R"(Give an object from shard to the next sequence to read, or to a sequence and an )"
+              R"(index within its batch: '{"0": 1200, "1": [950, 3]}'.)");
+}
+
+template <class Number>
+std::optional<Number> parse_natural(const std::optional<std::string> &text)
+{
+    const auto number = client::parse_number<Number>(client::trim(text.value_or("")));
+    return number >= 0 ? number : std::nullopt;
+}
+
+Places from_jsonb(Datum datum)
+{
+    Jsonb *json = pg::call([&] { return DatumGetJsonbP(datum); });
+    if (!JB_ROOT_IS_OBJECT(json) || JB_ROOT_COUNT(json) == 0)
+        throw malformed("positions must be a JSON object with at least one shard");
+
+    Places places;
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "SELECT key, value::text, pair ->> 0, CASE WHEN pair -> 2 IS NULL THEN pair ->> 1 END"
+             " FROM jsonb_each($1::jsonb), LATERAL (SELECT CASE jsonb_typeof(value)"
+             "     WHEN 'array' THEN value ELSE jsonb_build_array(value, 0) END) AS p (pair)",
+             {pg::call([&] { return JsonbToCString(nullptr, &json->root, VARSIZE(json)); })})) {
+        const auto shard = parse_natural<int>(row.get<std::string>(0));
+        const auto sequence = parse_natural<int64>(row.nullable<std::string>(2));
+        const auto index = parse_natural<int32>(row.nullable<std::string>(3));
+        if (!shard)
+            throw malformed(fmt::format("{} is not a shard", pg::quoted(row.get<std::string>(0))));
+        if (!sequence || !index)
+            throw malformed(
+                fmt::format("invalid position for shard {}: {}", *shard, row.get<std::string>(1)));
+        if (!places.emplace(*shard, client::Position{*sequence, static_cast<uint32>(*index)})
+                 .second)
+            throw malformed(fmt::format("shard {} is given twice", *shard));
+    }
+    return places;
+}
+
+// The topic as it is now, which the new positions are checked against.
+class SurveyedTopic {
+public:
+    explicit SurveyedTopic(const Source &source)
+        : source(source), client(pg::open_client(source.settings)),
+          survey(pg::await(client.survey(source.topic)))
+    {
+    }
+
+    // Null for a shard that is not listed.
+    const client::ShardExtent *extent(int shard) const
+    {
+        const auto found = std::ranges::find_if(
+            survey.shards, [&](const client::ShardExtent &each) { return each.shard.id == shard; });
+        return found != survey.shards.end() ? &*found : nullptr;
+    }
+
+    void check(int shard, client::Position next) const
+    {
+        const client::ShardExtent *found = extent(shard);
+        if (found == nullptr)
+            return check_has_expired(shard);
+        auto out_of_range = [&](const char *problem) {
+            return pg::Error(
+                       ERRCODE_INVALID_PARAMETER_VALUE,
+                       fmt::format("sequence {} of shard {} {}", next.sequence, shard, problem))
+                .hint(fmt::format("Give a position from {}, the oldest that is retained, to {}, "
+                                  "the end of the shard.",
+                                  found->oldest_sequence, found->end_sequence));
+        };
+        if (next > client::Position{found->end_sequence, 0})
+            throw out_of_range("has not been written");
+        if (next.sequence < found->oldest_sequence)
+            throw out_of_range("has expired");
+        if (next.batch_index > 0)
+            check_batch_index(shard, next);
+    }
+
+    const Source source;
+    const client::Client client;
+    const client::TopicSurvey survey;
+
+private:
+    // Shards are numbered in order, and a closed one leaves the list once all of it has expired.
+    void check_has_expired(int shard) const
+    {
+        std::vector<std::string> listed;
+        for (const client::ShardExtent &each : survey.shards) {
+            if (each.shard.id > shard)
+                return;
+            listed.push_back(std::to_string(each.shard.id));
+        }
+        throw pg::Error(ERRCODE_UNDEFINED_OBJECT,
+                        fmt::format("topic {} has no shard {}", topic_label(source.topic), shard))
+            .hint(fmt::format("Its shards are: {}.", client::join(listed)));
+    }
+
+    void check_batch_index(int shard, client::Position next) const
+    {
+        client::TopicReader reader(client, source.topic, survey.topic, source.read_options);
+        const auto feed = reader.open(shard, {next.sequence, 0}, next.sequence + 1);
+        size_t records = 0;
+        while (feed->state() != client::FeedState::Ended) {
+            if (const client::PagePtr page = feed->take())
+                records += page->records().size();
+            else if (feed->state() != client::FeedState::Ended)
+                pg::wait_for_news(pg::WaitEvent::Records);
+        }
+        if (next.batch_index >= records)
+            throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                            fmt::format("sequence {} of shard {} has no record with index {}",
+                                        next.sequence, shard, next.batch_index))
+                .hint(fmt::format("Its last index is {}. To go on after it, give {}.", records - 1,
+                                  next.sequence + 1));
+    }
+};
+
+// For a sync with no positions in this topic. A shard that is left out starts at start_at, unless
+// it descends from one that is given: all its records come after that position.
+Positions default_positions(const SurveyedTopic &topic, StartAt start, const Places &given)
+{
+    StartSearch search(topic.client, topic.source.topic, topic.survey, start);
+    while (!search.ready())
+        pg::wait_for_news();
+    std::map<int, std::set<int>> ancestors = ancestors_by_shard(topic.survey);
+    Positions positions;
+    for (const ShardPosition &position : search.take_positions(StartSearch::Expired::AreAGap)) {
+        const bool follows_given = std::ranges::any_of(
+            ancestors[position.shard], [&](int ancestor) { return given.contains(ancestor); });
+        ShardPosition &stored = positions[position.shard];
+        stored.shard = position.shard;
+        if (!follows_given)
+            stored = position;
+    }
+    return positions;
+}
+
+void warn_of_expired_shard(const Sync &sync, const ShardPosition &position)
+{
+    warn(sync.id, fmt::format("expired shard {}", position.shard),
+         pg::Error(ERRCODE_WARNING,
+                   fmt::format("shard {} has expired whole, so any records that it had from "
+                               "sequence {} on are not applied",
+                               position.shard, position.next.sequence))
+             .hint("If the shard was closed at that position, nothing is missing."));
+}
+
+void warn_of_unread_parents(const Sync &sync, const SurveyedTopic &topic)
+{
+    Positions positions = load_positions(sync.id);
+    for (const auto &[child, ancestors] : ancestors_by_shard(topic.survey)) {
+        for (const int parent : ancestors) {
+            const client::ShardExtent *extent = topic.extent(parent);
+            if (extent == nullptr || positions[parent].next.sequence >= extent->end_sequence ||
+                positions[child].next == client::Position{})
+                continue;
+            warn(sync.id, fmt::format("unread parent {}", parent),
+                 pg::Error(ERRCODE_WARNING,
+                           fmt::format("shard {} will be read although its child {} has begun, so "
+                                       "older changes can overwrite newer ones",
+                                       parent, child))
+                     .hint(fmt::format("To skip its unread records, CALL datahub.set_positions({}, "
+                                       "'{{\"{}\": {}}}')",
+                                       call_arguments(sync), parent, extent->end_sequence)));
+        }
+    }
+}
+
+void set_positions(Sync sync, const Places &given)
+{
+    require_stopped(sync);
+    Source source{};
+    StartAt start;
+    bool appends = false;
+    with_config(sync, [&](const SyncConfig &config) {
+        require_privilege(sync.source, ACL_SELECT);
+        source = config.source;
+        start = parse_start_at(config.properties.start_at);
+        appends = appends_to_rows(sync, config.properties);
+    });
+    const SurveyedTopic topic(source);
+    for (const auto &[shard, next] : given)
+        topic.check(shard, next);
+
+    sync = lock_for_change(sync);
+    const bool same_topic = sync.topic_created == topic.survey.topic.create_time;
+    const Positions old = same_topic ? load_positions(sync.id) : Positions{};
+    Positions positions = same_topic ? Positions{} : default_positions(topic, start, given);
+    begin_reset(sync, source, topic.survey.topic.create_time);
+
+    bool rereads = false;
+    for (const auto &[shard, next] : given) {
+        const auto before = old.find(shard);
+        const bool was_finished_there =
+            before != old.end() && before->second.finished && before->second.next == next;
+        ShardPosition &position = positions[shard] = {};
+        position.shard = shard;
+        position.next = next;
+        position.finished = topic.extent(shard) == nullptr;
+        if (position.finished && !was_finished_there)
+            warn_of_expired_shard(sync, position);
+        rereads |= before != old.end() && next < before->second.next;
+    }
+    for (const auto &[shard, position] : positions)
+        reset_shard(sync.id, position, same_topic);
+
+    warn_of_unread_parents(sync, topic);
+    if (appends && rereads)
+        warn_of_appending_again(sync);
+}
+
+} // namespace
+
+DATAHUB_SQL_FUNCTION(datahub_get_positions)
+{
+    Places places;
+    for (const auto &[shard, position] : load_positions(require_sync(fcinfo).id))
+        places[shard] = position.next;
+    return to_jsonb(places);
+}
+
+DATAHUB_SQL_FUNCTION(datahub_latest_positions)
+{
+    const Oid source = relation_argument(fcinfo, 0);
+    require_privilege(source, ACL_SELECT);
+    pg::call([&] { LockRelationOid(source, AccessShareLock); });
+    const SurveyedTopic topic(load_source(source, GetUserId()));
+    Places places;
+    for (const client::ShardExtent &extent : topic.survey.shards)
+        places[extent.shard.id] = {extent.end_sequence, 0};
+    return to_jsonb(places);
+}
+
+DATAHUB_SQL_FUNCTION(datahub_set_positions)
+{
+    pg::call([] { PreventCommandIfReadOnly("datahub.set_positions"); });
+    const Places given = from_jsonb(pg::required_argument(fcinfo, 2, "positions"));
+    set_positions(find_or_create_sync(fcinfo), given);
+    PG_RETURN_VOID();
+}
+
+} // namespace datahub::sync
