@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/settings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"

@@ -8,6 +8,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/mirror_table.hpp"
 
 extern "C" {
 #include "access/relation.h"
@@ -181,6 +182,14 @@ std::optional<int64> new_last_value(Oid sequence, const std::vector<Column> &col
     return last;
 }
 
+std::vector<Oid> tables_of(Oid target)
+{
+    if (!is_mirror_table(target))
+        return {target};
+    check_is_readable_table(target);
+    return MirrorTable(pg::qualified_name(target)).targets();
+}
+
 void advance(const std::vector<Oid> &tables)
 {
     ColumnsBySequence columns;
@@ -208,7 +217,7 @@ DATAHUB_SQL_FUNCTION(datahub_advance_sequences)
     const Oid target = DatumGetObjectId(pg::required_argument(fcinfo, 0, "target"));
     // A policy that hides rows would hide their values too, so it must be an error.
     pg::with_settings({pg::pinned_search_path, {"row_security", "off"}},
-                      [&] { advance({target}); });
+                      [&] { advance(tables_of(target)); });
     PG_RETURN_VOID();
 }
 

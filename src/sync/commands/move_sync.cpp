@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
@@ -90,6 +91,18 @@ void carry_properties(const Sync &sync, Oid new_target)
     }
 }
 
+void refuse_mirrors(Oid old_target, Oid new_target)
+{
+    for (const Oid table : {old_target, new_target})
+        if (is_mirror_table(table))
+            throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
+                            fmt::format("cannot move a sync {} {}, which is a mirror table",
+                                        table == old_target ? "from" : "to",
+                                        pg::qualified_name(table)))
+                .hint("A mirror needs no move: it writes to a table that takes the name of a "
+                      "dropped target.");
+}
+
 bool keeps_writers_out(Oid table)
 {
     return pg::call([&] {
@@ -128,6 +141,7 @@ DATAHUB_SQL_FUNCTION(datahub_move_sync)
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                         fmt::format("{} is the sync's target already", sync.target_name))
             .hint("A sync follows a table that is renamed. Give the table that replaces it.");
+    refuse_mirrors(old_target, new_target);
     require_privilege(new_target, ACL_INSERT);
     const Target checked_and_locked(new_target);
 
