@@ -13,9 +13,9 @@ extern "C" {
 
 namespace datahub::pg {
 
-// Gives the state a range table of one entry. Columns are offset as in a RangeTblEntry.
-inline void init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *inserted,
-                             Bitmapset *updated)
+// Gives the state a range table of one entry, and returns where that keeps its updated columns.
+// Columns are offset as in a RangeTblEntry.
+inline Bitmapset **init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *inserted)
 {
 #if PG_VERSION_NUM >= 160000
     List *permissions = NIL;
@@ -24,7 +24,6 @@ inline void init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *in
     RangeTblEntry *columns = entry;
 #endif
     columns->insertedCols = inserted;
-    columns->updatedCols = updated;
 #if PG_VERSION_NUM >= 180000
     ExecInitRangeTable(estate, lappend(NIL, entry), permissions, bms_make_singleton(1));
 #elif PG_VERSION_NUM >= 160000
@@ -32,6 +31,7 @@ inline void init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *in
 #else
     ExecInitRangeTable(estate, lappend(NIL, entry));
 #endif
+    return &columns->updatedCols;
 }
 
 // Null if the table is laid out as the root of its partitions is, or was not reached by routing.
@@ -55,18 +55,19 @@ inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot s
 #endif
 }
 
-inline void index_inserted_row(ResultRelInfo *table, TupleTableSlot *row, EState *estate)
+// Returns the deferrable indexes that must check the row again.
+inline List *index_inserted_row(ResultRelInfo *table, TupleTableSlot *row, EState *estate)
 {
 #if PG_VERSION_NUM >= 160000
-    ExecInsertIndexTuples(table, row, estate, false, false, nullptr, NIL, false);
+    return ExecInsertIndexTuples(table, row, estate, false, false, nullptr, NIL, false);
 #else
-    ExecInsertIndexTuples(table, row, estate, false, false, nullptr, NIL);
+    return ExecInsertIndexTuples(table, row, estate, false, false, nullptr, NIL);
 #endif
 }
 
 // Waits for other writers of the old row. On success, makes the index entries that are needed.
 inline TM_Result update_row(ResultRelInfo *table, ItemPointer old, TupleTableSlot *row,
-                            EState *estate, Snapshot snapshot)
+                            EState *estate, Snapshot snapshot, List **to_recheck)
 {
     TM_FailureData failure;
     LockTupleMode lock;
@@ -80,11 +81,11 @@ inline TM_Result update_row(ResultRelInfo *table, ItemPointer old, TupleTableSlo
                            InvalidSnapshot, true, &failure, &lock, &indexes);
 #if PG_VERSION_NUM >= 160000
     if (result == TM_Ok && indexes != TU_None)
-        ExecInsertIndexTuples(table, row, estate, true, false, nullptr, NIL,
-                              indexes == TU_Summarizing);
+        *to_recheck = ExecInsertIndexTuples(table, row, estate, true, false, nullptr, NIL,
+                                            indexes == TU_Summarizing);
 #else
     if (result == TM_Ok && indexes)
-        ExecInsertIndexTuples(table, row, estate, true, false, nullptr, NIL);
+        *to_recheck = ExecInsertIndexTuples(table, row, estate, true, false, nullptr, NIL);
 #endif
     return result;
 }

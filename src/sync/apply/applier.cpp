@@ -12,9 +12,6 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
-// After a failure, another may be near, and all that is written before it is written in vain.
-constexpr size_t shortest_span = 16;
-
 void evaluate_defaults(const TablePlan &plan)
 {
     for (const AttrNumber column : plan.target.columns()) {
@@ -101,21 +98,24 @@ size_t Applier::apply(std::span<const Change> changes,
     size_t suspects_end = 0;
     AttemptPlace place;
     ValueWarnings warnings(router_.config(), place);
-    while (done < changes.size()) {
-        size_t end = std::min(changes.size(), done + span_);
+    while (done < changes.size() && !pace_.wants_commit()) {
+        size_t end = std::min(changes.size(), done + pace_.span());
         if (done < suspects_begin)
             end = suspects_begin;
         else if (done < suspects_end)
             end = done + std::max<size_t>(1, (suspects_end - done) / 2);
 
         place = {};
-        std::optional<pg::Error> error =
-            pg::attempt([&] { Attempt::run(router_, changes.subspan(done, end - done), place); });
+        size_t taken = 0;
+        std::optional<pg::Error> error = pg::attempt([&] {
+            taken = Attempt::run(router_, pace_, changes.subspan(done, end - done), place);
+        });
+        pace_.note_attempt(!error);
         if (!error) {
             router_.keep();
             if (done >= suspects_end)
-                span_ = std::min(longest_span, span_ * 2);
-            done = end;
+                pace_.note_clean_span();
+            done += taken;
             continue;
         }
         if (is_environmental(*error) || (place.plan == nullptr && place.change == nullptr))
@@ -128,7 +128,7 @@ size_t Applier::apply(std::span<const Change> changes,
             suspects_begin = place.change != nullptr ? place.change - changes.data() : done;
             suspects_end = place.change != nullptr ? suspects_begin + 1 : end;
         } else if (on_failure(*failure)) {
-            span_ = std::clamp((done - clean_from) / 4, shortest_span, longest_span);
+            pace_.note_bad_change(done - clean_from);
             suspects_end = clean_from = ++done;
         } else {
             break;

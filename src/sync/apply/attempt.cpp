@@ -36,18 +36,20 @@ void take_snapshot()
 
 } // namespace
 
-void Attempt::run(Router &router, std::span<const Change> changes, AttemptPlace &place)
+size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
+                    AttemptPlace &place)
 {
+    size_t taken = 0;
     const pg::UseMemory restore(CurrentMemoryContext);
     pg::call([] { SPI_connect(); });
     {
         // A single change goes through SQL, so that it is always SQL that rejects one.
-        Attempt attempt(router, place, changes.size() > 1);
+        Attempt attempt(router, pace, place, changes.size() > 1);
         const pg::UseMemory use(attempt.values_.get());
         pg::call([&] {
             take_snapshot();
-            for (const Change &change : changes)
-                attempt.add(change);
+            while (taken < changes.size() && !pace.has_hot_row())
+                attempt.add(changes[taken++]);
         });
         place.change = nullptr;
         attempt.close_targets();
@@ -56,6 +58,7 @@ void Attempt::run(Router &router, std::span<const Change> changes, AttemptPlace 
         PopActiveSnapshot();
         SPI_finish();
     });
+    return taken;
 }
 
 void Attempt::add(const Change &change)
@@ -128,6 +131,8 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route)
     if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
         router_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
         warn_of_moved_key(*to.plan);
+    if ((before || after) && to.policy.has_key() && !to.policy.folds_away(edit))
+        pace_.note_version(to.plan->target, after ? after : before);
     if (effect == WritePolicy::Effect::Alone)
         run_alone(pending, [&] { pending.alone.apply(edit); });
     if (to.expressions_see_target || rows_.bytes() >= most_row_bytes ||

@@ -37,8 +37,8 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
 
 class BatchRun {
 public:
-    BatchRun(Router &router, const std::function<bool(const Change &)> &is_in_turn)
-        : router_(router), config_(router.config()), is_in_turn_(is_in_turn),
+    BatchRun(Router &router, Pace &pace, const std::function<bool(const Change &)> &is_in_turn)
+        : router_(router), pace_(pace), config_(router.config()), is_in_turn_(is_in_turn),
           skips_(load_skips(config_.sync.id))
     {
         result_.has_skips = !skips_.empty();
@@ -46,9 +46,11 @@ public:
 
     BatchResult apply(std::span<const Change> changes)
     {
-        Applier applier(router_);
+        pace_.begin_transaction();
+        Applier applier(router_, pace_);
         size_t &done = result_.done;
-        while (done < changes.size() && !result_.stop && !result_.postponed) {
+        while (done < changes.size() && !result_.stop && !result_.postponed &&
+               !pace_.wants_commit()) {
             const auto rest = changes.subspan(done);
             const size_t ordinary =
                 std::ranges::find_if(
@@ -118,6 +120,7 @@ private:
     }
 
     Router &router_;
+    Pace &pace_;
     const SyncConfig &config_;
     const std::function<bool(const Change &)> &is_in_turn_;
     const std::set<RecordId> skips_;
@@ -130,10 +133,10 @@ private:
 
 } // namespace
 
-BatchResult apply_batch(Router &router, std::span<const Change> changes,
+BatchResult apply_batch(Router &router, Pace &pace, std::span<const Change> changes,
                         const std::function<bool(const Change &)> &is_in_turn)
 {
-    return BatchRun(router, is_in_turn).apply(changes);
+    return BatchRun(router, pace, is_in_turn).apply(changes);
 }
 
 } // namespace datahub::sync

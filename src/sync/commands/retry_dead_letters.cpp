@@ -38,7 +38,8 @@ Totals retry(const SyncConfig &config, const client::Topic &topic)
         open_decoder(config, plans.lock_and_check().get(), topic);
     Router router(plans, topic);
     router.retries = true;
-    Applier applier(router);
+    Pace pace(false);
+    Applier applier(router, pace);
     Totals totals;
     pg::ScratchMemory memory;
     for (int64 after = 0;; memory.reset()) {

@@ -1,8 +1,10 @@
-#include "datahub_fdw/sync/plan/table_traits.hpp"
+#include <set>
+
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/compat_publication.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/plan/expression.hpp"
+#include "datahub_fdw/sync/plan/table_traits.hpp"
 
 extern "C" {
 #include "access/detoast.h"
@@ -17,8 +19,10 @@ extern "C" {
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "optimizer/optimizer.h"
+#include "rewrite/rowsecurity.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 }
 
 namespace datahub::sync {
@@ -64,11 +68,81 @@ void for_each_index(Relation table, Visit visit)
     }
 }
 
+// The table's owner and a role with BYPASSRLS are not held to its policies.
+bool is_under_row_security(Relation table)
+{
+    return table->rd_rel->relrowsecurity &&
+           check_enable_rls(RelationGetRelid(table), InvalidOid, true) == RLS_ENABLED;
+}
+
+// Such policies look at nothing but the row, and judge an upsert as they would an update.
+bool policies_act_as_checks(Relation table)
+{
+    const List *policies = table->rd_rsdesc != nullptr ? table->rd_rsdesc->policies : NIL;
+    for (int i = 0; i < list_length(policies); i++) {
+        const auto *policy = static_cast<RowSecurityPolicy *>(list_nth(policies, i));
+        if (policy->polcmd != '*' || policy->hassublinks)
+            return false;
+        for (Expr *condition : {policy->qual, policy->with_check_qual})
+            if (auto *node = reinterpret_cast<Node *>(condition);
+                may_run_queries(node) || contain_volatile_functions(node))
+                return false;
+    }
+    return row_security_policy_hook_permissive == nullptr &&
+           row_security_policy_hook_restrictive == nullptr;
+}
+
+const char *why_trigger_needs_sql(Relation table, const Trigger &trigger)
+{
+    const TupleConstr *constraints = RelationGetDescr(table)->constr;
+    if (!TRIGGER_FOR_ROW(trigger.tgtype))
+        return trigger.tgtype & (TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE)
+                   ? "it has statement triggers"
+                   : nullptr;
+    if (trigger.tgoldtable != nullptr || trigger.tgnewtable != nullptr)
+        return "a trigger has transition tables";
+    if (trigger.tgnattr > 0 && constraints != nullptr && constraints->has_generated_stored)
+        return "it has generated columns and a trigger with UPDATE OF";
+    return nullptr;
+}
+
+// TableTraits::needs_sql for one table of a family.
+const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as)
+{
+    const FormData_pg_class &form = *table->rd_rel;
+    for (const Trigger &trigger : triggers_of(table))
+        if (const char *reason = why_trigger_needs_sql(table, trigger);
+            reason != nullptr && may_fire(trigger, apply_as))
+            return reason;
+    if (table->rd_rules != nullptr)
+        return "it has rules";
+    if (is_under_row_security(table))
+        return "it has row security";
+    if (form.relkind != RELKIND_PARTITIONED_TABLE) {
+        if (form.relkind != RELKIND_RELATION || form.relam != HEAP_TABLE_AM_OID)
+            return "it is not stored as a heap";
+        if (form.relhassubclass && find_inheritance_children(form.oid, NoLock) != NIL)
+            return "other tables inherit from it";
+    }
+    if (OidIsValid(getExtensionOfObject(RelationRelationId, form.oid)))
+        return "it belongs to an extension";
+    if (checks_may_run_queries(RelationGetDescr(table)))
+        return "a constraint calls a function that may run queries";
+
+    const char *reason = nullptr;
+    for_each_index(table, [&](Relation index) {
+        if (index->rd_rel->relam >= FirstNormalObjectId)
+            reason = "an index has an extension's access method";
+    });
+    return reason;
+}
+
 // Its functions run inside pg::call.
 class Inspector {
 public:
     Inspector(const Target &target, TableTraits &traits, std::optional<ApplyAs> apply_as)
-        : target_(target), traits_(traits), apply_as_(apply_as)
+        : target_(target), family_(target.family().begin(), target.family().end()), traits_(traits),
+          apply_as_(apply_as)
     {
     }
 
@@ -104,7 +178,8 @@ public:
         bool published = GetAllTablesPublications() != NIL;
         for (int i = 0; i < list_length(ancestors); i++)
             published |= pg::is_published(list_nth_oid(ancestors, i));
-        if (published || std::ranges::any_of(target_.family(), pg::is_published))
+        traits_.is_published = published || std::ranges::any_of(target_.family(), pg::is_published);
+        if (traits_.is_published)
             show_order(Reordering::InOrder);
 
         for (const Oid member : target_.family()) {
@@ -146,12 +221,13 @@ private:
     {
         require_sql(why_table_needs_sql(table, apply_as_));
         const TupleConstr *constraints = RelationGetDescr(table)->constr;
-        if (constraints != nullptr && constraints->num_check > 0) {
+        const bool has_policies = is_under_row_security(table);
+        if (has_policies || (constraints != nullptr && constraints->num_check > 0)) {
             limit(Reordering::ByKey);
             traits_.defaults_show = true;
         }
         // These may look at the table's other rows.
-        if (table->rd_rel->relrowsecurity || table->rd_rules != nullptr ||
+        if ((has_policies && !policies_act_as_checks(table)) || table->rd_rules != nullptr ||
             checks_may_run_queries(RelationGetDescr(table)))
             show_order(Reordering::OneByOne);
 
@@ -169,12 +245,12 @@ private:
     {
         if (!TRIGGER_FOR_ROW(trigger.tgtype) || !may_fire(trigger, apply_as_))
             return;
+        traits_.fires_row_triggers = true;
         traits_.has_deferrable_triggers |= trigger.tgdeferrable;
         // Foreign keys are checked when the statement ends. That is as good as at once if the other
         // end is another table, and what it refers to here is the key, which no update changes.
         const int side = RI_FKey_trigger_type(trigger.tgfoid);
-        const bool harmless = side != RI_TRIGGER_NONE &&
-                              std::ranges::count(target_.family(), trigger.tgconstrrelid) == 0 &&
+        const bool harmless = side != RI_TRIGGER_NONE && !family_.contains(trigger.tgconstrrelid) &&
                               (side != RI_TRIGGER_PK || is_key_index(trigger.tgconstrindid));
         show_order(harmless ? Reordering::InOrder : Reordering::OneByOne);
         traits_.is_referenced |= side == RI_TRIGGER_PK;
@@ -208,6 +284,7 @@ private:
     }
 
     const Target &target_;
+    const std::set<Oid> family_;
     TableTraits &traits_;
     const std::optional<ApplyAs> apply_as_;
 };
@@ -241,37 +318,16 @@ bool TableTraits::surely_accepts(const Row &row, const Columns &filled) const
            });
 }
 
-const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as)
+bool TableTraits::still_describe(Relation partition, std::optional<ApplyAs> apply_as) const
 {
-    const FormData_pg_class &form = *table->rd_rel;
-    // Foreign keys in either direction and deferrable constraints are triggers too.
-    if (std::ranges::any_of(triggers_of(table), [&](const Trigger &trigger) {
-            return apply_as != ApplyAs::Replica || may_fire(trigger, apply_as);
-        }))
-        return "it has triggers or foreign keys";
-    if (table->rd_rules != nullptr)
-        return "it has rules";
-    if (form.relrowsecurity)
-        return "it has row security";
-    if (form.relkind != RELKIND_PARTITIONED_TABLE) {
-        if (form.relkind != RELKIND_RELATION || form.relam != HEAP_TABLE_AM_OID)
-            return "it is not stored as a heap";
-        if (form.relhassubclass && find_inheritance_children(form.oid, NoLock) != NIL)
-            return "other tables inherit from it";
-    }
-    if (OidIsValid(getExtensionOfObject(RelationRelationId, form.oid)))
-        return "it belongs to an extension";
-    if (checks_may_run_queries(RelationGetDescr(table)))
-        return "a constraint calls a function that may run queries";
-
-    const char *reason = nullptr;
-    for_each_index(table, [&](Relation index) {
-        if (index->rd_index->indisexclusion)
-            reason = "it has an exclusion constraint";
-        else if (index->rd_rel->relam >= FirstNormalObjectId)
-            reason = "an index has an extension's access method";
-    });
-    return reason;
+    const auto was_expected = [&](const Trigger &trigger) {
+        return !may_fire(trigger, apply_as) || reordering == Reordering::OneByOne ||
+               RI_FKey_trigger_type(trigger.tgfoid) != RI_TRIGGER_NONE;
+    };
+    const auto fires = [&](const Trigger &trigger) { return may_fire(trigger, apply_as); };
+    return why_table_needs_sql(partition, apply_as) == nullptr &&
+           (fires_row_triggers ? std::ranges::all_of(triggers_of(partition), was_expected)
+                               : std::ranges::none_of(triggers_of(partition), fires));
 }
 
 } // namespace datahub::sync

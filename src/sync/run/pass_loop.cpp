@@ -18,6 +18,8 @@ constexpr auto review_interval = 1s;
 constexpr auto listing_interval = 5s;
 // The same while a split or merge is in progress.
 constexpr auto eager_listing_interval = 250ms;
+// A transaction that continues a batch is likely to be short too, so it looks at few changes.
+constexpr size_t most_changes_to_continue = 8192;
 
 client::ReadOptions read_options(const Run &run, const SyncConfig &config)
 {
@@ -26,6 +28,15 @@ client::ReadOptions read_options(const Run &run, const SyncConfig &config)
     options.follow = true;
     options.mark_sequence_ends = true;
     return options;
+}
+
+Entry first_in_shard(std::span<const Change> changes, int shard)
+{
+    for (const Change &change : changes)
+        for (const Entry &entry : {change.first, change.after})
+            if (entry && entry.shard() == shard)
+                return entry;
+    return {};
 }
 
 } // namespace
@@ -98,7 +109,9 @@ std::optional<PassLoop::Clock::time_point> PassLoop::step()
     if (run_.follows)
         watch_shards();
     note_ends_seen();
-    const Batch batch = merger_->next_batch();
+    Work work = unfinished_ ? *std::exchange(unfinished_, std::nullopt)
+                            : Work{merger_->next_batch(), Pace(run_.commits())};
+    const Batch &batch = work.batch;
     const bool has_new_fields = std::ranges::any_of(batch.pages, [&](const DecodedPagePtr &page) {
         return page->page().schema->fields.size() > survey_.topic.schema->fields.size();
     });
@@ -112,7 +125,9 @@ std::optional<PassLoop::Clock::time_point> PassLoop::step()
     } else if (batch.empty() && merger_->idle() && !run_.follows) {
         finish();
     } else if (!batch.empty() || Clock::now() >= next_review_) {
-        commit(batch);
+        commit(work);
+        if (work.done < batch.changes.size())
+            unfinished_.emplace(std::move(work));
     } else {
         run_.healthy |= merger_->idle();
         const bool will_list = run_.follows && !listing_.valid();
@@ -168,8 +183,12 @@ void PassLoop::note_ends_seen()
 
 // Rows, dead letters and positions go into one transaction. With an empty batch this only reviews
 // the set-up, and writes nothing.
-void PassLoop::commit(const Batch &batch)
+void PassLoop::commit(Work &work)
 {
+    const Batch &batch = work.batch;
+    std::span changes = std::span(batch.changes).subspan(work.done);
+    if (work.done > 0)
+        changes = changes.first(std::min(changes.size(), most_changes_to_continue));
     std::optional<StatsRecorder::Applying> timer;
     if (!batch.empty())
         timer.emplace(run_.stats);
@@ -184,16 +203,17 @@ void PassLoop::commit(const Batch &batch)
             return;
         if (run_.commits())
             check_constraints_at_once();
-        result = apply_batch(router, batch.changes, [&](const Change &change) {
+        result = apply_batch(router, work.pace, changes, [&](const Change &change) {
             return is_in_turn(batch, change, positions);
         });
-        totals = save_positions(batch, result);
+        totals = save_positions(work, result);
     });
+    work.done += result.done;
     run_.totals += totals;
     if (result.stop)
         throw pg::Error(*result.stop);
     if (result.postponed)
-        postpone(batch.changes[result.done]);
+        postpone(batch.changes[work.done]);
 
     next_review_ = Clock::now() + review_interval;
     if (!batch.finished.empty())
@@ -214,8 +234,9 @@ bool PassLoop::positions_are_unmoved(const Positions &positions)
     return run_.goes_on();
 }
 
-Totals PassLoop::save_positions(const Batch &batch, const BatchResult &result)
+Totals PassLoop::save_positions(const Work &work, const BatchResult &result)
 {
+    const std::span changes = std::span(work.batch.changes).subspan(work.done);
     std::map<int, ShardReader::Progress> by_shard;
     auto recent = by_shard.end();
     auto for_records = [&](const Change &change, auto note) {
@@ -226,7 +247,7 @@ Totals PassLoop::save_positions(const Batch &batch, const BatchResult &result)
                 note(recent->second, entry);
         }
     };
-    for (const Change &change : std::span(batch.changes).first(result.done))
+    for (const Change &change : changes.first(result.done))
         for_records(change, [](ShardReader::Progress &progress, const Entry &entry) {
             progress.last = entry;
             progress.counts.records++;
@@ -235,12 +256,19 @@ Totals PassLoop::save_positions(const Batch &batch, const BatchResult &result)
         for_records(*change, [](ShardReader::Progress &progress, const Entry &) {
             progress.counts += {.records = -1, .rejected = 1};
         });
-    for (const Change &change : std::span(batch.changes).subspan(result.done))
-        for_records(change, [](ShardReader::Progress &progress, const Entry &entry) {
-            progress.unread = progress.unread ? progress.unread : entry;
-        });
-    for (const int shard : batch.finished)
-        by_shard[shard].finished = result.done == batch.changes.size();
+    // If the batch goes on, the shards that have not moved can wait for a later transaction.
+    const bool goes_on = result.done < changes.size() && !result.stop && !result.postponed;
+    if (goes_on) {
+        for (auto &[shard, progress] : by_shard)
+            progress.unread = first_in_shard(changes.subspan(result.done), shard);
+    } else {
+        for (const Change &change : changes.subspan(result.done))
+            for_records(change, [](ShardReader::Progress &progress, const Entry &entry) {
+                progress.unread = progress.unread ? progress.unread : entry;
+            });
+        for (const int shard : work.batch.finished)
+            by_shard[shard].finished = result.done == changes.size();
+    }
 
     Totals totals{.transactions = result.done > 0 ? 1 : 0};
     for (ShardQueue &queue : merger_->queues()) {

@@ -102,9 +102,9 @@ void LoneEdits::truncate(const Row &scratch, TimestampTz time)
     std::fill_n(scratch.nulls, plan_.target.descriptor()->natts, true);
     if (plan_.properties.on_delete == OnDelete::Mark)
         policy_.set_mark(scratch, time);
-    SPIPlanPtr plan = nullptr;
+    std::optional<Prepared> statement;
     run(
-        plan, [&] { return truncate_statement(plan_.target, plan_.deleted_column); }, scratch,
+        statement, [&] { return truncate_statement(plan_.target, plan_.deleted_column); }, scratch,
         scratch);
 }
 
@@ -144,25 +144,21 @@ bool LoneEdits::write_by_image(const Write &write, const Edit &edit)
 }
 
 // Returns how many rows the statement processed.
-uint64 LoneEdits::run(SPIPlanPtr &plan, const std::function<std::string()> &text, const Row &row,
-                      const Row &before)
+uint64 LoneEdits::run(std::optional<Prepared> &statement, const std::function<std::string()> &text,
+                      const Row &row, const Row &before)
 {
     scratch_.reset();
     const pg::UseMemory use(scratch_.get());
     TupleDesc layout = plan_.target.descriptor();
-    const std::string statement = plan == nullptr ? text() : "";
+    if (!statement)
+        statement.emplace(text(), std::vector<Oid>(2, layout->tdtypeid), 0);
     return pg::call([&] {
         Datum rows[] = {HeapTupleGetDatum(heap_form_tuple(layout, row.values, row.nulls)),
                         HeapTupleGetDatum(heap_form_tuple(layout, before.values, before.nulls))};
-        Oid types[] = {layout->tdtypeid, layout->tdtypeid};
         SPI_freetuptable(std::exchange(result_, nullptr));
-        if (plan == nullptr)
-            plan = SPI_prepare(statement.c_str(), 2, types);
-        const int result = SPI_execute_plan(plan, rows, nullptr, false, 0);
-        if (result < 0)
-            elog(ERROR, "could not write to the target: %s", SPI_result_code_string(result));
+        const uint64 processed = statement->run(rows);
         result_ = SPI_tuptable;
-        return SPI_processed;
+        return processed;
     });
 }
 

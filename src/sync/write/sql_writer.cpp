@@ -2,12 +2,13 @@
 
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/write/citus.hpp"
+#include "datahub_fdw/sync/write/prepared.hpp"
 #include "datahub_fdw/sync/write/sql_writer.hpp"
 #include "datahub_fdw/sync/write/statements.hpp"
 
 extern "C" {
 #include "access/htup_details.h"
-#include "executor/spi.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
@@ -22,6 +23,10 @@ constexpr size_t most_bytes = 2 << 20;
 
 // From this many rows on, planning for the table as it is now costs less than a stale plan can.
 constexpr size_t rows_worth_planning = 32;
+
+// A statement that finds several keys is planned for every partition, and then searches each for
+// all the keys. With one key, the planner looks at one partition.
+constexpr size_t most_partitions_for_sets = 32;
 
 class SqlWriter final : public Writer {
 public:
@@ -40,58 +45,96 @@ public:
 
     size_t write(const Write &write, std::span<const Row> rows) override
     {
-        Statements &statements = statements_[&write];
-        if (statements.write.text.empty())
-            statements = describe(write);
-        const size_t written = run_all(statements.write, rows);
+        const size_t written = run_all(write, Action::Write, rows);
         // A row that a trigger or its version has kept from changing is there all the same.
         const bool in_doubt =
             (write.fallback != nullptr || write.needs_row) && written < rows.size();
-        return in_doubt ? run_all(statements.lookup, rows) : written;
+        return in_doubt ? run_all(write, Action::LookUp, rows) : written;
     }
 
 private:
-    struct Statement {
-        std::string text;
-        Oid element_type = InvalidOid; // of $1
-        SPIPlanPtr generic_plan = nullptr;
-        SPIPlanPtr custom_plan = nullptr;
-    };
-    struct Statements {
-        Statement write, lookup;
+    enum class Action { Write, LookUp };
+    struct Form {
+        const Write *write;
+        Action action;
+        Parameters parameters;
+        bool is_planned_each_time;
+
+        auto operator<=>(const Form &) const = default;
     };
 
-    Statements describe(const Write &write) const
+    static bool finds_rows(const Write &write)
     {
-        if ((write.kind == Write::Kind::Delete || write.kind == Write::Kind::Update) && citus_)
-            await_citus_commits(target_);
-        if (write.kind == Write::Kind::Delete && write.version == InvalidAttrNumber &&
-            listed_key_type_ != InvalidOid)
-            return {{delete_by_list_statement(target_), listed_key_type_}, {}};
-        return {{write_statement(target_, write), row_type_},
-                {lookup_statement(target_, write), row_type_}};
+        return write.kind == Write::Kind::Delete || write.kind == Write::Kind::Update;
     }
 
-    size_t run_all(Statement &statement, std::span<const Row> rows)
+    Form choose_form(const Write &write, Action action, size_t rows) const
+    {
+        // Citus cannot plan without the parameter's value.
+        if (citus_)
+            return {&write, action, Parameters::ArrayOfRows, true};
+        const size_t partitions = target_.family().size() - 1;
+        const bool must_prune = finds_rows(write) && target_.is_partitioned();
+        if (rows == 1 ||
+            (must_prune && (rows < partitions || partitions > most_partitions_for_sets)))
+            return {&write, action, Parameters::OneRow, must_prune};
+        return {&write, action, Parameters::ArrayOfRows, rows >= rows_worth_planning};
+    }
+
+    Oid element_type(const Write &write) const
+    {
+        const bool takes_keys = write.kind == Write::Kind::Delete &&
+                                write.version == InvalidAttrNumber &&
+                                listed_key_type_ != InvalidOid;
+        return takes_keys ? listed_key_type_ : row_type_;
+    }
+
+    Prepared prepare(const Form &form) const
+    {
+        const Write &write = *form.write;
+        if (finds_rows(write) && citus_)
+            await_citus_commits(target_);
+        const bool takes_array = form.parameters == Parameters::ArrayOfRows;
+        std::vector<Oid> types(takes_array ? 1 : target_.descriptor()->natts, INT4OID);
+        pg::call([&] {
+            if (takes_array)
+                types[0] = get_array_type(element_type(write));
+            else
+                for (const AttrNumber number : target_.columns())
+                    types[number - 1] = getBaseType(target_.column(number)->atttypid);
+        });
+        return {form.action == Action::LookUp ? lookup_statement(target_, write, form.parameters)
+                : takes_array && element_type(write) != row_type_
+                    ? delete_by_list_statement(target_)
+                    : write_statement(target_, write, form.parameters),
+                std::move(types),
+                form.is_planned_each_time ? CURSOR_OPT_CUSTOM_PLAN : CURSOR_OPT_GENERIC_PLAN};
+    }
+
+    size_t run_all(const Write &write, Action action, std::span<const Row> rows)
     {
         size_t processed = 0;
         for (; !rows.empty(); processed += SPI_processed)
-            rows = rows.subspan(run(statement, rows));
+            rows = rows.subspan(run(choose_form(write, action, rows.size()), rows));
         return processed;
     }
 
     // Runs the statement for some of the first rows, and returns how many.
-    size_t run(Statement &statement, std::span<const Row> rows)
+    size_t run(const Form &form, std::span<const Row> rows)
     {
+        auto known = statements_.find(form);
+        if (known == statements_.end())
+            known = statements_.emplace(form, prepare(form)).first;
         scratch_.reset();
         const pg::UseMemory use(scratch_.get());
-        size_t count = 0;
+        size_t count = 1;
         pg::call([&] {
-            Datum array = make_array(statement.element_type, rows, &count);
-            const int result =
-                SPI_execute_plan(plan_for(statement, count), &array, nullptr, false, 0);
-            if (result < 0)
-                elog(ERROR, "could not write to the target: %s", SPI_result_code_string(result));
+            if (form.parameters == Parameters::OneRow) {
+                known->second.run(rows.front().values, rows.front().nulls);
+            } else {
+                Datum array = make_array(element_type(*form.write), rows, &count);
+                known->second.run(&array);
+            }
             SPI_freetuptable(SPI_tuptable);
         });
         return count;
@@ -122,27 +165,12 @@ private:
             construct_array(elements, static_cast<int>(taken), type, length, by_value, alignment));
     }
 
-    SPIPlanPtr plan_for(Statement &statement, size_t rows) const
-    {
-        // Citus cannot plan without the parameter's value.
-        const bool custom = rows >= rows_worth_planning || citus_;
-        SPIPlanPtr &plan = custom ? statement.custom_plan : statement.generic_plan;
-        if (plan == nullptr) {
-            Oid type = get_array_type(statement.element_type);
-            plan = SPI_prepare_cursor(statement.text.c_str(), 1, &type,
-                                      custom ? CURSOR_OPT_CUSTOM_PLAN : CURSOR_OPT_GENERIC_PLAN);
-        }
-        if (plan == nullptr)
-            elog(ERROR, "could not prepare a write: %s", SPI_result_code_string(SPI_result));
-        return plan;
-    }
-
     const Target &target_;
     const Oid row_type_;
     const bool citus_ = citus_is_installed();
     Oid listed_key_type_ = InvalidOid; // if deletes can take a plain array of keys
     pg::ScratchMemory scratch_;
-    std::map<const Write *, Statements> statements_;
+    std::map<Form, Prepared> statements_;
 };
 
 } // namespace

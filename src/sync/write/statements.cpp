@@ -14,12 +14,20 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
-// The target is t, and the rows to write are r.
-constexpr const char *rows = "pg_catalog.unnest($1) AS r";
-
 std::string column(const Target &target, AttrNumber number)
 {
     return pg::sql_identifier(target.column_name(number));
+}
+
+// The target is t, and the rows to write are r.
+std::string rows_from(const Target &target, Parameters parameters)
+{
+    if (parameters == Parameters::ArrayOfRows)
+        return "pg_catalog.unnest($1) AS r";
+    std::vector<std::string> values;
+    for (const AttrNumber number : target.columns())
+        values.push_back(fmt::format("${} AS {}", number, column(target, number)));
+    return fmt::format("(SELECT {}) AS r", client::join(values));
 }
 
 std::string column_list(const Target &target, const std::vector<AttrNumber> &numbers,
@@ -148,7 +156,7 @@ std::string assignments(const Target &target, const Write &write, const char *ro
     return client::join(items);
 }
 
-std::string insert_statement(const Target &target, const Write &write)
+std::string insert_statement(const Target &target, const Write &write, const std::string &rows)
 {
     if (write.filled.empty())
         return fmt::format("INSERT INTO {} AS t SELECT FROM {}", target.name(), rows);
@@ -180,13 +188,14 @@ std::string conflict_clause(const Target &target, const Write &write)
 
 } // namespace
 
-std::string write_statement(const Target &target, const Write &write)
+std::string write_statement(const Target &target, const Write &write, Parameters parameters)
 {
+    const std::string rows = rows_from(target, parameters);
     switch (write.kind) {
     case Write::Kind::Insert:
-        return insert_statement(target, write);
+        return insert_statement(target, write, rows);
     case Write::Kind::Upsert:
-        return insert_statement(target, write) + conflict_clause(target, write);
+        return insert_statement(target, write, rows) + conflict_clause(target, write);
     case Write::Kind::Update:
         return fmt::format("UPDATE {} AS t SET {} FROM {} WHERE {}", target.name(),
                            assignments(target, write, "r"), rows,
@@ -197,10 +206,10 @@ std::string write_statement(const Target &target, const Write &write)
     }
 }
 
-std::string lookup_statement(const Target &target, const Write &write)
+std::string lookup_statement(const Target &target, const Write &write, Parameters parameters)
 {
-    return fmt::format("SELECT FROM {} AS t, {} WHERE {}", target.name(), rows,
-                       finds_row(target, write));
+    return fmt::format("SELECT FROM {} AS t, {} WHERE {}", target.name(),
+                       rows_from(target, parameters), finds_row(target, write));
 }
 
 std::string delete_by_list_statement(const Target &target)

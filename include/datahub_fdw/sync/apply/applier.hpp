@@ -26,20 +26,22 @@ struct Failure {
 
 class Applier {
 public:
-    explicit Applier(Router &router) : router_(router), applying_(router.config().sync.id) {}
+    Applier(Router &router, Pace &pace)
+        : router_(router), pace_(pace), applying_(router.config().sync.id)
+    {
+    }
 
     // Applies the changes in order. One that fails leaves no trace and goes to on_failure, which
-    // says whether to go on past it. Returns how many changes are behind.
+    // says whether to go on past it. It also stops when the pace wants a commit. Returns how many
+    // changes are behind.
     // Throws errors that have nothing to do with a row, such as a deadlock or a full disk.
     size_t apply(std::span<const Change> changes,
                  const std::function<bool(const Failure &)> &on_failure);
 
 private:
-    static constexpr size_t longest_span = 1 << 20;
-
     Router &router_;
+    Pace &pace_;
     const Applying applying_;
-    size_t span_ = longest_span;
 };
 
 } // namespace datahub::sync

@@ -6,6 +6,7 @@
 // all that came after, after them.
 #pragma once
 
+#include "datahub_fdw/sync/apply/pace.hpp"
 #include "datahub_fdw/sync/apply/router.hpp"
 #include "datahub_fdw/sync/write/lone_edits.hpp"
 #include "datahub_fdw/sync/write/replication_role.hpp"
@@ -24,7 +25,9 @@ struct AttemptPlace {
 
 class Attempt {
 public:
-    static void run(Router &router, std::span<const Change> changes, AttemptPlace &place);
+    // Returns how many of the changes it applied. A row that gets too many versions ends it early.
+    static size_t run(Router &router, Pace &pace, std::span<const Change> changes,
+                      AttemptPlace &place);
 
 private:
     // What is in progress for one target.
@@ -45,8 +48,8 @@ private:
         const Event &event;
     };
 
-    Attempt(Router &router, AttemptPlace &place, bool may_write_directly)
-        : router_(router), place_(place), may_write_directly_(may_write_directly)
+    Attempt(Router &router, Pace &pace, AttemptPlace &place, bool may_write_directly)
+        : router_(router), pace_(pace), place_(place), may_write_directly_(may_write_directly)
     {
     }
 
@@ -58,7 +61,7 @@ private:
     Route *find_route(const Event &event);
     Row build(Route &route, const Half &half, RowBuilder::Side side, bool is_paired);
 
-    Pending &pending_for(Destination &destination);
+    Pending &pending_for(Destination &to);
     void run_alone(Pending &pending, const std::function<void()> &body);
     void write(Pending &pending);
     void write_all();
@@ -66,6 +69,7 @@ private:
     void close_targets();
 
     Router &router_;
+    Pace &pace_;
     AttemptPlace &place_;
     const bool may_write_directly_;
     const MemoryContext memory_ = CurrentMemoryContext;

@@ -1,12 +1,14 @@
 // Applies the changes of a batch, and deals with those that fail as on_error says.
 #pragma once
 
+#include "datahub_fdw/sync/apply/pace.hpp"
 #include "datahub_fdw/sync/apply/router.hpp"
 
 namespace datahub::sync {
 
 struct BatchResult {
     // So many of the first changes are applied or rejected. They are to be committed in any case.
+    // Unless the next one is stopped at or postponed, the rest are for another transaction.
     size_t done = 0;
     std::vector<const Change *> rejected;
     bool has_skips = false;
@@ -17,7 +19,7 @@ struct BatchResult {
 };
 
 // `is_in_turn` says whether all that precedes a change in time is known to have come before it.
-BatchResult apply_batch(Router &router, std::span<const Change> changes,
+BatchResult apply_batch(Router &router, Pace &pace, std::span<const Change> changes,
                         const std::function<bool(const Change &)> &is_in_turn);
 
 } // namespace datahub::sync

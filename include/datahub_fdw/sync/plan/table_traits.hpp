@@ -23,6 +23,10 @@ struct TableTraits {
     // Needs Reordering::Folded. A NULL in one of these columns is taken for a value.
     bool surely_accepts(const Row &row, const Columns &filled) const;
 
+    // False if the partition has gained something since, which the direct writer must not ignore.
+    // It may ereport.
+    bool still_describe(Relation partition, std::optional<ApplyAs> apply_as) const;
+
     Reordering reordering = Reordering::Folded;
     // Why it must be written through SQL, as a clause for a message; null if it need not be.
     const char *needs_sql = nullptr;
@@ -35,15 +39,14 @@ struct TableTraits {
     bool is_referenced = false;   // by a foreign key
     bool deletes_cascade = false; // or set NULL, or a default
     bool has_deferrable_index = false;
+    bool is_published = false;
     bool has_triggers = false;
+    bool fires_row_triggers = false; // also those of foreign keys and deferrable constraints
     bool has_deferrable_triggers = false;
     bool has_write_rules = false; // on INSERT or UPDATE
 
     Columns not_null;
     std::vector<AttrNumber> indexed_varlenas;
 };
-
-// TableTraits::needs_sql for one table of a family. It may ereport.
-const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as);
 
 } // namespace datahub::sync

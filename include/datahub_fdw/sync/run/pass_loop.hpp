@@ -22,12 +22,19 @@ public:
     bool throttled() const { return client::is_throttled(client_); }
 
 private:
+    // A batch takes one transaction, unless its pace asks for more.
+    struct Work {
+        Batch batch;
+        Pace pace;
+        size_t done = 0; // changes that are committed
+    };
+
     std::vector<ShardQueue> make_queues(const Positions &positions, bool has_pairs);
     void watch_shards();
     void note_ends_seen();
-    void commit(const Batch &batch);
+    void commit(Work &work);
     bool positions_are_unmoved(const Positions &positions);
-    Totals save_positions(const Batch &batch, const BatchResult &result);
+    Totals save_positions(const Work &work, const BatchResult &result);
     bool is_in_turn(const Batch &batch, const Change &change, const Positions &positions);
     bool has_tie(const Batch &batch, const Change &change);
     void postpone(const Change &change);
@@ -42,6 +49,7 @@ private:
     client::TopicReader topic_reader_;
     std::map<int, ShardReader> readers_; // with those that are borrowed
     std::optional<Merger> merger_;
+    std::optional<Work> unfinished_;
     std::optional<std::pair<int64, int>> last_without_tie_; // a time and a shard
     client::Future<std::vector<client::Shard>> listing_;
     Clock::time_point next_listing_;

@@ -9,11 +9,8 @@
 #include <set>
 
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/sync/write/prepared.hpp"
 #include "datahub_fdw/sync/write/target_writer.hpp"
-
-extern "C" {
-#include "executor/spi.h"
-}
 
 namespace datahub::sync {
 
@@ -36,8 +33,8 @@ private:
     void remove(const Edit &edit);
     std::optional<Oid> fetch(const Row &key, const Columns &columns = {}, const Row &into = {});
     bool write_by_image(const Write &write, const Edit &edit);
-    uint64 run(SPIPlanPtr &plan, const std::function<std::string()> &text, const Row &row,
-               const Row &before);
+    uint64 run(std::optional<Prepared> &statement, const std::function<std::string()> &text,
+               const Row &row, const Row &before);
     void warn_once(const char *subject, const pg::Error &warning);
     void warn_of_cascade(const char *cause);
 
@@ -45,8 +42,8 @@ private:
     const TablePlan &plan_;
     TargetWriter &writer_;
     const Write delete_{Write::Kind::Delete};
-    std::map<const Write *, SPIPlanPtr> writes_;
-    std::map<Columns, SPIPlanPtr> fetches_;
+    std::map<const Write *, std::optional<Prepared>> writes_;
+    std::map<Columns, std::optional<Prepared>> fetches_;
     std::set<std::string> warned_;
     pg::ScratchMemory scratch_;
     SPITupleTable *result_ = nullptr; // of the last statement

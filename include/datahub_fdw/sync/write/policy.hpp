@@ -48,6 +48,11 @@ public:
 
     // Leaves out those steps of one key that make no difference. Needs Reordering::Folded.
     void fold(std::vector<Step> &steps);
+    // Whether a series of edits like this one, to one row, usually becomes a single step.
+    bool folds_away(const Edit &edit) const
+    {
+        return reordering_ == Reordering::Folded && edit.after && edit.absent.empty();
+    }
 
     // The statements for rows that lack the same columns.
     struct Writes {

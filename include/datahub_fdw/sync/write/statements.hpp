@@ -5,12 +5,16 @@
 
 namespace datahub::sync {
 
-// These take an array of the target's row type as $1.
-std::string write_statement(const Target &target, const Write &write);
-// Selects the rows that an Update would find.
-std::string lookup_statement(const Target &target, const Write &write);
+enum class Parameters {
+    ArrayOfRows, // $1 is an array of the target's row type
+    OneRow,      // $n is the value of column number n
+};
 
-// For a key of one column, with an array of keys as $1. Partitions and shards are pruned by it.
+std::string write_statement(const Target &target, const Write &write, Parameters parameters);
+// Selects the rows that an Update would find.
+std::string lookup_statement(const Target &target, const Write &write, Parameters parameters);
+
+// For a key of one column, with an array of keys as $1. Citus prunes its shards by it.
 std::string delete_by_list_statement(const Target &target);
 
 // These take one row as $1, and its before image as $2. The image finds the row by its key, or else

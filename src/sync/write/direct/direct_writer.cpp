@@ -1,4 +1,4 @@
-#include <map>
+#include <unordered_map>
 
 #include "datahub_fdw/sync/write/direct/direct_writer.hpp"
 #include "datahub_fdw/sync/write/direct/table_writer.hpp"
@@ -22,7 +22,8 @@ constexpr XLogRecPtr wal_worth_flushing = 1 << 20;
 
 class DirectWriter final : public Writer {
 public:
-    explicit DirectWriter(const TablePlan &plan) : statement_(plan)
+    explicit DirectWriter(const TablePlan &plan)
+        : statement_(plan), versions_(plan.target, plan.version_column)
     {
         pg::call([&] {
             statement_.begin();
@@ -36,14 +37,12 @@ public:
     {
         Assert(write.immutable.empty());
         found_ = 0;
+        // Triggers and foreign keys must find each row to be a statement of its own.
+        const size_t step = statement_.plan().traits.fires_row_triggers ? 1 : rows_at_once;
         pg::call([&] {
-            CommandCounterIncrement();
-            PushActiveSnapshot(GetTransactionSnapshot());
-            statement_.estate()->es_snapshot = GetActiveSnapshot();
-            statement_.estate()->es_output_cid = GetCurrentCommandId(true);
-            for (size_t done = 0; done < rows.size(); done += rows_at_once)
-                write_some(write, rows.subspan(done, std::min(rows_at_once, rows.size() - done)));
-            PopActiveSnapshot();
+            statement_.turn_to(write);
+            for (size_t done = 0; done < rows.size(); done += step)
+                run_command(write, rows.subspan(done, std::min(step, rows.size() - done)));
             CommandCounterIncrement();
         });
         return found_;
@@ -63,14 +62,18 @@ private:
         std::vector<Row> rows;
     };
 
-    void write_some(const Write &write, std::span<const Row> rows)
+    void run_command(const Write &write, std::span<const Row> rows)
     {
-        if (write.kind != Write::Kind::Delete)
-            statement_.fill_defaults(write, rows, defaults_memory_);
+        CommandCounterIncrement();
+        PushActiveSnapshot(GetTransactionSnapshot());
+        statement_.estate()->es_snapshot = GetActiveSnapshot();
+        statement_.estate()->es_output_cid = GetCurrentCommandId(true);
+        statement_.fill_defaults(rows, defaults_memory_);
         if (statement_.is_partitioned())
             write_partitions(write, rows);
         else
             found_ += destination(statement_.root()).writer.write(write, rows);
+        PopActiveSnapshot();
         MemoryContextReset(defaults_memory_);
         flush_wal_in_background();
     }
@@ -84,22 +87,36 @@ private:
         wal_handed_over_ = XactLastRecEnd;
     }
 
-    // No constraint spans partitions, so only the order within each can show.
+    // No constraint spans partitions, so their order shows only to a subscriber.
     void write_partitions(const Write &write, std::span<const Row> rows)
     {
         const bool may_insert =
             write.kind == Write::Kind::Insert || write.kind == Write::Kind::Upsert;
         for (const Row &row : rows) {
             CHECK_FOR_INTERRUPTS();
-            if (ResultRelInfo *partition =
-                    may_insert ? statement_.route(row) : statement_.route_key(row))
-                destination(partition).rows.push_back(row);
+            ResultRelInfo *partition =
+                may_insert ? statement_.route(row) : statement_.route_key(row);
+            if (partition == nullptr)
+                continue;
+            Destination &to = destination(partition);
+            if (to.rows.empty() && statement_.plan().traits.is_published)
+                write_routed(write);
+            if (to.rows.empty())
+                routed_.emplace_back(RelationGetRelid(partition->ri_RelationDesc), &to);
+            to.rows.push_back(row);
         }
-        for (auto &[oid, each] : destinations_) {
-            if (!each.rows.empty())
-                found_ += each.writer.write(write, each.rows);
-            each.rows.clear();
+        write_routed(write);
+    }
+
+    void write_routed(const Write &write)
+    {
+        // In order of OID, so that two writers lock rows in the same order.
+        std::ranges::sort(routed_);
+        for (const auto &[oid, to] : routed_) {
+            found_ += to->writer.write(write, to->rows);
+            to->rows.clear();
         }
+        routed_.clear();
     }
 
     Destination &destination(ResultRelInfo *table)
@@ -107,7 +124,9 @@ private:
         Oid oid = RelationGetRelid(table->ri_RelationDesc);
         auto known = destinations_.find(oid);
         if (known == destinations_.end()) {
-            known = destinations_.emplace(oid, Destination{{statement_, buffer_, table}, {}}).first;
+            known =
+                destinations_.emplace(oid, Destination{{statement_, buffer_, versions_, table}, {}})
+                    .first;
             known->second.writer.begin();
         }
         return known->second;
@@ -115,11 +134,12 @@ private:
 
     Statement statement_;
     InsertBuffer buffer_;
+    VersionOrder versions_;
     MemoryContext defaults_memory_ = nullptr;
     size_t found_ = 0; // keys, in the current write
     XLogRecPtr wal_handed_over_ = GetXLogInsertRecPtr();
-    // In order of OID, so that two writers lock rows in the same order.
-    std::map<Oid, Destination> destinations_;
+    std::unordered_map<Oid, Destination> destinations_;
+    std::vector<std::pair<Oid, Destination *>> routed_; // those that have rows
 };
 
 } // namespace

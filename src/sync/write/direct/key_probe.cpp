@@ -98,7 +98,9 @@ TupleTableSlot *KeyProbe::find(const Row &row)
     const int columns = static_cast<int>(key.size());
     for (int i = 0; i < columns; ++i)
         keys_[i].sk_argument = row.values[key[i].number - 1];
-    if (gap_.holds(keys_[0].sk_argument))
+    // A trigger can make a key NULL, which equals no other.
+    if (std::ranges::any_of(key, [&](const auto &part) { return row.nulls[part.number - 1]; }) ||
+        gap_.holds(keys_[0].sk_argument))
         return nullptr;
 
     // A page can only be pruned on the way if we hold no second pin on it.

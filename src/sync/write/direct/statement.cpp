@@ -3,6 +3,7 @@
 extern "C" {
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "commands/trigger.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_coerce.h"
 #include "partitioning/partbounds.h"
@@ -85,14 +86,14 @@ void Statement::begin()
     estate_ = CreateExecutorState();
     MemoryContextSwitchTo(estate_->es_query_cxt);
 
-    // The columns decide what an error may show of a row, and which indexes get a hint that their
-    // key is unchanged.
+    // The columns decide what an error may show of a row, which triggers with UPDATE OF fire, and
+    // which indexes get a hint that their key is unchanged.
     RangeTblEntry *entry = makeNode(RangeTblEntry);
     entry->rtekind = RTE_RELATION;
     entry->relid = target_.relid();
     entry->relkind = target_.is_partitioned() ? RELKIND_PARTITIONED_TABLE : RELKIND_RELATION;
     entry->rellockmode = RowExclusiveLock;
-    pg::init_range_table(estate_, entry, column_set(plan_.filled), column_set(updated_));
+    updated_ = pg::init_range_table(estate_, entry, column_set(plan_.filled));
     root_ = makeNode(ResultRelInfo);
     ExecInitResultRelation(estate_, root_, 1);
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
@@ -144,15 +145,26 @@ void Statement::end()
     FreeExecutorState(estate_);
 }
 
-void Statement::fill_defaults(const Write &write, std::span<const Row> rows, MemoryContext memory)
+void Statement::turn_to(const Write &write)
 {
-    const auto [defaults, is_new] = defaults_.try_emplace(&write);
-    if (is_new)
-        prepare_defaults(write, defaults->second);
+    const auto [found, is_new] = writes_.try_emplace(&write);
+    if (is_new) {
+        MemoryContext caller = MemoryContextSwitchTo(estate_->es_query_cxt);
+        found->second.updated = column_set(write.updated);
+        if (write.kind != Write::Kind::Delete)
+            prepare_defaults(write, found->second.defaults);
+        MemoryContextSwitchTo(caller);
+    }
+    current_ = &found->second;
+    *updated_ = current_->updated;
+}
+
+void Statement::fill_defaults(std::span<const Row> rows, MemoryContext memory)
+{
     ExprContext *context = GetPerTupleExprContext(estate_);
     MemoryContext caller = MemoryContextSwitchTo(memory);
     for (const Row &row : rows)
-        for (const Default &each : defaults->second)
+        for (const Default &each : current_->defaults)
             row.values[each.index] = ExecEvalExpr(each.expression, context, &row.nulls[each.index]);
     MemoryContextSwitchTo(caller);
 }
@@ -171,6 +183,18 @@ ResultRelInfo *Statement::route_key(const Row &row)
     bool found = has_partition_for(row, root, root, estate_->es_partition_directory);
     MemoryContextSwitchTo(caller);
     return found ? route(row) : nullptr;
+}
+
+void Statement::fire_after_triggers(ResultRelInfo *table)
+{
+    // ExecGetTriggerResultRel() is the only user of this list, and would search all of it each
+    // time.
+    if (List *routed = list_truncate(estate_->es_tuple_routing_result_relations, 1))
+        linitial(routed) = table;
+    AfterTriggerEndQuery(estate_);
+    // It would keep a buffer pinned in every partition.
+    if (table->ri_TrigOldSlot != nullptr)
+        ExecClearTuple(table->ri_TrigOldSlot);
 }
 
 } // namespace datahub::sync::direct

@@ -1,21 +1,11 @@
 #include "datahub_fdw/sync/write/direct/table_writer.hpp"
 
 extern "C" {
-#include "executor/nodeModifyTable.h"
-#include "storage/lmgr.h"
-#include "utils/snapmgr.h"
+#include "commands/trigger.h"
 }
 
 namespace datahub::sync::direct {
 namespace {
-
-// False if another transaction changed the row first, so that it must be looked for again.
-bool succeeded(TM_Result result)
-{
-    if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
-        elog(ERROR, "unexpected result %d of changing a row", result);
-    return result == TM_Ok;
-}
 
 // Rows that were sorted by key lie all over the batch's memory. A row's arrays are fetched in time
 // to tell where its values are.
@@ -39,13 +29,16 @@ void TableWriter::begin()
     EState *estate = statement_.estate();
     Relation relation = table_->ri_RelationDesc;
     // The plan was made before we locked the partition. The next one will see the change.
+    const TablePlan &plan = statement_.plan();
     if (table_ != statement_.root() &&
-        why_table_needs_sql(relation, statement_.plan().properties.apply_as) != nullptr)
+        !plan.traits.still_describe(relation, plan.properties.apply_as))
         ereport(
             ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
             errmsg("partition \"%s\" was altered concurrently", RelationGetRelationName(relation)));
 
     MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+    heap_.fires_triggers = plan.traits.fires_row_triggers;
+    order_shows_ = plan.traits.is_published;
     layout_ = statement_.layout();
     if (TupleConversionMap *map = pg::map_from_root(table_, estate)) {
         root_columns_ = map->attrMap;
@@ -55,7 +48,8 @@ void TableWriter::begin()
         probe_.prepare(statement_, table_);
         merged_ = ExecInitExtraTupleSlot(estate, layout_, &TTSOpsHeapTuple);
         for (Relation index : std::span(table_->ri_IndexRelationDescs, table_->ri_NumIndices))
-            has_other_unique_index_ |= index != probe_.index() && index->rd_index->indisunique;
+            order_shows_ |= index != probe_.index() &&
+                            (index->rd_index->indisunique || index->rd_index->indisexclusion);
     }
     MemoryContextSwitchTo(caller);
 }
@@ -91,6 +85,9 @@ size_t TableWriter::write(const Write &write, std::span<const Row> rows)
         prepare_for(write);
     EState *estate = statement_.estate();
     buffer_.aim_at(table_, layout_);
+    Assert(!heap_.fires_triggers || rows.size() == 1);
+    if (heap_.fires_triggers)
+        AfterTriggerBeginQuery();
     MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
     for (size_t i = 0; i < rows.size(); ++i) {
         CHECK_FOR_INTERRUPTS();
@@ -101,58 +98,60 @@ size_t TableWriter::write(const Write &write, std::span<const Row> rows)
     }
     buffer_.flush();
     probe_.release();
+    if (heap_.fires_triggers)
+        statement_.fire_after_triggers(table_);
     MemoryContextSwitchTo(caller);
     return std::exchange(found_, 0);
 }
 
 void TableWriter::write_one(const Row &row)
 {
+    if (write_->kind == Write::Kind::Delete)
+        return remove(row);
+    if (write_->kind == Write::Kind::Update)
+        return update(row);
+
+    // The new row meets the triggers and constraints even if its key is taken.
+    TupleTableSlot *proposed = slot_of(row);
+    if (!heap_.propose(proposed))
+        return;
     if (write_->kind == Write::Kind::Insert)
-        buffer_.keep(propose(row));
-    else if (write_->kind == Write::Kind::Delete)
-        remove(row);
-    else if (write_->kind == Write::Kind::Update)
-        update(row);
-    else if (write_->updated.empty())
-        insert_if_absent(row);
+        return insert(proposed);
+    const Row final = heap_.has_before_insert() ? row_of(proposed) : row;
+    if (write_->updated.empty())
+        insert_if_absent(proposed, final);
     else
-        overwrite(row);
+        overwrite(proposed, final);
 }
 
-void TableWriter::insert_if_absent(const Row &row)
+void TableWriter::insert_if_absent(TupleTableSlot *proposed, const Row &row)
 {
-    TupleTableSlot *proposed = propose(row);
-    while (TupleTableSlot *found = probe_.find(row)) {
-        if (is_settled(found))
+    for (; TupleTableSlot *found = probe_.find(row); probe_.release())
+        if (heap_.is_settled(found))
             return;
-        probe_.release();
-    }
-    buffer_.keep(proposed);
+    insert(proposed);
 }
 
-void TableWriter::overwrite(const Row &row)
+void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 {
-    TupleTableSlot *proposed = propose(row);
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        // An earlier insert must meet the unique value that this update is about to give up.
-        if (has_other_unique_index_)
+        // For example, an earlier insert must meet the unique value that this update gives up.
+        if (order_shows_)
             buffer_.flush();
         if (leaves_alone(old, row)
-                ? is_settled(old)
-                : succeeded(pg::update_row(table_, &old->tts_tid,
-                                           overwrites_whole_row_ ? proposed : merge(old, proposed),
-                                           statement_.estate(), probe_.snapshot())))
+                ? heap_.is_settled(old)
+                : heap_.update(old, overwrites_whole_row_ ? proposed : merge(old, proposed),
+                               probe_.snapshot(), overwrites_whole_row_))
             return;
     }
-    buffer_.keep(proposed);
+    insert(proposed);
 }
 
 void TableWriter::update(const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
         if (leaves_alone(old, row) ||
-            succeeded(pg::update_row(table_, &old->tts_tid, merge(old, slot_of(row)),
-                                     statement_.estate(), probe_.snapshot()))) {
+            heap_.update(old, merge(old, slot_of(row)), probe_.snapshot(), false)) {
             found_++;
             return;
         }
@@ -161,14 +160,17 @@ void TableWriter::update(const Row &row)
 
 void TableWriter::remove(const Row &row)
 {
-    for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        TM_FailureData failure;
-        if (leaves_alone(old, row) ||
-            succeeded(table_tuple_delete(table_->ri_RelationDesc, &old->tts_tid,
-                                         statement_.estate()->es_output_cid, probe_.snapshot(),
-                                         InvalidSnapshot, true, &failure, false)))
+    for (; TupleTableSlot *old = probe_.find(row); probe_.release())
+        if (leaves_alone(old, row) || heap_.remove(old, probe_.snapshot()))
             return;
-    }
+}
+
+void TableWriter::insert(TupleTableSlot *proposed)
+{
+    if (heap_.fires_triggers)
+        heap_.insert(proposed);
+    else
+        buffer_.keep(proposed);
 }
 
 bool TableWriter::leaves_alone(TupleTableSlot *old, const Row &row)
@@ -201,12 +203,22 @@ TupleTableSlot *TableWriter::slot_of(const Row &row)
     return ExecStoreVirtualTuple(slot);
 }
 
-// The row as INSERT would store it. It must pass the constraints even if its key is taken.
-TupleTableSlot *TableWriter::propose(const Row &row)
+// The reverse of slot_of(). The values stay in the slot.
+Row TableWriter::row_of(TupleTableSlot *slot) const
 {
-    TupleTableSlot *slot = slot_of(row);
-    complete_and_check(slot);
-    return slot;
+    slot_getallattrs(slot);
+    if (root_columns_ == nullptr)
+        return {slot->tts_values, slot->tts_isnull};
+    const int columns = statement_.layout()->natts;
+    const Row row{static_cast<Datum *>(palloc0(columns * sizeof(Datum))),
+                  static_cast<bool *>(palloc0(columns * sizeof(bool)))};
+    for (int i = 0; i < layout_->natts; ++i) {
+        if (const int number = root_columns_->attnums[i]; number > 0) {
+            row.values[number - 1] = slot->tts_values[i];
+            row.nulls[number - 1] = slot->tts_isnull[i];
+        }
+    }
+    return row;
 }
 
 TupleTableSlot *TableWriter::merge(TupleTableSlot *old, TupleTableSlot *proposed)
@@ -220,37 +232,7 @@ TupleTableSlot *TableWriter::merge(TupleTableSlot *old, TupleTableSlot *proposed
     }
     for (int i = 0; i < layout_->natts; ++i)
         merged_->tts_isnull[i] |= TupleDescAttr(layout_, i)->attisdropped;
-    complete_and_check(merged_);
     return merged_;
-}
-
-void TableWriter::complete_and_check(TupleTableSlot *row)
-{
-    EState *estate = statement_.estate();
-    Relation relation = table_->ri_RelationDesc;
-    row->tts_tableOid = RelationGetRelid(relation);
-    if (const TupleConstr *constraints = RelationGetDescr(relation)->constr) {
-        if (constraints->has_generated_stored)
-            ExecComputeStoredGenerated(table_, estate, row, CMD_INSERT);
-        ExecConstraints(table_, row, estate);
-    }
-    // A routed row is within its partition's bounds already.
-    if (relation->rd_rel->relispartition && table_ == statement_.root())
-        ExecPartitionCheck(table_, row, estate, true);
-}
-
-// Whether the row still stands, with nobody about to change it. If somebody is, this waits for them
-// as ON CONFLICT DO NOTHING does, since they may delete it.
-bool TableWriter::is_settled(TupleTableSlot *found)
-{
-    SnapshotData dirty{};
-    InitDirtySnapshot(dirty);
-    if (!table_tuple_satisfies_snapshot(table_->ri_RelationDesc, found, &dirty))
-        return false;
-    if (!TransactionIdIsValid(dirty.xmax))
-        return true;
-    XactLockTableWait(dirty.xmax, table_->ri_RelationDesc, &found->tts_tid, XLTW_InsertIndex);
-    return false;
 }
 
 } // namespace datahub::sync::direct

@@ -18,10 +18,7 @@ namespace datahub::sync::direct {
 
 class Statement {
 public:
-    explicit Statement(const TablePlan &plan)
-        : plan_(plan), target_(plan.target), updated_(plan.overwritten(plan.filled))
-    {
-    }
+    explicit Statement(const TablePlan &plan) : plan_(plan), target_(plan.target) {}
 
     void begin();
     void end();
@@ -34,12 +31,16 @@ public:
     TupleDesc layout() const { return target_.descriptor(); }
     bool is_partitioned() const { return routing_ != nullptr; }
 
+    // Call it before the rows of a write are filled or written.
+    void turn_to(const Write &write);
     // Gives the unfilled columns their values, which are allocated in `memory`.
-    void fill_defaults(const Write &write, std::span<const Row> rows, MemoryContext memory);
+    void fill_defaults(std::span<const Row> rows, MemoryContext memory);
     // The partition that the row belongs in; an error if there is none.
     ResultRelInfo *route(const Row &row);
     // The partition that a row with this key would be in, or null.
     ResultRelInfo *route_key(const Row &row);
+    // Ends what AfterTriggerBeginQuery() began, for a row that was written to this table.
+    void fire_after_triggers(ResultRelInfo *table);
 
 private:
     struct Default {
@@ -47,15 +48,21 @@ private:
         ExprState *expression;
     };
 
+    struct PreparedWrite {
+        Bitmapset *updated = nullptr;
+        std::vector<Default> defaults;
+    };
+
     void prepare_defaults(const Write &write, std::vector<Default> &defaults) const;
     void prepare_routing();
 
     const TablePlan &plan_;
     const Target &target_;
-    const Columns updated_;
     EState *estate_ = nullptr;
     ResultRelInfo *root_ = nullptr;
-    std::map<const Write *, std::vector<Default>> defaults_;
+    Bitmapset **updated_ = nullptr; // in the range table
+    std::map<const Write *, PreparedWrite> writes_;
+    const PreparedWrite *current_ = nullptr;
     ModifyTableState *modify_ = nullptr;
     PartitionTupleRouting *routing_ = nullptr;
     TupleTableSlot *routed_row_ = nullptr;

@@ -1,6 +1,7 @@
 // Writes rows into one heap: the target, or one of its partitions.
 #pragma once
 
+#include "datahub_fdw/sync/write/direct/heap.hpp"
 #include "datahub_fdw/sync/write/direct/insert_buffer.hpp"
 #include "datahub_fdw/sync/write/direct/key_probe.hpp"
 #include "datahub_fdw/sync/write/key_order.hpp"
@@ -9,36 +10,38 @@ namespace datahub::sync::direct {
 
 class TableWriter {
 public:
-    TableWriter(const Statement &statement, InsertBuffer &buffer, ResultRelInfo *table)
-        : statement_(statement), buffer_(buffer), table_(table),
-          versions_(statement.target(), statement.plan().version_column)
+    TableWriter(Statement &statement, InsertBuffer &buffer, VersionOrder &versions,
+                ResultRelInfo *table)
+        : statement_(statement), buffer_(buffer), versions_(versions), table_(table),
+          heap_(table, statement.estate())
     {
     }
 
     void begin();
-    // The rows have their defaults. No pin or snapshot is held afterwards, so that any number of
-    // partitions can be open. For an Update, it returns how many of the keys were there.
+    // The rows have their defaults, and come singly if there are triggers. No pin or snapshot is
+    // held afterwards, so that any number of partitions can be open. For an Update, it returns how
+    // many of the keys were there.
     size_t write(const Write &write, std::span<const Row> rows);
 
 private:
     void prepare_for(const Write &write);
     void write_one(const Row &row);
-    void insert_if_absent(const Row &row);
-    void overwrite(const Row &row);
+    void insert_if_absent(TupleTableSlot *proposed, const Row &row);
+    void overwrite(TupleTableSlot *proposed, const Row &row);
     void update(const Row &row);
     void remove(const Row &row);
+    void insert(TupleTableSlot *proposed);
     bool leaves_alone(TupleTableSlot *old, const Row &row);
+
     TupleTableSlot *slot_of(const Row &row);
-
-    TupleTableSlot *propose(const Row &row);
+    Row row_of(TupleTableSlot *slot) const;
     TupleTableSlot *merge(TupleTableSlot *old, TupleTableSlot *proposed);
-    void complete_and_check(TupleTableSlot *row);
-    bool is_settled(TupleTableSlot *found);
 
-    const Statement &statement_;
+    Statement &statement_;
     InsertBuffer &buffer_;
+    VersionOrder &versions_;
     ResultRelInfo *const table_;
-    VersionOrder versions_;
+    Heap heap_;
     // For each column here, its number in the target; null if they are the same.
     AttrMap *root_columns_ = nullptr;
     TupleDesc layout_ = nullptr;
@@ -50,7 +53,7 @@ private:
     size_t found_ = 0;
     TupleTableSlot *merged_ = nullptr;
     KeyProbe probe_;
-    bool has_other_unique_index_ = false;
+    bool order_shows_ = false; // that of inserts and updates of different keys
 };
 
 } // namespace datahub::sync::direct

@@ -1,0 +1,79 @@
+#include "datahub_fdw/sync/apply/pace.hpp"
+
+extern "C" {
+#include "common/hashfn.h"
+#include "utils/datum.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+// After a failure, another may be near, and all that is written before it is written in vain.
+constexpr size_t shortest_span = 16;
+// This leaves some of PostgreSQL's 64 for the bookkeeping.
+constexpr int most_attempts = 60;
+// At about this many, passing over a row's old versions has cost as much as a commit.
+constexpr uint8 most_versions = 200;
+constexpr size_t version_counters = 1 << 16;
+
+uint32 hash_key(const Target &target, const Row &row)
+{
+    uint32 hash = target.relid();
+    for (const Target::KeyColumn &key : target.key()) {
+        const Form_pg_attribute form = target.column(key.number);
+        const Datum value = row.values[key.number - 1];
+        if (row.nulls[key.number - 1])
+            continue;
+        const void *bytes = form->attbyval ? &value : static_cast<void *>(DatumGetPointer(value));
+        const Size size = form->attbyval ? sizeof(Datum) : datumGetSize(value, false, form->attlen);
+        hash = hash_combine(
+            hash, hash_bytes(static_cast<const unsigned char *>(bytes), static_cast<int>(size)));
+    }
+    return hash;
+}
+
+} // namespace
+
+void Pace::note_clean_span()
+{
+    span_ = std::min(longest_span, span_ * 2);
+}
+
+void Pace::note_bad_change(size_t distance)
+{
+    span_ = std::clamp(distance / 4, shortest_span, longest_span);
+}
+
+void Pace::begin_transaction()
+{
+    attempts_ = 0;
+    forget_versions();
+}
+
+void Pace::note_attempt(bool was_kept)
+{
+    attempts_++;
+    if (!was_kept)
+        forget_versions();
+}
+
+void Pace::note_version(const Target &target, const Row &row)
+{
+    if (!may_commit_)
+        return;
+    versions_.resize(version_counters);
+    has_hot_row_ |= ++versions_[hash_key(target, row) % version_counters] >= most_versions;
+}
+
+bool Pace::wants_commit() const
+{
+    return has_hot_row_ || (may_commit_ && attempts_ >= most_attempts);
+}
+
+void Pace::forget_versions()
+{
+    versions_.clear();
+    has_hot_row_ = false;
+}
+
+} // namespace datahub::sync
