@@ -55,8 +55,8 @@ SELECT s.id, s.source, s.target, s.owner, s.source_name, s.started,
        CASE WHEN NOT s.sees_errors THEN NULL
             WHEN s.source IS NULL THEN
                 format(E'the source %s no longer exists\nHINT:  Create a foreign table of that '
-                       'name, as its former owner or the sync''s, '
-                       'or CALL datahub.drop_sync(NULL, %L).',
+                       'name, as its former owner or the sync''s. Or drop the sync with its '
+                       'positions and dead letters: CALL datahub.drop_sync(NULL, %L)',
                        s.source_name, s.target::regclass)
             ELSE COALESCE(r.reason, s.last_error)
        END AS error,

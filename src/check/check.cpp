@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
-#include "datahub_fdw/check/fitting_mode.hpp"
 #include "datahub_fdw/check/doubts.hpp"
+#include "datahub_fdw/check/fitting_mode.hpp"
 #include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
@@ -252,7 +252,7 @@ Finding Check::sync_mode() const
         (mode == "json" || config->properties.sync_mode_was_set))
         return finding;
     return {fmt::format("{}, but the sync's is {}", finding.detail, config->format().mode), false,
-            config->set_mode_command(mode)};
+            fmt::format("To use the topic's format: {}", config->set_mode_command(mode))};
 }
 
 Finding Check::columns() const

@@ -33,9 +33,10 @@ const char *hint_to_set(const CellFormat &cells, const char *purpose, const char
     const Reporter *reporter = Reporter::current();
     const std::string command =
         reporter != nullptr ? reporter->command_to_set(cells, option, value) : "";
+    const char *role = command.starts_with("ALTER") ? " as the foreign table's owner" : "";
     const std::string hint = command.empty()
                                  ? fmt::format("{}, set {} to '{}'.", purpose, option, value)
-                                 : fmt::format("{}, set {}: {}", purpose, option, command);
+                                 : fmt::format("{}, set {}{}: {}", purpose, option, role, command);
     return pg::call([&] { return pstrdup(hint.c_str()); });
 }
 

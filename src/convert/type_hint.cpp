@@ -14,6 +14,11 @@ bool is_among(Oid type, std::initializer_list<Oid> types)
     return std::ranges::count(types, type) > 0;
 }
 
+Oid base_type(Oid type)
+{
+    return pg::call([&] { return getBaseType(type); });
+}
+
 Oid wider_type(Oid column, Oid value)
 {
     const auto integers = {Oid{INT2OID}, Oid{INT4OID}, Oid{INT8OID}};
@@ -33,17 +38,10 @@ Oid wider_type(Oid column, Oid value)
 
 } // namespace
 
-std::string change_type_hint(Oid table, AttrNumber column, Oid value_type)
+std::string change_type_command(Oid table, AttrNumber column, Oid value_type)
 {
-    Oid declared = InvalidOid;
-    int32 typmod = -1;
-    Oid collation = InvalidOid;
-    pg::call([&] { get_atttypetypmodcoll(table, column, &declared, &typmod, &collation); });
-    const Oid base = pg::call([&] { return getBaseType(declared); });
-    const Oid wider = wider_type(base, pg::call([&] { return getBaseType(value_type); }));
-    if (wider == declared && typmod < 0)
-        return {};
-
+    const Oid base = base_type(pg::call([&] { return get_atttype(table, column); }));
+    const Oid wider = wider_type(base, base_type(value_type));
     const std::string name =
         pg::sql_identifier(pg::call([&] { return get_attname(table, column, false); }));
     std::string command = fmt::format("ALTER TABLE {} ALTER COLUMN {} TYPE {}",
@@ -51,9 +49,20 @@ std::string change_type_hint(Oid table, AttrNumber column, Oid value_type)
     // The cast from a float would drop its last digits.
     if (wider == NUMERICOID && is_among(base, {FLOAT4OID, FLOAT8OID}))
         command += fmt::format(" USING {}::text::numeric", name);
+    return command;
+}
+
+std::string change_type_hint(Oid table, AttrNumber column, Oid value_type)
+{
+    Oid declared = InvalidOid;
+    int32 typmod = -1;
+    Oid collation = InvalidOid;
+    pg::call([&] { get_atttypetypmodcoll(table, column, &declared, &typmod, &collation); });
+    if (wider_type(base_type(declared), base_type(value_type)) == declared && typmod < 0)
+        return {};
     return fmt::format("The table's owner can give the column a type that holds both the old and "
                        "the new values, which may rewrite the table: {}",
-                       command);
+                       change_type_command(table, column, value_type));
 }
 
 } // namespace datahub::convert

@@ -142,7 +142,9 @@ const SourceColumn &field_column(const Source &source, const std::string &name)
         throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                         fmt::format("column {} of foreign table {} does not exist",
                                     pg::quoted(name), pg::quoted(source.name)))
-            .hint("Add it first, with ALTER FOREIGN TABLE ... ADD COLUMN.");
+            .hint(fmt::format("Fill in its type, and add it as the foreign table's owner: ALTER "
+                              "FOREIGN TABLE {} ADD COLUMN {} <type>",
+                              pg::qualified_name(source.relid), pg::sql_identifier(name)));
     if (column->origin != Origin::Field)
         throw pg::Error(
             ERRCODE_RESERVED_NAME,

@@ -61,7 +61,8 @@ void RowReader::read(const client::Page &page, const client::Record &record, Dat
 {
     if (record.unreadable != nullptr) [[unlikely]]
         throw convert::unreadable_error(*record.unreadable)
-            .prefix("could not read " + convert::describe_record(*topic_, page.shard, record))
+            .prefix(fmt::format("could not read {}",
+                                convert::describe_record(*topic_, page.shard, record)))
             .hint(fmt::format(
                 "To leave out its records, give the foreign table the columns _shard and "
                 "_sequence, and add the condition (_shard <> {} OR _sequence <> {}).",

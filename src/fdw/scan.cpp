@@ -101,10 +101,10 @@ void Scan::start()
         const Stopwatch stopwatch(waited_);
         client::Topic topic = pg::await(client_.describe(source_.topic));
         if (topic.create_time != topic_create_time_)
-            throw client::Error(client::ErrorKind::TopicRecreated,
-                                fmt::format("topic {} was created anew during the scan",
-                                            topic_label(source_.topic)),
-                                {}, "Run the query again.");
+            throw client::Error(
+                client::ErrorKind::TopicRecreated,
+                fmt::format("topic {} was recreated during the scan", topic_label(source_.topic)),
+                {}, "Run the query again.");
         bind(topic);
     }
     seek_.evaluate(true);

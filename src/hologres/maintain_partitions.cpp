@@ -79,8 +79,9 @@ pg::Error cannot_maintain(Oid table, const PartitionSettings &settings)
             .hint(settings.problems.back().hint());
     return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                      fmt::format("auto_partitioning is not enabled for {}", name))
-        .hint(fmt::format("CALL set_table_property({}, 'auto_partitioning.enable', 'true')",
-                          pg::sql_literal(name)));
+        .hint(fmt::format(
+            "To enable it: CALL set_table_property({}, 'auto_partitioning.enable', 'true')",
+            pg::sql_literal(name)));
 }
 
 void drop_expired(const PartitionSettings &settings)

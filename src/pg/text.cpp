@@ -107,8 +107,8 @@ std::string datum_string(Datum text)
 Datum required_argument(FunctionCallInfo fcinfo, int index, const char *name)
 {
     if (PG_ARGISNULL(index))
-        throw Error(ERRCODE_NULL_VALUE_NOT_ALLOWED, std::string(name) + " must not be null")
-            .hint("Give a value for the argument " + quoted(name) + ".");
+        throw Error(ERRCODE_NULL_VALUE_NOT_ALLOWED, fmt::format("{} must not be null", name))
+            .hint(fmt::format("Give a value for the argument {}.", quoted(name)));
     return PG_GETARG_DATUM(index);
 }
 

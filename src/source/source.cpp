@@ -53,7 +53,8 @@ client::TopicRef load_topic(Oid relid, const std::string &table_name, const Opti
 {
     client::TopicRef topic{options.text("project"), options.text("topic")};
     const auto hint = [&](const std::string &option) {
-        return fmt::format("ALTER FOREIGN TABLE {} OPTIONS (ADD {} '...')",
+        return fmt::format("Fill in the name, and run as the foreign table's owner: ALTER FOREIGN "
+                           "TABLE {0} OPTIONS (ADD {1} '<{1}>')",
                            pg::qualified_name(relid), option);
     };
     if (topic.project.empty())
@@ -61,7 +62,7 @@ client::TopicRef load_topic(Oid relid, const std::string &table_name, const Opti
             ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
             fmt::format("option \"project\" is set neither on foreign table {} nor on its server",
                         pg::quoted(table_name)))
-            .hint(fmt::format("Run {}.", hint("project")));
+            .hint(hint("project"));
     if (topic.topic.empty()) {
         topic.topic = table_name;
         try {
@@ -69,7 +70,7 @@ client::TopicRef load_topic(Oid relid, const std::string &table_name, const Opti
         } catch (const client::Error &error) {
             throw pg::Error(error)
                 .detail("The topic defaults to the foreign table's name.")
-                .hint(fmt::format("Run {}.", hint("topic")));
+                .hint(hint("topic"));
         }
     }
     return topic;
@@ -88,9 +89,10 @@ List *mapping_options(const ForeignServer &server, Oid user)
         throw pg::Error(ERRCODE_UNDEFINED_OBJECT,
                         fmt::format("user mapping not found for {} on server {}", pg::quoted(role),
                                     pg::quoted(server.servername)))
-            .hint(fmt::format("Run CREATE USER MAPPING FOR {} SERVER {} OPTIONS (access_id '...', "
-                              "access_key '...').",
-                              pg::sql_identifier(role), pg::sql_identifier(server.servername)));
+            .hint(fmt::format(
+                "Fill in the key, and run with USAGE on the server: CREATE USER MAPPING FOR {} "
+                "SERVER {} OPTIONS (access_id '<id>', access_key '<secret>')",
+                pg::sql_identifier(role), pg::sql_identifier(server.servername)));
     }
     return pg::call([&] { return GetUserMapping(user, server.serverid)->options; });
 }
@@ -115,8 +117,12 @@ void check_credentials(const client::Settings &settings, const ForeignServer &se
                         settings.credentials ? "option \"credentials\"" : "credentials_file",
                         pg::quoted(server.servername)))
             .detail("The owner could change the endpoint and so receive the token.")
-            .hint("Check the server's endpoint, hand it to a superuser with ALTER SERVER ... OWNER "
-                  "TO, and grant USAGE on it.");
+            .hint(fmt::format(
+                "Check the server's endpoint, and then take it over as a superuser: ALTER SERVER "
+                "{0} OWNER TO CURRENT_USER; GRANT USAGE ON FOREIGN SERVER {0} TO {1}",
+                pg::sql_identifier(server.servername), pg::sql_identifier(pg::call([&] {
+                    return GetUserNameFromId(server.owner, false);
+                }))));
 }
 
 } // namespace

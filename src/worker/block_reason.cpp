@@ -43,8 +43,8 @@ pg::Error explain(BlockReason reason)
     switch (reason) {
     case NotPreloaded:
         return error("background syncs need datahub_fdw to be preloaded",
-                     "Set shared_preload_libraries = 'datahub_fdw' and restart the server. "
-                     "CALL datahub.sync works without that.");
+                     "Add datahub_fdw to shared_preload_libraries, and restart the server. "
+                     "datahub.sync works without that.");
     case LauncherNeverStarted:
         return error("the datahub_fdw launcher has not started",
                      "If this lasts, no background worker slot is free: raise "
@@ -67,7 +67,8 @@ pg::Error explain(BlockReason reason)
                      "the sync to another with datahub.set_sync_owner.");
     case DatabaseClosed:
         return error("the database is not accepting connections",
-                     "Use ALTER DATABASE ... ALLOW_CONNECTIONS true.");
+                     "From another database, its owner can set ALLOW_CONNECTIONS to true with "
+                     "ALTER DATABASE.");
     case DatabaseReserved:
         return error("another command needs the database to itself",
                      "The sync resumes when that command's transaction ends.");

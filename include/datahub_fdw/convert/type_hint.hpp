@@ -11,9 +11,11 @@ extern "C" {
 
 namespace datahub::convert {
 
-// A hint that ends in an ALTER TABLE. The column's new type holds every value that the column can
-// hold now, unchanged, and also those of `value_type`. That is text if nothing narrower does.
-// It is empty if no type is wider than the column's.
+// An ALTER TABLE. The column's new type holds every value that the column can hold now, unchanged,
+// and also those of `value_type`. That is text if nothing narrower does.
+std::string change_type_command(Oid table, AttrNumber column, Oid value_type);
+
+// A hint that ends in that command. It is empty if no type is wider than the column's.
 std::string change_type_hint(Oid table, AttrNumber column, Oid value_type);
 
 } // namespace datahub::convert

@@ -120,7 +120,7 @@ Error make_service_error(int status, std::string_view code, std::string_view sai
     Error error(
         meaning.kind,
         fmt::format(fmt::runtime(meaning.message), subject_of(meaning.kind, context.subject)),
-        as_sentence(safe_code + ": " + excerpt(redact(said, context.secrets))),
+        as_sentence(fmt::format("{}: {}", safe_code, excerpt(redact(said, context.secrets)))),
         hint_of(meaning, context));
     error.set_code(safe_code);
     return error;

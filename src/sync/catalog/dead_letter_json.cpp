@@ -148,7 +148,7 @@ client::PagePtr read_record_json(const client::Topic &topic, const RecordJson &c
     rapidjson::StringStream stream(json.c_str());
     if (rapidjson::Reader().Parse<rapidjson::kParseIterativeFlag>(stream, *page).IsError())
         throw pg::Error(ERRCODE_DATA_CORRUPTED, "a dead letter does not fit the topic")
-            .hint("If the topic was created anew, purge the dead letters of the old one.");
+            .hint("If the topic was recreated, purge the dead letters of the old one.");
     if (content.raw && topic.blob)
         page->set_cell(0, *content.raw);
     page->shard = shard;

@@ -100,13 +100,17 @@ int64 dead_letter_room(const SyncConfig &config)
 
 pg::Error too_many_dead_letters(const SyncConfig &config)
 {
-    const std::string arguments = "(" + call_arguments(config.sync) + ")";
-    return pg::Error(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
-                     "the sync holds as many dead letters as max_dead_letters allows, " +
-                         std::to_string(config.properties.max_dead_letters))
+    return pg::Error(
+               ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+               fmt::format("the sync holds as many dead letters as max_dead_letters allows, {}",
+                           config.properties.max_dead_letters))
         .detail("So many bad records suggest a fault in the set-up.")
-        .hint("Look at datahub.dead_letters, then CALL datahub.retry_dead_letters" + arguments +
-              " or datahub.purge_dead_letters" + arguments + ", or raise max_dead_letters.");
+        .hint(fmt::format(
+            "Look at datahub.dead_letters, or raise max_dead_letters.\n"
+            "To apply them once their cause is fixed, even over newer rows: CALL "
+            "datahub.retry_dead_letters({0})\n"
+            "To delete them, which loses those records: CALL datahub.purge_dead_letters({0})",
+            call_arguments(config.sync)));
 }
 
 } // namespace datahub::sync

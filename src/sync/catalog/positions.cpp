@@ -57,9 +57,9 @@ void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to
          to.end_sequence, to.unread_time, lifecycle_days, counts.records, counts.rejected,
          counts.lost, to.end_seen_time});
     if (moved.empty())
-        throw pg::Error(ERRCODE_T_R_SERIALIZATION_FAILURE,
-                        "another session has moved the position of shard " +
-                            std::to_string(from.shard))
+        throw pg::Error(
+            ERRCODE_T_R_SERIALIZATION_FAILURE,
+            fmt::format("another session has moved the position of shard {}", from.shard))
             .hint("Try again: no record has been applied twice.");
 }
 

@@ -24,7 +24,8 @@ pg::Error missing_privilege(Oid relation, AclMode mode, const char *column = nul
     return pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
                      fmt::format("permission denied for table {}", name))
         .detail(fmt::format("The sync runs as {}, and needs {}.", role, privilege))
-        .hint(fmt::format("GRANT {} ON {} TO {}", privilege, name, role));
+        .hint(fmt::format("Grant it as the table's owner: GRANT {} ON {} TO {}", privilege, name,
+                          role));
 }
 
 } // namespace
@@ -55,9 +56,9 @@ void require_replica_right(Oid role)
         .detail("Both the role that sets apply_as and the sync's owner need the right to set "
                 "session_replication_role, which turns off triggers and foreign keys.")
         .hint(pg::has_parameter_privileges
-                  ? fmt::format(
-                        "As a superuser: GRANT SET ON PARAMETER session_replication_role TO {}",
-                        pg::sql_identifier(name))
+                  ? fmt::format("Grant it as a superuser: GRANT SET ON PARAMETER "
+                                "session_replication_role TO {}",
+                                pg::sql_identifier(name))
                   : "In this version of PostgreSQL only a superuser has that right.");
 }
 

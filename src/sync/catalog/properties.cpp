@@ -30,7 +30,8 @@ constexpr int most_workers = 256;
 
 pg::Error bad_value(const std::string &value, std::string hint)
 {
-    return pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, pg::quoted(value) + " is not valid")
+    return pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                     fmt::format("{} is not valid", pg::quoted(value)))
         .hint(std::move(hint));
 }
 
@@ -50,7 +51,7 @@ std::string choose(Value value, Result &result, const std::vector<std::string> &
             word = alias.keyword;
     const auto found = std::ranges::find(keywords, word);
     if (found == keywords.end())
-        throw bad_value(value, "Valid values are: " + client::join(keywords) + ".");
+        throw bad_value(value, fmt::format("Valid values are: {}.", client::join(keywords)));
     result = static_cast<Result>(found - keywords.begin());
     return word;
 }
@@ -62,7 +63,7 @@ std::string parse_count(Value value, int &result, int most)
     const std::string text = pg::half_width(value);
     const long long number = std::strtoll(text.c_str(), &end, 10);
     if (*end != '\0' || number < 1 || number > most)
-        throw bad_value(value, "Give a whole number from 1 to " + std::to_string(most) + ".");
+        throw bad_value(value, fmt::format("Give a whole number from 1 to {}.", most));
     result = static_cast<int>(number);
     return std::to_string(result);
 }
@@ -379,8 +380,8 @@ const PropertyKey &find_property_key(std::string_view name)
         names.push_back(std::string(property_prefix) + std::string(key.name));
     }
     throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                    "unknown property " + pg::quoted(std::string(property_prefix).append(name)))
-        .hint("Valid keys are: " + client::join(names) + ".");
+                    fmt::format("unknown property \"{}{}\"", property_prefix, name))
+        .hint(fmt::format("Valid keys are: {}.", client::join(names)));
 }
 
 std::string parse_property(const PropertyKey &key, const std::string &value, Properties &properties)
@@ -388,7 +389,7 @@ std::string parse_property(const PropertyKey &key, const std::string &value, Pro
     try {
         return key.parse(value, properties);
     } catch (pg::Error &error) {
-        error.prefix("property " + pg::quoted(std::string(property_prefix).append(key.name)));
+        error.prefix(fmt::format("property \"{}{}\"", property_prefix, key.name));
         if (error.hint().empty())
             error.hint("Correct the value, or give NULL to unset the key.");
         throw;
@@ -480,16 +481,16 @@ void store_sync_property(SyncId id, const std::string &key, const std::optional<
 
 std::string set_table_property_command(Oid table, std::string_view key, std::string_view value)
 {
-    return "CALL set_table_property(" + pg::sql_literal(pg::qualified_name(table)) + ", '" +
-           std::string(property_prefix).append(key) + "', " + pg::sql_literal(std::string(value)) +
-           ")";
+    return fmt::format("CALL set_table_property({}, '{}{}', {})",
+                       pg::sql_literal(pg::qualified_name(table)), property_prefix, key,
+                       pg::sql_literal(std::string(value)));
 }
 
 std::string set_sync_property_command(const Sync &sync, std::string_view key,
                                       std::string_view value)
 {
-    return "CALL datahub.set_sync_property(" + call_arguments(sync) + ", '" + std::string(key) +
-           "', " + pg::sql_literal(std::string(value)) + ")";
+    return fmt::format("CALL datahub.set_sync_property({}, '{}', {})", call_arguments(sync), key,
+                       pg::sql_literal(std::string(value)));
 }
 
 } // namespace datahub::sync

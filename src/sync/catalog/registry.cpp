@@ -19,7 +19,7 @@ std::vector<SyncId> being_applied;
 
 std::string describe_pair(const std::string &source, Oid target)
 {
-    return "sync of " + source + " into " + pg::qualified_name(target);
+    return fmt::format("sync of {} into {}", source, pg::qualified_name(target));
 }
 
 bool may_manage(const Sync &sync)
@@ -42,7 +42,8 @@ std::vector<Sync> find_syncs(Oid source, Oid target)
 
 pg::Error no_such_sync(const std::string &source, Oid target)
 {
-    return pg::Error(ERRCODE_UNDEFINED_OBJECT, "there is no " + describe_pair(source, target))
+    return pg::Error(ERRCODE_UNDEFINED_OBJECT,
+                     fmt::format("there is no {}", describe_pair(source, target)))
         .hint("datahub.sync_status lists the syncs.");
 }
 
@@ -82,12 +83,15 @@ void refuse_second_sync(const Sync &sync, const TopicName &name)
     for (const auto &row : others)
         if (const auto other = load_sync(row.get<SyncId>(0)))
             throw pg::Error(ERRCODE_DUPLICATE_OBJECT,
-                            "topic " + topic_label({name.project, name.topic}) +
-                                " is already synced into " + pg::qualified_name(other->target))
-                .detail("A second sync would apply every record twice. The first has the source " +
-                        other->source_name + ".")
-                .hint("Use that one, or drop it: CALL datahub.drop_sync(" + call_arguments(*other) +
-                      ")");
+                            fmt::format("topic {} is already synced into {}",
+                                        topic_label({name.project, name.topic}),
+                                        pg::qualified_name(other->target)))
+                .detail(fmt::format(
+                    "A second sync would apply every record twice. The first has the source {}.",
+                    other->source_name))
+                .hint(fmt::format("Use that one. Or, as its owner or the target's, drop it with "
+                                  "its positions and dead letters: CALL datahub.drop_sync({})",
+                                  call_arguments(*other)));
 }
 
 } // namespace
@@ -124,13 +128,13 @@ void check_may_manage(const Sync &sync)
 {
     if (may_manage(sync))
         return;
-    throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                    "permission denied for the " + describe_pair(sync.source_name, sync.target))
-        .detail(sync.owner == InvalidOid ? "Its owner no longer exists."
-                                         : "It belongs to role " + pg::quoted(pg::call([&] {
-                                               return GetUserNameFromId(sync.owner, false);
-                                           })) +
-                                               ".")
+    auto owner = [&] { return GetUserNameFromId(sync.owner, false); };
+    throw pg::Error(
+        ERRCODE_INSUFFICIENT_PRIVILEGE,
+        fmt::format("permission denied for the {}", describe_pair(sync.source_name, sync.target)))
+        .detail(sync.owner == InvalidOid
+                    ? "Its owner no longer exists."
+                    : fmt::format("It belongs to role {}.", pg::quoted(pg::call(owner))))
         .hint("Its owner or a superuser can hand it over with datahub.set_sync_owner.");
 }
 
@@ -292,8 +296,9 @@ void remember_source(const Sync &sync)
 
 std::string call_arguments(const Sync &sync)
 {
-    return (sync.source != InvalidOid ? pg::sql_literal(sync.source_name) : "NULL") + ", " +
-           pg::sql_literal(sync.target_name);
+    return fmt::format("{}, {}",
+                       sync.source != InvalidOid ? pg::sql_literal(sync.source_name) : "NULL",
+                       pg::sql_literal(sync.target_name));
 }
 
 } // namespace datahub::sync

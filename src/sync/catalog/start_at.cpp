@@ -25,7 +25,7 @@ void refuse_misleading_zone(const std::string &text)
     for (const char *zone : {"utc+", "utc-", "gmt+", "gmt-", "cst"})
         if (squeezed.find(zone) != std::string::npos)
             throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
-                            "the time zone in " + pg::quoted(text) + " is ambiguous")
+                            fmt::format("the time zone in {} is ambiguous", pg::quoted(text)))
                 .detail("PostgreSQL would take UTC+8 as west of Greenwich, and CST as American.");
 }
 

@@ -1,4 +1,6 @@
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 
 extern "C" {
@@ -51,22 +53,30 @@ Source with_value_keys(Source source, const Properties &properties)
 
 std::string SyncConfig::set_mode_command(std::string_view mode) const
 {
-    return sets_own_property(sync.id, "sync_mode")
-               ? set_sync_property_command(sync, "sync_mode", mode)
-               : set_table_property_command(sync.target, "sync_mode", mode);
+    // The table's property needs its owner, and would change the table's other syncs too.
+    const bool is_for_table =
+        !sets_own_property(sync.id, "sync_mode") &&
+        pg::call([&] { return pg::owns_relation(sync.target, sync.owner); }) &&
+        pg::query_bookkeeping("SELECT FROM datahub.syncs WHERE target = $1 AND id <> $2",
+                              {sync.target, sync.id})
+            .empty();
+    return is_for_table ? set_table_property_command(sync.target, "sync_mode", mode)
+                        : set_sync_property_command(sync, "sync_mode", mode);
 }
 
 void as_sync(const Sync &sync, const Properties &properties, const std::function<void()> &body)
 {
     if (sync.owner == InvalidOid)
         throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "the role that owned the sync no longer exists")
-            .hint(fmt::format("As a superuser, CALL datahub.set_sync_owner({}, 'new_owner')",
+            .hint(fmt::format("Fill in the new owner, and run as a superuser: CALL "
+                              "datahub.set_sync_owner({}, '<role>')",
                               call_arguments(sync)));
     if (sync.source == InvalidOid)
         throw pg::Error(ERRCODE_UNDEFINED_TABLE,
                         fmt::format("the sync's source {} no longer exists", sync.source_name))
             .hint(fmt::format("Create a foreign table of that name, as its former owner or the "
-                              "sync's, and the sync resumes; or CALL datahub.drop_sync({})",
+                              "sync's, and the sync resumes. Or drop the sync with its positions "
+                              "and dead letters: CALL datahub.drop_sync({})",
                               call_arguments(sync)));
     pg::as_role(sync.owner, [&] {
         // With YMD, a date like 01/02/2024 is refused and not guessed at.

@@ -27,8 +27,8 @@ pg::Error overflow_warning(const Sync &sync)
                      fmt::format("the sync has more than {} warnings, and the later ones are only "
                                  "in the server log",
                                  max_warnings))
-        .hint(
-            fmt::format("Read these, then CALL datahub.clear_warnings({})", call_arguments(sync)));
+        .hint(fmt::format("Read these, and then delete them: CALL datahub.clear_warnings({})",
+                          call_arguments(sync)));
 }
 
 } // namespace

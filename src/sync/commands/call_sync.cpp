@@ -20,7 +20,7 @@ constexpr auto progress_interval = 5s;
 
 std::string counted(int64 count, const std::string &noun)
 {
-    return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 void notify(const std::string &message)
@@ -48,8 +48,8 @@ void run_to_end(Runner &runner, const std::string &name, const CallTransactions 
         if (runner.totals().transactions > committed)
             retries = 0;
         if (Clock::now() >= next_progress) {
-            notify(name + ": " + describe(runner.totals()) + " so far, about " +
-                   std::to_string(runner.backlog()) + " to go");
+            notify(fmt::format("{}: {} so far, about {} to go", name, describe(runner.totals()),
+                               runner.backlog()));
             next_progress = Clock::now() + progress_interval;
         }
     }
@@ -71,11 +71,11 @@ void try_to_note(SyncId id, const pg::Error &error, CallTransactions &transactio
 
 std::string describe(const Totals &totals)
 {
-    std::string text = counted(totals.records, "record") + " applied";
+    std::string text = fmt::format("{} applied", counted(totals.records, "record"));
     if (totals.rejected > 0)
-        text += ", " + std::to_string(totals.rejected) + " sent to datahub.dead_letters";
+        text += fmt::format(", {} sent to datahub.dead_letters", totals.rejected);
     if (totals.lost > 0)
-        text += ", " + std::to_string(totals.lost) + " lost";
+        text += fmt::format(", {} lost", totals.lost);
     return text;
 }
 
@@ -96,7 +96,7 @@ void catch_up(const Sync &sync, CallTransactions &transactions, Totals &totals)
         throw;
     }
     totals += runner.totals();
-    notify(describe(sync) + ": " + describe(totals));
+    notify(fmt::format("{}: {}", describe(sync), describe(totals)));
 }
 
 DATAHUB_SQL_FUNCTION(datahub_sync)

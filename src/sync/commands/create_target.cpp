@@ -73,8 +73,8 @@ std::string key_column(const std::vector<NewColumn> &columns, const std::string 
         names.push_back(column.name);
     }
     throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                    "primary key column " + pg::quoted(wanted) + " is not in the source")
-        .hint("Give an array of some of: " + client::join(names) + ".");
+                    fmt::format("primary key column {} is not in the source", pg::quoted(wanted)))
+        .hint(fmt::format("Give an array of some of: {}.", client::join(names)));
 }
 
 std::string table_body(const std::vector<NewColumn> &columns, std::vector<std::string> key)
@@ -106,7 +106,7 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     const Format &format = *properties.format;
     if (format.has_changes && key.empty())
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                        "sync_mode " + pg::quoted(mode) + " needs a primary key")
+                        fmt::format("sync_mode {} needs a primary key", pg::quoted(mode)))
             .hint("Name its columns, as in primary_key => ARRAY['id'].");
 
     require_privilege(relid, ACL_SELECT);
@@ -119,9 +119,10 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
         return client::equal_ignoring_case(field, format.control.name(0));
     };
     if (format.has_changes && likely != nullptr && std::ranges::none_of(fields, is_its_operation))
-        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                        "the source is not a change stream of sync_mode " + pg::quoted(mode))
-            .hint("Give sync_mode => '" + std::string(likely->mode) + "'.");
+        throw pg::Error(
+            ERRCODE_INVALID_PARAMETER_VALUE,
+            fmt::format("the source is not a change stream of sync_mode {}", pg::quoted(mode)))
+            .hint(fmt::format("Give sync_mode => '{}'.", likely->mode));
 
     RangeVar *target = pg::call([&] {
         return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(target_text)));
@@ -140,8 +141,9 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     else if (likely != nullptr)
         pg::Error(ERRCODE_WARNING, "the source is a change stream, so this table would be a log of "
                                    "its changes")
-            .hint("For a copy of the original table, give sync_mode => '" +
-                  std::string(likely->mode) + "' and a primary key.")
+            .hint(fmt::format(
+                "For a copy of the original table, give sync_mode => '{}' and a primary key.",
+                likely->mode))
             .report(WARNING);
     PG_RETURN_VOID();
 }

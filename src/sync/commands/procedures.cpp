@@ -41,12 +41,12 @@ DATAHUB_SQL_FUNCTION(datahub_skip_record)
     if (position != positions.end() &&
         (position->second.finished ||
          client::Position{sequence, static_cast<uint32>(batch_index)} < position->second.next))
-        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "the sync is already past sequence " +
-                                                             std::to_string(sequence) +
-                                                             " of shard " + std::to_string(shard))
+        throw pg::Error(
+            ERRCODE_INVALID_PARAMETER_VALUE,
+            fmt::format("the sync is already past sequence {} of shard {}", sequence, shard))
             .hint("datahub.shard_status shows where it stands.");
     if (position == positions.end() && !positions.empty())
-        pg::Error(ERRCODE_WARNING, "the sync knows of no shard " + std::to_string(shard))
+        pg::Error(ERRCODE_WARNING, fmt::format("the sync knows of no shard {}", shard))
             .hint("The record will be skipped if that shard appears.")
             .report(WARNING);
     add_skip(sync.id, {shard, {sequence, static_cast<uint32>(batch_index)}});
@@ -61,7 +61,7 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_owner)
     const std::string name = pg::call([&] { return GetUserNameFromId(owner, false); });
     if (!pg::call([&] { return pg::can_become(GetUserId(), owner); }))
         throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                        "must be member of role " + pg::quoted(name))
+                        fmt::format("must be member of role {}", pg::quoted(name)))
             .hint("A sync runs with its owner's rights, so it can only go to a role whose rights "
                   "you have.");
     pg::query_bookkeeping("UPDATE datahub.syncs SET owner = $2 WHERE id = $1", {sync.id, owner});

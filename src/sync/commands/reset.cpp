@@ -75,7 +75,7 @@ void require_stopped(const Sync &sync)
 {
     if (sync.started)
         throw pg::Error(ERRCODE_OBJECT_IN_USE, "cannot reset a sync that is started")
-            .hint("First CALL datahub.stop_sync(" + call_arguments(sync) + ")");
+            .hint(fmt::format("Stop it first: CALL datahub.stop_sync({})", call_arguments(sync)));
 }
 
 void begin_reset(const Sync &sync, const Source &source, int64 topic_created)
@@ -115,9 +115,10 @@ bool appends_to_rows(const Sync &sync, const Properties &properties)
 
 void warn_of_appending_again(const Sync &sync)
 {
-    pg::Error(ERRCODE_WARNING, pg::qualified_name(sync.target) + " has rows and no primary key")
+    pg::Error(ERRCODE_WARNING,
+              fmt::format("{} has rows and no primary key", pg::qualified_name(sync.target)))
         .detail("Records that are read again will be appended again.")
-        .hint("TRUNCATE it, or delete those rows, before the next sync.")
+        .hint("To avoid duplicates, delete the rows of those records before the next sync.")
         .report(WARNING);
 }
 

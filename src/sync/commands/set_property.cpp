@@ -13,6 +13,7 @@
 #include "datahub_fdw/sync/partitions/settings.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/run/reconcile.hpp"
 
 extern "C" {
 #include "storage/lmgr.h"
@@ -30,7 +31,7 @@ std::string key_argument(FunctionCallInfo fcinfo, int index)
     std::string key = pg::keyword(pg::datum_string(pg::required_argument(fcinfo, index, "key")));
     if (key.empty() || key.size() > longest_key)
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                        "a property's key must have 1 to " + std::to_string(longest_key) + " bytes")
+                        fmt::format("a property's key must have 1 to {} bytes", longest_key))
             .hint("The key comes before the value.");
     return key;
 }
@@ -39,14 +40,15 @@ void lock_own_table(Oid table)
 {
     const std::string name = pg::qualified_name(table);
     if (!pg::call([&] { return pg::owns_relation(table, GetUserId()); }))
-        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE, "must be owner of table " + name)
-            .hint("To steer a sync of your own, use datahub.set_sync_property.");
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        fmt::format("must be owner of table {}", name))
+            .hint("To set a property on a sync of your own, use datahub.set_sync_property.");
     const char kind = pg::call([&] {
         LockRelationOid(table, AccessShareLock);
         return get_rel_relkind(table);
     });
     if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-        throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, name + " is not a table")
+        throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, fmt::format("{} is not a table", name))
             .hint("Properties belong to the target of a sync.");
 }
 
@@ -73,8 +75,9 @@ std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
                 mapped.column = target.column_name(parse_mapping(config, mapped, target).target);
             if (std::ranges::count(given.mapping.data(), &mapped, mapped.column,
                                    &MappedColumn::column) > 0)
-                throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
-                                "the mapping names column " + pg::quoted(mapped.column) + " twice")
+                throw pg::Error(
+                    ERRCODE_DUPLICATE_COLUMN,
+                    fmt::format("the mapping names column {} twice", pg::quoted(mapped.column)))
                     .hint("Keep one of its expressions.");
         }
         stored = mapping_json(given.mapping);
@@ -112,16 +115,11 @@ void warn_if_begun(const Sync &sync, const std::string &start_at)
 {
     if (!sync.topic_created)
         return;
-    const std::string pair = call_arguments(sync);
-    std::string commands =
-        fmt::format("CALL datahub.reset_sync({}, {})", pair, pg::sql_literal(start_at));
-    if (sync.started)
-        commands = fmt::format("CALL datahub.stop_sync({0}); {1}; CALL datahub.start_sync({0})",
-                               pair, commands);
+
     pg::Error(ERRCODE_WARNING, "the sync has already begun, so start_at has no effect")
         .hint(fmt::format("The sync's owner can move it, which skips or repeats the records in "
                           "between: {}",
-                          commands))
+                          reset_command(sync, start_at)))
         .report(WARNING);
 }
 
@@ -147,7 +145,7 @@ void set_table_property(Oid table, const std::string &name, std::optional<std::s
         const PropertyKey &key = find_property_key(name.substr(property_prefix.size()));
         if (key.sync_only)
             throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                            "property " + pg::quoted(name) + " cannot be set on a table")
+                            fmt::format("property {} cannot be set on a table", pg::quoted(name)))
                 .hint("Use datahub.set_sync_property.");
         if (value)
             value = normalize(key, *value, table);

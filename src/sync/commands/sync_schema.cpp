@@ -211,8 +211,9 @@ void report_failures(const std::vector<Table> &tables, std::string_view outcome)
             continue;
         pg::Error failure = *table.failure;
         const bool has_begun = table.totals.transactions > 0;
-        failure.prefix(fmt::format("{} failed{}", describe(table.sync),
-                                   has_begun ? " with " + describe(table.totals) : ""));
+        failure.prefix(
+            fmt::format("{} failed{}", describe(table.sync),
+                        has_begun ? fmt::format(" with {}", describe(table.totals)) : ""));
         failure.report(WARNING);
         lines.push_back(failure.message());
         sqlstate = sqlstate.value_or(failure.sqlstate());
@@ -254,7 +255,8 @@ DATAHUB_SQL_FUNCTION(datahub_sync_schema)
         run_all(tables, transactions);
     for (const Table &table : tables)
         if (in_background && !table.failure)
-            pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, describe(table.sync) + ": started")
+            pg::Error(ERRCODE_SUCCESSFUL_COMPLETION,
+                      fmt::format("{}: started", describe(table.sync)))
                 .report(NOTICE);
 
     report_failures(tables, !transactions.commits()

@@ -65,7 +65,7 @@ std::string check_positions(const SyncConfig &config)
     const Positions positions = load_positions(config.sync.id);
     const client::Client client = pg::open_client(config.source.settings);
     const client::TopicSurvey survey = pg::await(client.survey(config.source.topic));
-    const std::string zone = ", in time zone " + config.properties.timezone;
+    const std::string zone = fmt::format(", in time zone {}", config.properties.timezone);
     if (!config.sync.topic_created) {
         StartSearch search(client, config.source.topic, survey,
                            with_subscription(parse_start_at(config.properties.start_at),
@@ -76,13 +76,13 @@ std::string check_positions(const SyncConfig &config)
         if (needs_initial_load(config.sync, config.properties, search)) {
             const pg::Error warning = initial_load_warning(config.sync);
             warning.report(WARNING);
-            found += "; " + warning.message();
+            found += fmt::format("; {}", warning.message());
         }
         return found;
     }
     check_same_topic(config.sync, positions, survey);
     check_no_gap(config, positions, survey);
-    return "goes on from its positions" + zone;
+    return fmt::format("goes on from its positions{}", zone);
 }
 
 std::string check_aspect(Aspect aspect, const TablePlan &plan, const client::Topic *topic)

@@ -1,6 +1,8 @@
 // Debezium's events, as Kafka Connect's JSON converter writes them, with or without their schema.
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/sync/decode/message_decoder.hpp"
 
@@ -89,8 +91,9 @@ MemberType parse_type(const JsonValue &field)
     if (type.kind == ScaledDecimal) {
         const std::optional<int32_t> scale = parameter("scale");
         if (!scale)
-            throw DecodeError("the message declares the decimal " +
-                              client::in_quotes(field["field"].text()) + " without a valid scale");
+            throw DecodeError(
+                fmt::format("the message declares the decimal {} without a valid scale",
+                            client::in_quotes(field["field"].text())));
         type.scale = *scale;
     }
     return type;

@@ -48,7 +48,7 @@ public:
             break;
         }
         default:
-            events.reject(DecodeError("unknown change: operation " + quote_flag(flag),
+            events.reject(DecodeError(fmt::format("unknown change: operation {}", quote_flag(flag)),
                                       "The operation must be I, U, D, INSERT, UPDATE or DELETE."),
                           *table_, record.cells);
         }

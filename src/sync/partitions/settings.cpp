@@ -154,29 +154,33 @@ std::optional<pg::Error> problem_with_table(Oid table, const std::optional<Perio
                            "Partition it by one column: by LIST of text, varchar, integer, bigint "
                            "or date, or by RANGE of date, timestamp or timestamptz.");
     if (key->default_partition != InvalidOid)
-        return cannot_make(
-            table, "it has a default partition",
-            fmt::format("This takes the default partition's rows out of the table: ALTER TABLE {} "
-                        "DETACH PARTITION {}",
-                        pg::qualified_name(table), pg::qualified_name(key->default_partition)));
+        return cannot_make(table, "it has a default partition",
+                           fmt::format("The table's owner can detach it, which takes its rows out "
+                                       "of the table: ALTER TABLE {} DETACH PARTITION {}",
+                                       pg::qualified_name(table),
+                                       pg::qualified_name(key->default_partition)));
     return std::nullopt;
 }
 
 std::optional<pg::Error> problem_with_periods(const PeriodKey &key, const Parsed &parsed)
 {
     const Oid table = key.table;
+    const UnitSpelling &day = units[static_cast<size_t>(TimeUnit::Day)];
+    std::string daily = fmt::format("For daily partitions, as the table's owner: {}",
+                                    set_command(table, "time_unit", day.name));
+    if (parsed.unit_of_format != nullptr && parsed.unit_of_format != &day)
+        daily += fmt::format("; {}", set_command(table, "time_format", day.format));
     if (parsed.unit == nullptr)
-        return cannot_make(
-            table, "auto_partitioning.time_unit is not set",
-            fmt::format("For daily partitions: {}", set_command(table, "time_unit", "DAY")));
-    const std::string plain_format = set_command(table, "time_format", parsed.unit->format);
+        return cannot_make(table, "auto_partitioning.time_unit is not set", daily);
+    const std::string plain_format =
+        fmt::format("To use the default format, as the table's owner: {}",
+                    set_command(table, "time_format", parsed.unit->format));
     if (parsed.unit_of_format != nullptr && parsed.unit_of_format != parsed.unit)
         return cannot_make(table, "its time_format is that of another time_unit", plain_format);
     if (parsed.has_hyphens && key.is_integer())
         return cannot_make(table, "an integer key cannot hold hyphens", plain_format);
     if (parsed.unit->name == "HOUR" && key.type == DATEOID)
-        return cannot_make(table, "a date key cannot hold an hour",
-                           set_command(table, "time_unit", "DAY"));
+        return cannot_make(table, "a date key cannot hold an hour", daily);
     return std::nullopt;
 }
 

@@ -10,11 +10,21 @@
 #include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
+#include "access/transam.h"
 #include "catalog/heap.h"
+#include "utils/builtins.h"
 }
 
 namespace datahub::sync {
 namespace {
+
+// Whoever runs the command may have another search path.
+std::string type_for_command(const SourceColumn &column)
+{
+    const bits16 flags = (column.typmod >= 0 ? FORMAT_TYPE_TYPEMOD_GIVEN : 0) |
+                         (column.type >= FirstNormalObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0);
+    return pg::call([&] { return format_type_extended(column.type, column.typmod, flags); });
+}
 
 class Matcher {
 public:
@@ -84,9 +94,9 @@ private:
             sources_.try_emplace(column, ColumnSource{column, &source, nullptr});
         const SourceColumn *other = added ? nullptr : fill->second.column;
         if (other != nullptr && client::equal_ignoring_case(other->name, source.name))
-            throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN, "source columns " + pg::quoted(other->name) +
-                                                          " and " + pg::quoted(source.name) +
-                                                          " would fill the same column")
+            throw pg::Error(ERRCODE_AMBIGUOUS_COLUMN,
+                            fmt::format("source columns {} and {} would fill the same column",
+                                        pg::quoted(other->name), pg::quoted(source.name)))
                 .hint("Names match whatever their case: rename one of the columns.");
         // One that lost to the other spelling may still have a column of its own.
         if (other != nullptr)
@@ -110,18 +120,27 @@ private:
 
     void refuse_control_columns() const
     {
+        std::vector<std::string> names;
+        std::vector<std::string> drops;
         for (const AttrNumber column : target_.columns()) {
             const std::string name = target_.column_name(column);
-            if (control_.has(name) && !sources_.contains(column))
-                throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
-                                "Field already exists: " + pg::quoted(name) + " in " +
-                                    target_.name())
-                    .detail("In sync_mode " + pg::quoted(config_.format().mode) +
-                            " this field describes the change, and is not copied.")
-                    .hint("ALTER TABLE " + target_.name() + " DROP COLUMN " +
-                          pg::sql_identifier(name) + "; or, to keep a log of the changes, " +
-                          config_.set_mode_command("none"));
+            if (control_.has(name) && !sources_.contains(column)) {
+                names.push_back(name);
+                drops.push_back(fmt::format("DROP COLUMN {}", pg::sql_identifier(name)));
+            }
         }
+        if (!names.empty())
+            throw pg::Error(ERRCODE_DUPLICATE_COLUMN,
+                            fmt::format("Field already exists: {} in {}", pg::quoted(names.front()),
+                                        target_.name()))
+                .detail(fmt::format(
+                    "In sync_mode {} this field describes the change, and is not copied.",
+                    pg::quoted(config_.format().mode)))
+                .hint(fmt::format(
+                    "To drop such columns with their values, as the table's owner: ALTER TABLE {} "
+                    "{}\n"
+                    "To keep a log of the changes, in which a delete is a row too: {}",
+                    target_.name(), client::join(drops), config_.set_mode_command("none")));
     }
 
     void refuse_unfilled_choices() const
@@ -130,12 +149,14 @@ private:
             if (!sources_.contains(column) && !target_.is_generated(column) &&
                 column != deleted_column_)
                 throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                                "source " + config_.sync.source_name + " has no column for " +
-                                    pg::quoted(target_.column_name(column)))
+                                fmt::format("source {} has no column for {}",
+                                            config_.sync.source_name,
+                                            pg::quoted(target_.column_name(column))))
                     .hint("Take it out of the property datahub_columns, or give it a mapping.");
         if (sources_.empty())
-            throw pg::Error(ERRCODE_UNDEFINED_COLUMN, "no column of " + config_.sync.source_name +
-                                                          " has a match in " + target_.name())
+            throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                            fmt::format("no column of {} has a match in {}",
+                                        config_.sync.source_name, target_.name()))
                 .hint("Columns match by name. For others, set the sync's property \"mapping\".");
     }
 
@@ -145,19 +166,29 @@ private:
         std::vector<std::string> additions;
         for (const SourceColumn *column : missing) {
             names.push_back(pg::quoted(column->name));
-            additions.push_back("ADD COLUMN " +
-                                pg::sql_identifier(target_name_for(config_.format(), *column)) +
-                                " " + pg::type_name(column->type, column->typmod));
+            additions.push_back(fmt::format(
+                "ADD COLUMN {} {}", pg::sql_identifier(target_name_for(config_.format(), *column)),
+                type_for_command(*column)));
         }
         const Format *likely = recognize_format(field_names(config_.source));
-        return pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                         "Import field not found in dest schema: " + client::join(names))
-            .detail("Source " + config_.sync.source_name + " has columns that " + target_.name() +
-                    " lacks.")
-            .hint(likely != nullptr && likely != &config_.format()
-                      ? "The topic is a change stream: " + config_.set_mode_command(likely->mode)
-                      : "ALTER TABLE " + target_.name() + " " + client::join(additions) +
-                            "; or name the columns to fill in the property datahub_columns.");
+        const bool other_mode_fits = likely != nullptr && likely != &config_.format();
+        std::vector<std::string> hints;
+        if (other_mode_fits)
+            hints.push_back(fmt::format("The topic is a change stream. To replay its changes: {}",
+                                        config_.set_mode_command(likely->mode)));
+        // A user who chose "none" may want a log of the changes.
+        if (!other_mode_fits ||
+            (config_.properties.sync_mode_was_set && !config_.format().has_changes))
+            hints.push_back(
+                fmt::format("Name the columns to fill in the property datahub_columns. Or add the "
+                            "missing ones, as the table's owner: ALTER TABLE {} {}",
+                            target_.name(), client::join(additions)));
+        return pg::Error(
+                   ERRCODE_UNDEFINED_COLUMN,
+                   fmt::format("Import field not found in dest schema: {}", client::join(names)))
+            .detail(fmt::format("Source {} has columns that {} lacks.", config_.sync.source_name,
+                                target_.name()))
+            .hint(client::join(hints, "\n"));
     }
 
     const SyncConfig &config_;
@@ -206,8 +237,10 @@ void check_mode_was_chosen(const SyncConfig &config, const std::vector<std::stri
             .detail(fmt::format("It has the field {}. In the default mode its deletes would "
                                 "become writes.",
                                 pg::quoted(likely->control.name(0))))
-            .hint(fmt::format("{}; or set it to 'none' to copy every record as it is.",
-                              config.set_mode_command(likely->mode)));
+            .hint(fmt::format("To replay its changes: {}\n"
+                              "To copy every record as it is: {}",
+                              config.set_mode_command(likely->mode),
+                              config.set_mode_command("none")));
 }
 
 pg::Error mark_is_filled(const Target &target, AttrNumber deleted_column)
@@ -233,15 +266,16 @@ ColumnSource parse_mapping(const SyncConfig &config, const MappedColumn &mapped,
     // A literal is converted at once, by the input function of the column's type.
     run_as(config.sync, role_for(config.sync, config.properties, target.family()), [&] {
         if (convert_expression(given, column->atttypid, column->atttypmod) == nullptr)
-            throw type_mismatch("expression " + mapped.expression, type_of(given), target, number);
+            throw type_mismatch(fmt::format("expression {}", mapped.expression), type_of(given),
+                                target, number);
     });
     return {number, nullptr, given};
 }
 
 std::string alter_type_command(const Target &target, AttrNumber column, Oid type)
 {
-    return fmt::format("ALTER TABLE {} ALTER COLUMN {} TYPE {}", target.name(),
-                       pg::sql_identifier(target.column_name(column)), pg::type_name(type));
+    return fmt::format("as the table's owner, {}",
+                       convert::change_type_command(target.relid(), column, type));
 }
 
 pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &target,
@@ -250,10 +284,11 @@ pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &ta
     const std::string name = target.column_name(column);
     const Form_pg_attribute form = target.column(column);
     const std::string change_type = convert::change_type_hint(target.relid(), column, from_type);
-    return pg::Error(ERRCODE_DATATYPE_MISMATCH,
-                     "Column type not match: " + pg::quoted(name) + " in " + target.name())
-        .detail("There is no conversion from " + from + ", of type " + pg::type_name(from_type) +
-                ", to " + pg::type_name(form->atttypid, form->atttypmod) + ".")
+    return pg::Error(ERRCODE_DATATYPE_MISMATCH, fmt::format("Column type not match: {} in {}",
+                                                            pg::quoted(name), target.name()))
+        .detail(fmt::format("There is no conversion from {}, of type {}, to {}.", from,
+                            pg::type_name(from_type),
+                            pg::type_name(form->atttypid, form->atttypmod)))
         .hint(fmt::format("Convert the value in the sync's property \"mapping\".{}{}",
                           change_type.empty() ? "" : "\n", change_type));
 }

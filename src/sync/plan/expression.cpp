@@ -222,7 +222,7 @@ Node *parse_stored(const std::string &text, Oid source, bool is_condition)
 }
 
 struct Dependencies {
-    List *functions = NIL; // built-in ones aside
+    List *functions = NIL; // except built-in ones
     bool temporary = false;
 };
 

@@ -35,32 +35,62 @@ std::string new_source_column(const Sync &sync, const client::Field &field)
 std::string add_to_source_command(const Sync &sync, client::Field field)
 {
     field.not_null = false;
-    return "ALTER FOREIGN TABLE " + sync.source_name + " ADD COLUMN " +
-           column_definition(field, new_source_column(sync, field));
+    return fmt::format("ALTER FOREIGN TABLE {} ADD COLUMN {}", sync.source_name,
+                       column_definition(field, new_source_column(sync, field)));
+}
+
+std::string name_in_target(const Properties &properties, const client::Field &field,
+                           const std::string &source_column)
+{
+    SourceColumn column{};
+    column.name = source_column;
+    column.field = pg::from_utf8(field.name);
+    return target_name_for(*properties.format, column);
+}
+
+// Nothing if the field needs no column in the target, or has one.
+std::optional<std::string> add_to_target_command(const Sync &sync, const Properties &properties,
+                                                 const client::Field &field,
+                                                 const std::string &source_column)
+{
+    if (properties.format->control.has(field.name))
+        return std::nullopt;
+    const std::string name = name_in_target(properties, field, source_column);
+    const Target target(sync.target, key_choice(properties));
+    if (target.find_column(source_column) != InvalidAttrNumber ||
+        target.find_column(name) != InvalidAttrNumber)
+        return std::nullopt;
+    return fmt::format("ALTER TABLE {} ADD COLUMN {} {}", sync.target_name,
+                       pg::sql_identifier(name), pg::type_name(natural_type(field.type)));
+}
+
+std::string hint_to_copy(const Sync &sync, const Properties &properties, const client::Field &field)
+{
+    const std::optional<std::string> present = source_column_for(sync, field);
+    std::vector<std::string> commands;
+    if (!present)
+        commands.push_back(add_to_source_command(sync, field));
+    if (const auto command = add_to_target_command(
+            sync, properties, field, present ? *present : new_source_column(sync, field)))
+        commands.push_back(*command);
+    return fmt::format("To copy it from now on, {}add it as the tables' owner: {}",
+                       properties.columns.empty() ? ""
+                                                  : "list it in the property \"columns\", and ",
+                       client::join(commands, "; "));
 }
 
 void add_to_target(const Sync &sync, const Properties &properties, const client::Field &field,
                    const std::string &source_column)
 {
-    const std::string name = target_name_for(
-        *properties.format, *find_column(load_source_definition(sync.source), source_column));
     if (properties.format->control.has(field.name))
         return;
-    const bool is_there =
-        Target(sync.target, key_choice(properties)).find_column(source_column) !=
-            InvalidAttrNumber ||
-        Target(sync.target, key_choice(properties)).find_column(name) != InvalidAttrNumber;
-    if (!is_there)
-        run_as(sync, role_for(sync, properties, sync.target), [&] {
-            pg::execute(fmt::format("ALTER TABLE {} ADD COLUMN {} {}", sync.target_name,
-                                    pg::sql_identifier(name),
-                                    pg::type_name(natural_type(field.type))));
-        });
+    if (const auto command = add_to_target_command(sync, properties, field, source_column))
+        run_as(sync, role_for(sync, properties, sync.target), [&] { pg::execute(*command); });
 
     // Or the column would stay empty, and nobody would be told.
     if (!properties.columns.empty()) {
         std::vector<std::string> columns = load_properties(sync).columns;
-        columns.push_back(name);
+        columns.push_back(name_in_target(properties, field, source_column));
         std::ranges::transform(columns, columns.begin(), pg::sql_identifier);
         store_sync_property(sync.id, "columns", client::join(columns));
     }
@@ -77,8 +107,8 @@ void add_field(const Sync &sync, const Properties &properties, const client::Fie
         if (error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE)
             error.hint("With new_fields = 'add', the sync's owner must own the source and the "
                        "target. Or add the column to both by hand.");
-        error.prefix("could not add the topic's new field " +
-                     pg::quoted(pg::printable(field.name)));
+        error.prefix(fmt::format("could not add the topic's new field {}",
+                                 pg::quoted(pg::printable(field.name))));
         throw;
     }
 }
@@ -96,20 +126,16 @@ bool is_dealt_with(const Sync &sync, const Properties &properties, const client:
 }
 
 // The warning outlasts its cause, since the rows that were written meanwhile still lack the values.
-void warn_of_ignored_field(const Sync &sync, const client::Field &field)
+void warn_of_ignored_field(const Sync &sync, const Properties &properties,
+                           const client::Field &field)
 {
     const std::string name = comparable(field.name);
-    const std::string remedy =
-        source_column_for(sync, field)
-            ? "add its column to the target"
-            : fmt::format("{}; and add it to the target too", add_to_source_command(sync, field));
     warn(sync.id, fmt::format("new field {}", name),
          pg::Error(ERRCODE_WARNING,
                    fmt::format("the sync has run without copying the topic's new field {}",
                                pg::quoted(name)))
-             .hint(fmt::format("To copy it from now on, {}. The values that were passed over must "
-                               "be loaded separately.",
-                               remedy)));
+             .hint(fmt::format("{}\nThe values that were passed over must be loaded separately.",
+                               hint_to_copy(sync, properties, field))));
 }
 
 // The fields that are not new at a sync's first run.
@@ -130,7 +156,7 @@ std::vector<std::string> first_known_fields(const Sync &sync, const Properties &
                                        pg::quoted(name), sync.source_name))
                      .detail("Only a field that comes after the source's import, or after the "
                              "sync's first run, is new.")
-                     .hint(add_to_source_command(sync, field) + "; and add it to the target too."));
+                     .hint(hint_to_copy(sync, properties, field)));
     }
     return known;
 }
@@ -155,8 +181,8 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
                                 fmt::format("the topic has a new field {}, which {} lacks",
                                             pg::quoted(name), sync.source_name))
                     .detail("The property new_fields is \"stop\".")
-                    .hint(add_to_source_command(sync, field) + "; and add it to the target too.");
-            warn_of_ignored_field(sync, field);
+                    .hint(hint_to_copy(sync, properties, field));
+            warn_of_ignored_field(sync, properties, field);
             continue;
         }
         known.push_back(name);

@@ -38,21 +38,23 @@ void check_keyless(const TablePlan &plan)
 {
     const std::string &table = plan.target.name();
     const std::string add_key = fmt::format(
-        "ALTER TABLE {} ADD PRIMARY KEY (...); or name the columns of a unique index in the "
-        "property \"key\"",
+        "Name the columns of a unique index in the property \"key\". Or fill in the key's columns, "
+        "and run as the table's owner: ALTER TABLE {} ADD PRIMARY KEY (<columns>)",
         table);
     if (const char *policy = policy_that_needs_key(plan.properties))
-        throw not_ready(fmt::format("{} needs a key on {}", policy, table)).hint(add_key + ".");
+        throw not_ready(fmt::format("{} needs a key on {}", policy, table)).hint(add_key);
     if (!plan.finds_rows_by_image())
         return;
     if (!plan.target.has_full_identity() || plan.compared.empty())
         throw not_ready(fmt::format("sync_mode {} needs a primary key on {}",
                                     pg::quoted(plan.config.format().mode), table))
             .detail("Updates and deletes find their row by it.")
-            .hint(
-                fmt::format("{}. If rows can be equal, and before images are whole: ALTER TABLE {} "
-                            "REPLICA IDENTITY FULL",
-                            add_key, table));
+            .hint(plan.target.has_full_identity()
+                      ? add_key
+                      : fmt::format("{}\n"
+                                    "If rows can be equal, and before images are whole, as the "
+                                    "table's owner: ALTER TABLE {} REPLICA IDENTITY FULL",
+                                    add_key, table));
 }
 
 void check_version_column(const TablePlan &plan)
@@ -101,7 +103,8 @@ void require_readable(const SyncConfig &config, const client::Topic &topic, size
         throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                         fmt::format("{} lacks a column that sync_mode {} reads",
                                     config.sync.source_name, pg::quoted(config.format().mode)))
-            .hint(fmt::format("ALTER FOREIGN TABLE {} ADD COLUMN {}", config.sync.source_name,
+            .hint(fmt::format("Add it as the source's owner: ALTER FOREIGN TABLE {} ADD COLUMN {}",
+                              config.sync.source_name,
                               topic.blob ? "_data bytea"
                                          : column_definition(topic.schema->fields[field])));
     require_privilege(source.relid, ACL_SELECT, {&column->attnum, 1});
@@ -147,7 +150,8 @@ void check_key(const TablePlan &plan)
                         "unique or exclusion constraint",
                         target.name()))
             .detail("A trigger checks such a constraint, and it would not fire.")
-            .hint(fmt::format("Add the constraint again as NOT DEFERRABLE, or {}",
+            .hint(fmt::format("Add the constraint again as NOT DEFERRABLE. Or let triggers fire "
+                              "and foreign keys be checked: {}",
                               plan.set_command("apply_as", "origin")));
 }
 
@@ -185,7 +189,8 @@ void check_mirror(const SyncConfig &config)
             .hint("For one topic for each table, use datahub.sync_schema.");
     if (config.properties.workers > 1)
         throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "a mirror has only one worker")
-            .hint(set_sync_property_command(config.sync, "workers", "1"));
+            .hint(fmt::format("To use one worker: {}",
+                              set_sync_property_command(config.sync, "workers", "1")));
     require_schema_usage(config.source.relid);
     if (config.properties.apply_as == ApplyAs::Replica)
         require_replica_right(config.sync.owner);

@@ -93,7 +93,8 @@ Oid author_of(const SyncConfig &config, Oid table)
                         fmt::format("the filter or mapping of {} must run as the table's owner",
                                     pg::qualified_name(table)))
             .detail(obstacle)
-            .hint(fmt::format("Give the sync its own, which then take their place: {}; {}",
+            .hint(fmt::format("Give the sync a filter and a mapping of its own. To copy every row, "
+                              "with each column filled by name: {}; {}",
                               set_sync_property_command(sync, "filter", "true"),
                               set_sync_property_command(sync, "mapping", "{}")));
     return author;

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/plan/table_plan.hpp"
+#include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
@@ -39,8 +40,8 @@ void check_may_go_unfilled(const Target &target, AttrNumber column)
         .hint(target.is_key(column) || !form->attnotnull
                   ? "Give it a default, or fill it from a source column of that name, listed in "
                     "datahub_columns if that is set, or from the sync's property \"mapping\"."
-                  : fmt::format("ALTER TABLE {} ALTER COLUMN {} DROP NOT NULL; or give it a "
-                                "default, or a mapping.",
+                  : fmt::format("Give it a default or a mapping. Or allow NULL, as the table's "
+                                "owner: ALTER TABLE {} ALTER COLUMN {} DROP NOT NULL",
                                 target.name(), pg::sql_identifier(name)));
 }
 
@@ -53,7 +54,8 @@ AttrNumber find_deleted_column(const Target &target, const Properties &propertie
         throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
                         fmt::format(R"({} has no column {}, which on_delete = "mark" needs)",
                                     target.name(), pg::quoted(properties.deleted_column)))
-            .hint(fmt::format("ALTER TABLE {} ADD COLUMN {} boolean NOT NULL DEFAULT false",
+            .hint(fmt::format("Add the mark as the table's owner: ALTER TABLE {} ADD COLUMN {} "
+                              "boolean NOT NULL DEFAULT false",
                               target.name(), pg::sql_identifier(properties.deleted_column)));
     const Form_pg_attribute form = target.column(column);
     if ((form->atttypid != BOOLOID && (form->atttypid != TIMESTAMPTZOID || form->attnotnull)) ||
@@ -170,8 +172,12 @@ Columns TablePlan::overwritten(const Columns &given) const
 
 std::string TablePlan::set_command(std::string_view key, std::string_view value) const
 {
-    return properties.is_mirror ? set_table_property_command(target.relid(), key, value)
-                                : set_sync_property_command(config.sync, key, value);
+    if (!properties.is_mirror)
+        return set_sync_property_command(config.sync, key, value);
+    const bool is_owner =
+        pg::call([&] { return pg::owns_relation(target.relid(), config.sync.owner); });
+    return fmt::format("{}{}", is_owner ? "" : "as the table's owner, ",
+                       set_table_property_command(target.relid(), key, value));
 }
 
 } // namespace datahub::sync

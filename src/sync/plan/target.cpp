@@ -44,7 +44,9 @@ void check_storage(Oid relid)
     if (persistence == RELPERSISTENCE_UNLOGGED)
         throw unfit(relid, "unlogged table",
                     "A crash would empty it, while the sync's positions stayed.",
-                    fmt::format("ALTER TABLE {} SET LOGGED", pg::qualified_name(relid)));
+                    fmt::format("The table's owner can make it logged, which rewrites it: ALTER "
+                                "TABLE {} SET LOGGED",
+                                pg::qualified_name(relid)));
     if (persistence == RELPERSISTENCE_TEMP)
         throw unfit(relid, "temporary table", "Its rows would not last as the sync's positions do.",
                     "Sync into a permanent table, or use INSERT ... SELECT from the source.");
@@ -224,7 +226,8 @@ void Target::read_key(Relation table, const KeyChoice &choice)
                     fmt::format("{} has no unique index on ({}), which the property \"key\" names",
                                 name_, client::join(names)))
         .detail("The index must have exactly those columns, and be neither partial nor deferrable.")
-        .hint(fmt::format("CREATE UNIQUE INDEX ON {} ({})", name_, client::join(names)));
+        .hint(fmt::format("Create one as the table's owner: CREATE UNIQUE INDEX ON {} ({})", name_,
+                          client::join(names)));
 }
 
 void Target::use_key(Relation index)

@@ -136,15 +136,14 @@ void report_new_members(const TablePlan &plan, const Event &event, std::span<con
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 fmt::format("the message has a new member {}, which {} lacks", name, table))
                 .detail(R"(The property new_fields is "stop".)")
-                .hint(command);
+                .hint(fmt::format("To copy it, add its column as the table's owner: {}", command));
         warn(plan.config.sync.id, fmt::format("new member {} of {}", name, table),
              pg::Error(ERRCODE_WARNING,
                        fmt::format("the sync has run without copying member {}, which {} lacks",
                                    name, table))
-                 .hint(fmt::format(
-                     "To copy it from now on: {}\nThe values that were passed over must "
-                     "be loaded separately.",
-                     command)));
+                 .hint(fmt::format("To copy it from now on, as the table's owner: {}\n"
+                                   "The values that were passed over must be loaded separately.",
+                                   command)));
     }
 }
 

@@ -48,9 +48,10 @@ public:
             throw stop(
                 fmt::format("{} is the target of {}, but no route leads out of the mirror's schema",
                             pg::qualified_name(*listed), source_.quoted()))
-                .hint(fmt::format("Name it in the property \"routes\". Or, to start again with a "
-                                  "table in the mirror's schema: {}",
-                                  listing_.unlist_command(source_)));
+                .hint(fmt::format(
+                    "Name it in the property \"routes\". Or, to leave it as it is and start again "
+                    "with a table in the mirror's schema, as the mirror table's owner: {}",
+                    listing_.unlist_command(source_)));
         if (table_.empty())
             throw stop("the message names no table")
                 .hint("Give the property \"routes\" a target for \"*\".");
@@ -62,7 +63,7 @@ public:
             throw stop(fmt::format("the target of table {} was dropped", source_.quoted()))
                 .hint(fmt::format(
                     "Create {} again and load it, or name the table in exclude_tables. To "
-                    "have it created with only the later changes: {}",
+                    "have it created with only the later changes, as the mirror table's owner: {}",
                     name(), listing_.unlist_command(source_)));
         if (target == InvalidOid && !may_create(event))
             return InvalidOid;

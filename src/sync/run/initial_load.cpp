@@ -41,7 +41,7 @@ pg::Error initial_load_warning(const Sync &sync)
         .detail("Rows that have not changed within the topic's retention will be missing.")
         .hint(
             fmt::format("Load a copy of the upstream table while the sync is stopped. Then replay "
-                        "the changes over it with CALL datahub.reset_sync({})",
+                        "the changes over it: CALL datahub.reset_sync({})",
                         call_arguments(sync)));
 }
 

@@ -42,7 +42,7 @@ pg::Error reset_warning(const Sync &sync, const std::string &subscription)
                            pg::quoted(subscription)))
         .detail("The sync's positions replace the offsets that were set.")
         .hint(fmt::format("To move a sync, stop it and use datahub.reset_sync. To remove this "
-                          "warning, CALL datahub.clear_warnings({})",
+                          "warning and any others: CALL datahub.clear_warnings({})",
                           call_arguments(sync)));
 }
 
@@ -156,13 +156,14 @@ pg::Error OffsetCopier::explain(const Sync &sync, const client::Error &error) co
     std::string hint = cause.hint();
     if (client::is_taken_over(error))
         hint = fmt::format("Give the sync a subscription of its own. Or stop the other consumer, "
-                           "and overwrite its offsets with {}",
+                           "and overwrite its offsets: {}",
                            set_sync_property_command(sync, "subscription", to_->subscription));
     else if (error.code() == "NoSuchSubscription")
-        hint = fmt::format("To use a new one, the source's owner can CALL "
-                           "datahub.set_sync_property({}, 'subscription', "
-                           "datahub.create_subscription({}))",
-                           call_arguments(sync), pg::sql_literal(sync.source_name));
+        hint =
+            fmt::format("To use a new one, as a role that owns both the sync and the source: CALL "
+                        "datahub.set_sync_property({}, 'subscription', "
+                        "datahub.create_subscription({}))",
+                        call_arguments(sync), pg::sql_literal(sync.source_name));
     return failed_copy(to_->subscription, cause.message()).detail(cause.detail()).hint(hint);
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 std::string topic_name(const Sync &sync)
 {
-    return "topic " + topic_label({sync.project, sync.topic});
+    return fmt::format("topic {}", topic_label({sync.project, sync.topic}));
 }
 
 pg::Error needs_reset(const Sync &sync, std::string message, std::string detail)
@@ -37,12 +37,13 @@ pg::Error accept_loss(const SyncConfig &config, int shard, const std::string &ho
                       std::string detail)
 {
     pg::Error loss(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                   how_many + " in shard " + std::to_string(shard) + " of " +
-                       topic_name(config.sync) + " expired before being read");
+                   fmt::format("{} in shard {} of {} expired before being read", how_many, shard,
+                               topic_name(config.sync)));
     loss.detail(std::move(detail));
     if (!config.properties.skip_gaps)
-        throw loss.hint(reset_hint(config.sync) + ". Or, to go on without them, " +
-                        set_sync_property_command(config.sync, "on_gap", "skip"));
+        throw loss.hint(fmt::format(
+            "{}\nTo go on without the expired records, now and at every later gap: {}",
+            reset_hint(config.sync), set_sync_property_command(config.sync, "on_gap", "skip")));
     return loss.hint("The sync goes on without them, since on_gap is \"skip\".");
 }
 
@@ -61,8 +62,7 @@ int64 pass_expired_shard(const SyncConfig &config, const ShardPosition &position
         std::max<int64>(0, position.end_sequence.value_or(0) - position.next.sequence);
     const pg::Error loss = accept_loss(
         config, position.shard,
-        known > 0 ? "at least " + std::to_string(known) + " records"
-                  : "an unknown number of records",
+        known > 0 ? fmt::format("at least {} records", known) : "an unknown number of records",
         "The shard was closed and has expired whole, and the sync had not seen its end.");
     warn_of_loss(config, position, loss);
     ShardPosition passed = position;
@@ -77,11 +77,11 @@ int64 pass_expired_shard(const SyncConfig &config, const ShardPosition &position
 pg::Error accept_gap(const SyncConfig &config, const ShardPosition &position, int64 resume_at)
 {
     const int64 lost = resume_at - position.next.sequence;
-    return accept_loss(
-        config, position.shard, std::to_string(lost) + (lost == 1 ? " record" : " records"),
-        "The sync is to read sequence " + std::to_string(position.next.sequence) +
-            " next, and the oldest that is retained is " + std::to_string(resume_at) +
-            ". Records that share a sequence count as one.");
+    return accept_loss(config, position.shard,
+                       fmt::format("{} record{}", lost, lost == 1 ? "" : "s"),
+                       fmt::format("The sync is to read sequence {} next, and the oldest that is "
+                                   "retained is {}. Records that share a sequence count as one.",
+                                   position.next.sequence, resume_at));
 }
 
 ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
@@ -102,30 +102,42 @@ ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
 
 } // namespace
 
+std::string reset_command(const Sync &sync, const std::string &start_at)
+{
+    const std::string pair = call_arguments(sync);
+    std::string reset =
+        fmt::format("CALL datahub.reset_sync({}, {})", pair, pg::sql_literal(start_at));
+    if (!sync.started)
+        return reset;
+    return fmt::format("CALL datahub.stop_sync({0}); {1}; CALL datahub.start_sync({0})", pair,
+                       reset);
+}
+
 std::string reset_hint(const Sync &sync)
 {
-    return std::string("To start over, empty or reload the target, then ") +
-           (sync.started ? "stop the sync and " : "") + "CALL datahub.reset_sync(" +
-           call_arguments(sync) + ")";
+    return fmt::format(
+        "To start over, empty or reload the target, and then apply all that the topic retains: {}",
+        reset_command(sync, "oldest"));
 }
 
 void check_same_topic(const Sync &sync, const Source &source)
 {
     if (sync.topic_created && !(client::equal_ignoring_case(sync.project, source.topic.project) &&
                                 client::equal_ignoring_case(sync.topic, source.topic.topic)))
-        throw needs_reset(
-            sync, sync.source_name + " now names another topic, " + topic_label(source.topic),
-            "The sync's positions belong to " + topic_name(sync) + ".");
+        throw needs_reset(sync,
+                          fmt::format("{} now names another topic, {}", sync.source_name,
+                                      topic_label(source.topic)),
+                          fmt::format("The sync's positions belong to {}.", topic_name(sync)));
 }
 
 void check_same_topic(const Sync &sync, const Positions &earlier, const client::TopicSurvey &survey)
 {
-    auto created_anew = [&] {
-        return needs_reset(sync, topic_name(sync) + " was created anew",
+    auto recreated = [&] {
+        return needs_reset(sync, fmt::format("{} was recreated", topic_name(sync)),
                            "The sync's positions belong to an earlier topic of that name.");
     };
     if (sync.topic_created && *sync.topic_created != survey.topic.create_time)
-        throw created_anew();
+        throw recreated();
     for (const client::ShardExtent &extent : survey.shards) {
         const auto found = earlier.find(extent.shard.id);
         if (found == earlier.end())
@@ -133,15 +145,14 @@ void check_same_topic(const Sync &sync, const Positions &earlier, const client::
         const ShardPosition &position = found->second;
         if (position.next > client::Position{extent.end_sequence, 0})
             throw needs_reset(sync,
-                              "the sync's position is past the end of shard " +
-                                  std::to_string(position.shard) + " of " + topic_name(sync),
-                              "It is to read sequence " + std::to_string(position.next.sequence) +
-                                  " next, but the shard ends before " +
-                                  std::to_string(extent.end_sequence) +
-                                  ". Perhaps the topic was created anew.");
+                              fmt::format("the sync's position is past the end of shard {} of {}",
+                                          position.shard, topic_name(sync)),
+                              fmt::format("It is to read sequence {} next, but the shard ends "
+                                          "before {}. Perhaps the topic was recreated.",
+                                          position.next.sequence, extent.end_sequence));
         if (is_replaced(position, extent) ||
             (position.finished && extent.shard.state == client::ShardState::Active))
-            throw created_anew();
+            throw recreated();
     }
 }
 

@@ -22,9 +22,10 @@ StartAt with_subscription(StartAt start, const Sync &sync, const Properties &pro
     if (properties.subscription.empty())
         throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                         "start_at is \"subscription\", but the sync has no subscription")
-            .hint(fmt::format("Set the sync's key \"subscription\" with datahub.set_sync_property. "
-                              "To find the id: SELECT * FROM datahub.subscriptions({})",
-                              pg::sql_literal(sync.source_name)));
+            .hint(fmt::format(
+                "Set the sync's key \"subscription\" with datahub.set_sync_property. "
+                "To find the id, as the source's owner: SELECT * FROM datahub.subscriptions({})",
+                pg::sql_literal(sync.source_name)));
     start.subscription = properties.subscription;
     return start;
 }

@@ -1,8 +1,10 @@
 #include "datahub_fdw/sync/run/value_settings.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/convert/zones.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/sync/catalog/table_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 
 extern "C" {
@@ -17,13 +19,20 @@ std::string unit_name(TimestampUnit unit)
     return keyword_name("timestamp_unit", static_cast<size_t>(unit));
 }
 
-std::string unset_unit_command(const Sync &sync)
+// The table's value would take the place of the sync's, so both must go.
+std::string unset_unit_hint(const Sync &sync)
 {
+    std::vector<std::string> lines;
     if (sets_own_property(sync.id, "timestamp_unit"))
-        return fmt::format("CALL datahub.set_sync_property({}, 'timestamp_unit', NULL)",
-                           call_arguments(sync));
-    return fmt::format("CALL set_table_property({}, 'datahub_timestamp_unit', NULL)",
-                       pg::sql_literal(sync.target_name));
+        lines.push_back(fmt::format("To use the source's options for all columns: CALL "
+                                    "datahub.set_sync_property({}, 'timestamp_unit', NULL)",
+                                    call_arguments(sync)));
+    if (load_table_properties(sync.target).contains("datahub_timestamp_unit"))
+        lines.push_back(
+            fmt::format("To stop setting one unit for all syncs into the table, as the table's "
+                        "owner: CALL set_table_property({}, 'datahub_timestamp_unit', NULL)",
+                        pg::sql_literal(sync.target_name)));
+    return client::join(lines, "\n");
 }
 
 // The property is one unit for all columns, so it defeats the purpose of a column's option.
@@ -46,8 +55,7 @@ void find_overridden_units(const SyncConfig &config, std::vector<pg::Error> &fou
                                       "says, though its own option says {}",
                                       pg::quoted(column.name), unit_name(*unit),
                                       unit_name(of_column)))
-                    .hint(fmt::format("To use the source's options for all columns: {}",
-                                      unset_unit_command(config.sync))));
+                    .hint(unset_unit_hint(config.sync)));
     }
 }
 

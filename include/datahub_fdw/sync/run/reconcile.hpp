@@ -21,6 +21,9 @@ void check_no_gap(const SyncConfig &config, const Positions &earlier,
 // The hint for when positions no longer mean anything.
 std::string reset_hint(const Sync &sync);
 
+// For hints. A sync that is started is stopped for the reset, and started again.
+std::string reset_command(const Sync &sync, const std::string &start_at);
+
 // Brings the stored positions of these shards up to date with the survey: adds those of new
 // shards, finishes those of closed ones, notes the lag and deals with gaps.
 // Unless `stamp_all`, it writes nothing for a shard that has nothing new.
