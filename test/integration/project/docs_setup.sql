@@ -22,6 +22,18 @@ FROM (VALUES (1, 1, 'new', 19.90, 'I', 'N', 'Y'),
              (5, 2, 'new', 5.00, 'D', 'Y', 'N'))
     AS change (n, id, status, total, operation, before, after);
 
+-- A second one, of the orders' lines. It leaves (10, 1, 'tea') and (30, 3, 'teapot').
+CREATE FOREIGN TABLE src.items (
+    id bigint, order_id bigint, product text, new_dts_sync_dts_operation_flag text,
+    new_dts_sync_dts_before_flag text, new_dts_sync_dts_after_flag text
+) SERVER hub;
+CALL datahub.create_topic('src.items');
+INSERT INTO src.items VALUES
+    (10, 1, 'tea', 'I', 'N', 'Y'),
+    (20, 2, 'cup', 'I', 'N', 'Y'),
+    (30, 3, 'teapot', 'I', 'N', 'Y'),
+    (20, 2, 'cup', 'D', 'Y', 'N');
+
 -- A topic of plain records.
 CREATE FOREIGN TABLE src.events (id bigint, kind text, payload text, happened_at timestamptz)
     SERVER hub;
@@ -31,15 +43,10 @@ INSERT INTO src.events VALUES
     (2, 'click', '{"page": "/cart"}', '2026-01-01 10:01+00'),
     (3, 'view', '{"page": "/pay"}', '2026-01-01 10:02+00');
 
--- Imported anew, the tables have the reserved columns, as a user's would.
-DROP FOREIGN TABLE src.orders, src.events;
-IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO src;
-
--- Canal's messages for a whole database, as the source "canal.binlog".
-CREATE SCHEMA canal;
-CREATE FOREIGN TABLE canal.binlog (message text) SERVER hub OPTIONS (topic 'canal_binlog');
-CALL datahub.create_topic('canal.binlog');
-INSERT INTO canal.binlog
+-- Canal's messages for a whole database.
+CREATE FOREIGN TABLE src.binlog (message text) SERVER hub;
+CALL datahub.create_topic('src.binlog');
+INSERT INTO src.binlog
 SELECT format('{"database": "shop", "table": "%s", "type": "%s", "es": 1718000000000, '
               '"pkNames": ["id"], "mysqlType": %s, "data": %s}', name, type, types, data)
 FROM (VALUES ('customers', 'INSERT', '{"id": "bigint", "name": "varchar(50)"}',
@@ -50,3 +57,7 @@ FROM (VALUES ('customers', 'INSERT', '{"id": "bigint", "name": "varchar(50)"}',
              ('orders', 'DELETE', '{"id": "bigint", "status": "char(4)", "total": "decimal(8,2)"}',
               '[{"id": "2", "status": "new", "total": "5.00"}]'))
     AS change (name, type, types, data);
+
+-- Once imported, the tables have the reserved columns, as a user's would.
+DROP FOREIGN TABLE src.orders, src.items, src.events, src.binlog;
+IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO src;
