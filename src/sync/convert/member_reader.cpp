@@ -1,9 +1,9 @@
 // A value is first decoded to what PostgreSQL's input functions read. It then takes the same
 // conversion as a topic's field, so that the rules and options for values are the same for both.
+#include "datahub_fdw/sync/convert/member_reader.hpp"
 #include "datahub_fdw/convert/digits.hpp"
 #include "datahub_fdw/pg/error.hpp"
 #include "datahub_fdw/sync/convert/binary_values.hpp"
-#include "datahub_fdw/sync/convert/member_reader.hpp"
 #include "datahub_fdw/sync/convert/member_value.hpp"
 
 extern "C" {
