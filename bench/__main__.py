@@ -1,4 +1,4 @@
-"""Runs datahub_fdw and its rivals in turn on throwaway servers, and prints the ratios."""
+"""Runs datahub_fdw and its baselines in turn on temporary servers, and prints the ratios."""
 
 import argparse
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from harness.installation import private_installation
 from harness.system import unwind_on_signals
 
-from . import background, growth, leaks, loads, messages, replays, scans
+from . import background, growth, leaks, loads, messages, replays, scans, tables
 from .report import Report
 from .rig import Rig, running_rig
 
@@ -21,10 +21,18 @@ CASES: dict[str, Callable[[Rig, Report], None]] = {
     "dead-letters": loads.dead_letters,
     "replay": replays.random_keys,
     "replay-hot": replays.hot_keys,
+    "tables": tables.kinds,
+    "marks": tables.marks,
+    "one-row": tables.one_row,
+    "partitions": tables.many_partitions,
+    "subtransactions": tables.subtransactions,
+    "crossed": tables.crossed,
     "canal": messages.canal,
+    "mirror": messages.mirror,
     "many-tables": messages.many_tables,
     "workers": background.two_workers,
     "latency": background.latency,
+    "latency-shards": background.latency_over_many_shards,
     "growth": growth.more_records,
     "shards": growth.many_shards,
     "columns": growth.many_columns,

@@ -15,7 +15,7 @@ from .rig import SHARDS, Rig, expect
 from .shapes import LINEITEM, NARROW
 
 RECORDS_A_SECOND = 10_000
-RECORDS_A_REQUEST = 100
+REQUESTS_A_SECOND = 100
 QUIET_SECONDS = 60
 POLL_SECONDS = 0.005  # counts against us: a row is seen up to this much after it is there
 PATIENCE_SECONDS = 600
@@ -28,8 +28,8 @@ def following(rig: Rig) -> Iterator[None]:
     rig.db.sql("CALL datahub.stop_sync('source', 'target')")
 
 
-def empty_topic(rig: Rig) -> None:
-    rig.topic(rig.data(NARROW, 0))
+def empty_topic(rig: Rig, shards: int = SHARDS) -> None:
+    rig.topic(rig.data(NARROW, 0), shards=shards)
     rig.new_target(NARROW, keyed=True)
 
 
@@ -66,14 +66,14 @@ def two_workers(rig: Rig, report: Report) -> None:
         report.ratio(f"{work}, `workers` = 2", two, "1 worker", one)
 
 
-def _produce(rig: Rig, ids: range) -> dict[int, float]:
+def _produce(rig: Rig, ids: range, records_a_second: int) -> dict[int, float]:
     """Gives the time at which each record was due, so that falling behind counts too."""
-    start, sent = time.perf_counter(), {}
-    for done in range(0, len(ids), RECORDS_A_REQUEST):
-        due = start + done / RECORDS_A_SECOND
+    start, sent, step = time.perf_counter(), {}, records_a_second // REQUESTS_A_SECOND
+    for done in range(0, len(ids), step):
+        due = start + done / records_a_second
         time.sleep(max(0.0, due - time.perf_counter()))
-        publish_ids(rig, ids[done:done + RECORDS_A_REQUEST])
-        sent.update(dict.fromkeys(ids[done:done + RECORDS_A_REQUEST], due))
+        publish_ids(rig, ids[done:done + step])
+        sent.update(dict.fromkeys(ids[done:done + step], due))
     return sent
 
 
@@ -92,10 +92,10 @@ def _watch(rig: Rig, ids: range) -> dict[int, float]:
     return seen
 
 
-def _delays(rig: Rig, ids: range) -> list[float]:
+def _delays(rig: Rig, ids: range, records_a_second: int = RECORDS_A_SECOND) -> list[float]:
     """From publishing to being visible, in milliseconds."""
     with ThreadPoolExecutor(1) as pool:
-        producer = pool.submit(_produce, rig, ids)
+        producer = pool.submit(_produce, rig, ids, records_a_second)
         seen = _watch(rig, ids)
         return [1000 * (seen[each] - due) for each, due in producer.result().items()]
 
@@ -122,3 +122,15 @@ def latency(rig: Rig, report: Report) -> None:
                       100 * (_background_cpu(rig) - before) / QUIET_SECONDS, "% of a core", 1)
         report.figure("Publish to visible after a quiet minute",
                       _delays(rig, range(stream.stop, stream.stop + 1))[0], " ms", 1500)
+
+
+def latency_over_many_shards(rig: Rig, report: Report) -> None:
+    empty_topic(rig, shards=256)
+    with following(rig):
+        _delays(rig, range(1))  # the worker has started
+        start, before = time.perf_counter(), _background_cpu(rig)
+        delays = _delays(rig, range(1, 1 + rig.rows // 50), records_a_second=1000)
+        share = (_background_cpu(rig) - before) / (time.perf_counter() - start)
+    work = "1,000 records a second over 256 shards"
+    report.figure(f"{work}: CPU", 100 * share, "% of a core", 25)
+    report.figure(f"{work}: p99 from publish to visible", quantiles(delays, n=100)[98], " ms", 500)

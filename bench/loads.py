@@ -4,7 +4,7 @@ from .meter import Sample
 from .report import Report
 from .rig import Contender, Data, Rig, expect, sync
 from .scans import shapes
-from .shapes import LINEITEM
+from .shapes import LINEITEM, NARROW
 
 
 def _copying(rig: Rig, data: Data, kind: str) -> Contender:
@@ -20,12 +20,13 @@ def _against_copy(rig: Rig, report: Report, work: str, data: Data,
 
 
 def append(rig: Rig, report: Report) -> None:
-    _against_copy(rig, report, "Append", rig.data(LINEITEM, rig.rows), (2, 1))
+    _against_copy(rig, report, "Append", rig.data(LINEITEM, rig.rows), (2, 1.6))
 
 
 def append_other_shapes(rig: Rig, report: Report) -> None:
     for label, data in shapes(rig).items():
-        _against_copy(rig, report, f"Append, {label}", data)
+        _against_copy(rig, report, f"Append, {label}", data,
+                      (None, 1.1 if data.shape is NARROW else None))
 
 
 def append_with_delay(rig: Rig, report: Report) -> None:

@@ -1,19 +1,22 @@
-"""Replay of Canal's messages, and the memory of a mirror with many tables."""
+"""Replay of Canal's messages, into one table and by a mirror into many."""
 
 import random
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from harness.binlog import Binlog
 from harness.messages import RowChange, Table, Type, delete, insert, update, write
+from harness.session import Session
 
 from .growth import MEMORY_BOUND
 from .meter import Sample
 from .replays import RECORDS_PER_COMMIT
 from .report import Report
 from .rig import Contender, Rig, expect, sync
+from .subscription import copy_table, subscribing
 
 COLUMNS: dict[str, Type] = {"id": "bigint", "customer": "bigint", "status": "text",
                             "total": "numeric", "note": "text", "changed_at": "timestamp"}
@@ -110,6 +113,62 @@ def canal(rig: Rig, report: Report) -> None:
     rig.db.sql(LOOP)
     ours, loop = rig.in_turn(replaying(sync(log.source)), replaying("CALL each_message()"))
     report.ratio("Canal replay", ours, "PL/pgSQL loop over jsonb", loop, 4)
+    rig.db.sql("DROP SCHEMA src CASCADE")
+
+
+def _as_sql(session: Session, change: RowChange) -> str:
+    table, row = change.table.name, change.after
+    if row is None:
+        assert change.before is not None
+        return f"DELETE FROM {table} WHERE id = {change.before['id']}"
+    with session.connection.cursor() as cursor:
+        values = cursor.mogrify("%s", [tuple(row.values())]).decode()
+    if change.before is None:
+        return f"INSERT INTO {table} VALUES {values}"
+    return f"UPDATE {table} SET ({', '.join(COLUMNS)}) = {values} WHERE id = {row['id']}"
+
+
+def mirror(rig: Rig, report: Report) -> None:
+    """The tables exist and have rows. Each change is for another table than the one before it."""
+    tables = [Table("shop", f"t{number}", COLUMNS, ("id",)) for number in range(100)]
+    count = rig.rows // SHARE // len(tables)
+    base = {key: _row(key, 0) for key in range(0, count * 2 // 3, 2)}
+    outcomes = [dict(base) for _ in tables]
+    streams = [_changes(table, count, rows) for table, rows in zip(tables, outcomes)]
+    changes = [change for turn in zip(*streams) for change in turn]
+    rig.db.sql(f"CREATE TABLE base ({DEFINITION}); CREATE TABLE outcome ({DEFINITION})")
+    _insert(rig, "base", [tuple(row.values()) for row in base.values()])
+    _insert(rig, "outcome", [tuple(row.values()) for rows in outcomes for row in rows.values()])
+    log = Binlog(rig.db, rig.emulator)
+    _publish(log, changes)
+    rig.db.sql(f"SELECT count(*) FROM {log.source}")  # leaves its pages encoded
+    names = ", ".join(table.name for table in tables)
+    every_row = " UNION ALL ".join(f"TABLE {table.name}" for table in tables)
+
+    def load(session: Session) -> None:
+        for table in tables:
+            session.sql(f"CREATE TABLE {table.name} ({DEFINITION}, PRIMARY KEY (id))")
+            copy_table(rig, "base", session, table.name)
+
+    def change(publisher: Session) -> None:
+        for start in range(0, len(changes), RECORDS_PER_COMMIT):
+            some = changes[start:start + RECORDS_PER_COMMIT]
+            publisher.sql(";".join(_as_sql(publisher, each) for each in some))
+
+    def replaying(contender: Contender) -> Sample:
+        load(rig.db)
+        rig.db.sql(f"VACUUM ANALYZE {names}")
+        sample = contender()
+        expect("the tables", rig.db.rows(f"(({every_row}) EXCEPT ALL TABLE outcome) UNION ALL "
+                                         f"(TABLE outcome EXCEPT ALL ({every_row})) LIMIT 3"), [])
+        rig.db.sql(f"DROP TABLE IF EXISTS mirror, {names}")
+        return sample
+
+    with subscribing(rig, load, change) as catch_up:
+        ours, theirs = rig.in_turn(
+            partial(replaying, lambda: rig.measure(log.mirror("work").statement())),
+            partial(replaying, catch_up))
+    report.ratio("Mirror of 100 tables, Canal", ours, "logical replication", theirs, 2)
     rig.db.sql("DROP SCHEMA src CASCADE")
 
 

@@ -31,12 +31,12 @@ class Report:
         yield
         print(f"  ({time.monotonic() - start:.0f} s)", flush=True)
 
-    def ratio(self, work: str, ours: Samples, rival: str, theirs: Samples,
+    def ratio(self, work: str, ours: Samples, baseline: str, theirs: Samples,
               target: float | None = None) -> None:
         """Each round gives a ratio of its own, so that drift between rounds cancels."""
         ratios = [other.seconds / own.seconds for own, other in zip(ours, theirs, strict=True)]
         row = [work, f"{_medians(ours, 'seconds'):.2f}", f"{_medians(ours, 'emulator_cpu'):.2f}",
-               rival, f"{_medians(theirs, 'seconds'):.2f}", f"{median(ratios):.2f}x",
+               baseline, f"{_medians(theirs, 'seconds'):.2f}", f"{median(ratios):.2f}x",
                f"{min(ratios):.2f} to {max(ratios):.2f}",
                "" if target is None else _verdict(f"{target:g}x", median(ratios) >= target)]
         self._ratios.append(row)

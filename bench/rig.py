@@ -30,6 +30,7 @@ SETTINGS: Settings = {
     "checkpoint_timeout": "1h",
     "autovacuum": "off",
     "jit": "off",
+    "max_locks_per_transaction": 512,
     "max_parallel_workers_per_gather": 0,
 }
 
@@ -70,6 +71,7 @@ class Rig:
         attach_hub(self.db, emulator)
         self.db.sql("CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw")
         self.db.sql("ALTER DATABASE postgres SET search_path = work, public")
+        self.db.sql("CREATE ROLE app")
         self.db.reconnect()
         self._data: dict[str, Data] = {}
         self._warm_up()
@@ -88,12 +90,14 @@ class Rig:
 
     @contextmanager
     def case(self) -> Iterator[None]:
+        self.start_afresh()
+        yield
+        expect("the server's log", self.cluster.take_crashes(), [])
+
+    def start_afresh(self) -> None:
+        self.db.sql("DROP SCHEMA IF EXISTS work CASCADE; CREATE SCHEMA work")
         self.emulator.reset()
         self.emulator.configure(cache_bytes=4 << 30)
-        self.db.sql("CREATE SCHEMA work")
-        yield
-        self.db.sql("DROP SCHEMA work CASCADE")
-        expect("the server's log", self.cluster.take_crashes(), [])
 
     # Data
 

@@ -89,6 +89,13 @@ NARROW = Shape("narrow", (
     Column("label", "text", _one_of(_WORDS, 2)),
 ), ("id",))
 
+KEY_AND_TEXT = Shape("key_and_text", (_ID, Column("v", "text", "'value ' || n || ' at ' || v")),
+                     ("id",))
+VERSION = Column("version", "bigint", "v")
+# One row in twenty has 8 kB that barely compress, and so are stored out of line.
+LARGE_VALUE = Column("body", "text", "SELECT string_agg(md5(n || ':' || v || ':' || i), '') "
+                                     f"FROM generate_series(1, 256) AS i WHERE {_below(20, 1)} = 0")
+
 
 def _wide_column(number: int) -> Column:
     kind, value = (("bigint", _below(1_000_000, number)),

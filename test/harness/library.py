@@ -41,11 +41,11 @@ class Library:
         self.upstream, self.emulator, self.random = upstream, emulator, random
         self.published = 0
         _create_tables(upstream, "library")
-        self.columns: dict[str, list[str]] = dict(upstream.rows("""
+        self.columns: dict[str, list[str]] = {row[0]: row[1] for row in upstream.rows("""
             SELECT relname::text, array_agg(attname::text ORDER BY attnum)
             FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
             WHERE relnamespace = 'library'::regnamespace AND relkind IN ('r', 'p')
-              AND NOT relispartition GROUP BY 1 ORDER BY 1"""))
+              AND NOT relispartition GROUP BY 1 ORDER BY 1""")}
         upstream.sql(CAPTURE)
         for name, columns in self.columns.items():
             # Each partition's own trigger would see a moved row a second time.

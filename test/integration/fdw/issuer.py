@@ -1,4 +1,4 @@
-"""A stand-in on loopback for the ECS metadata service and for STS. Its keys work on the emulator."""
+"""The ECS metadata service and STS, imitated on loopback. Their keys work on the emulator."""
 
 import json
 import threading

@@ -11,7 +11,8 @@ def topic(db, emulator, field, values, **options):
 
     def declare(kind, options="topic 't'"):
         db.sql(f"""DROP FOREIGN TABLE IF EXISTS t;
-                   CREATE FOREIGN TABLE t (v {kind}, _sequence int) SERVER hub OPTIONS ({options})""")
+                   CREATE FOREIGN TABLE t (v {kind}, _sequence int)
+                   SERVER hub OPTIONS ({options})""")
     return declare
 
 

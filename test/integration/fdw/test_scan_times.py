@@ -88,7 +88,8 @@ def test_an_abbreviation_means_the_zone_that_uses_it(db, emulator):
     assert reader.read("2024-11-03 01:30 CDT")[0] == "2024-11-03 06:30:00"
 
     db.sql("SET TimeZone = 'UTC'")
-    for text, zone in [("2024-06-09 22:00 CST", "Asia/Shanghai"), ("2024-06-10 12:00 PST", "Manila"),
+    for text, zone in [("2024-06-09 22:00 CST", "Asia/Shanghai"),
+                       ("2024-06-10 12:00 PST", "Manila"),
                        ("2024-06-10 09:30 IST", "Asia/Kolkata")]:
         value, warning = reader.read(text)
         assert value == db.value("SELECT %s::timestamptz::timestamp::text", text)
@@ -121,8 +122,8 @@ def test_the_order_of_a_date_is_never_guessed_in_silence(db, emulator):
     assert "to Oracle it is 1965" in reader.read("10-JUN-65", "date")[1]
     assert "count since 1970" in reader.error("1718000101", "date").hint
     assert reader.error("06/10/2024", "date").hint.count("ALTER FOREIGN TABLE") == 2
-    assert len(db.notices(f"SELECT as_date, as_timestamp FROM t WHERE _sequence < {len(guesses)}")) \
-        == 2, "one for each column"
+    warnings = db.notices(f"SELECT as_date, as_timestamp FROM t WHERE _sequence < {len(guesses)}")
+    assert len(warnings) == 2, "one for each column"
 
     db.sql("SET DateStyle = 'ISO, DMY'")
     assert reader.read("13/10/2024", "date") == ("2024-10-13", "")

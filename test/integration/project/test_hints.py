@@ -745,7 +745,8 @@ MAINTAIN = f"CALL datahub.maintain_partitions({literal(TARGET)})"
 def partitioned(w, key_type="text", **keys):
     w.owner.sql(f"CREATE TABLE {TARGET} (id bigint, {V} {key_type}) PARTITION BY LIST ({V})")
     for key, value in {"enable": "true", "time_unit": "DAY", **keys}.items():
-        w.owner.sql("CALL set_table_property(%s, %s, %s)", TARGET, f"auto_partitioning.{key}", value)
+        w.owner.sql("CALL set_table_property(%s, %s, %s)", TARGET, f"auto_partitioning.{key}",
+                    value)
 
 
 @case("To enable it", "text", {"enable": None})

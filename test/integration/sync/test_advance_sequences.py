@@ -49,7 +49,8 @@ def test_after_an_error_no_sequence_has_moved(db):
         with db.as_role("app"):
             failure = db.error(statement)
         assert failure.sqlstate == sqlstate, failure
-        assert db.value("SELECT count(last_value) FROM pg_sequences WHERE schemaname = 'public'") == 0
+        assert db.value("""SELECT count(last_value) FROM pg_sequences
+                           WHERE schemaname = 'public'""") == 0
         return failure
 
     refusal("42809", "CALL datahub.advance_sequences('v')")

@@ -1,104 +1,10 @@
 """The direct write path must not show: it is taken only where it agrees with SQL."""
 
-import random
-import re
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
-DTS_FIELDS = [(f"new_dts_sync_dts_{name}", "STRING")
-              for name in ("operation_flag", "before_flag", "after_flag")]
-FIELDS = [("id", "BIGINT"), ("v", "STRING")]
-PLAIN = "CREATE TABLE t (id bigint PRIMARY KEY, v text)"
-SYNC = "CALL datahub.sync('public.source', 't')"
-
-
-def insert(*values):
-    return [("I", "N", "Y", *values)]
-
-
-def delete(key):
-    return [("D", "Y", "N", key, None)]
-
-
-def update(key, *values):
-    return [("U", "Y", "N", key, None), ("U", "N", "Y", key, *values)]
-
-
-# A change that is alone goes through SQL. With these beside it, even half the batch is not alone,
-# so a direct attempt that fails shows as a second one.
-FILLER = delete(901) + delete(902) + delete(903)
-
-
-def make_source(db, emulator, records, mode="dts"):
-    emulator.create_topic("shop", "source", DTS_FIELDS + FIELDS if mode == "dts" else FIELDS)
-    emulator.publish("shop", "source", records)
-    db.sql("IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public")
-
-
-def make_target(db, definition, **properties):
-    db.sql(definition)
-    for key, value in {"sync_mode": "dts", **properties}.items():
-        db.sql("CALL set_table_property('t', %s, %s)", f"datahub_{key}", str(value))
-
-
-def paths_of(db, statement=SYNC):
-    """Runs a sync, and gives what each attempt at writing said of its path."""
-    db.sql("SET client_min_messages = debug1")
-    said = re.findall(r"writing to \S+ (.*)", "".join(db.notices(statement)))
-    db.sql("RESET client_min_messages")
-    return said
-
-
-def both_ways(db, definition, observe, **properties):
-    """Makes the target twice, and gives what `observe` finds with and without the direct path."""
-    found = []
-    for setting in ("on", "off"):
-        db.sql(f"CREATE SCHEMA s; SET search_path = s, public;"
-               f"SET datahub_fdw.direct_write = {setting}")
-        make_target(db, definition, **properties)
-        found.append(observe(setting == "on"))
-        db.sql("DROP SCHEMA s CASCADE")
-    return found
-
-
-def check_indexes(db):
-    db.sql("CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA public")
-    db.sql("""SELECT bt_index_parent_check(c.oid, heapallindexed => true)
-              FROM pg_class c JOIN pg_am a ON a.oid = c.relam
-              WHERE relkind = 'i' AND amname = 'btree' AND relnamespace = 's'::regnamespace""")
-    assert db.rows("""SELECT v.* FROM pg_class c, verify_heapam(c.oid, check_toast => true) v
-                      WHERE relkind = 'r' AND relnamespace = 's'::regnamespace""") == []
-
-
-def random_changes(count, seed):
-    chance = random.Random(seed)
-    records = []
-    for _ in range(count):
-        key = chance.randrange(-20, 300)
-        toasted = chance.randbytes(4000).hex()
-        (value,) = chance.choices([f"v{chance.randrange(400)}", None, "bad", toasted],
-                                  weights=[90, 2, 1, 2])
-        records += chance.choice([insert(key, value), insert(key, value), update(key, value),
-                                  delete(key)])
-    return records
-
-
-SHUFFLED_PARTITIONS = """
-    CREATE TABLE t (gone int, id bigint PRIMARY KEY, v text, n int DEFAULT 7)
-        PARTITION BY RANGE (id);
-    ALTER TABLE t DROP gone;
-    CREATE INDEX ON t (left(v, 9));
-    CREATE TABLE low (n int DEFAULT 8, v text CHECK (v <> 'bad'), id bigint NOT NULL);
-    ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (MINVALUE) TO (100);
-    CREATE TABLE high (v text, n int, id bigint NOT NULL) PARTITION BY HASH (id);
-    CREATE TABLE even PARTITION OF high FOR VALUES WITH (MODULUS 2, REMAINDER 0);
-    CREATE TABLE odd PARTITION OF high FOR VALUES WITH (MODULUS 2, REMAINDER 1);
-    ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (100) TO (200);
-    CREATE TABLE rest PARTITION OF t DEFAULT PARTITION BY LIST (id);
-    CREATE TABLE few PARTITION OF rest FOR VALUES IN (200, 201, 250);
-    CREATE TABLE others PARTITION OF rest DEFAULT;
-    INSERT INTO t SELECT i, 'old', i FROM generate_series(0, 299, 3) i"""
+from write_paths import (FILLER, PLAIN, SHUFFLED_PARTITIONS, SYNC, both_ways, check_indexes, delete,
+                         insert, make_source, make_target, paths_of, random_changes,
+                         start_and_wait_behind, update)
 
 TABLES = {
     "constraints": """
@@ -217,11 +123,13 @@ FUNCTIONS = """
 
 # Each is a statement about {0}, which is the target or its partition, and words of the reason.
 OBSTACLES = [
-    ("CREATE TRIGGER g BEFORE INSERT ON {0} FOR EACH ROW EXECUTE FUNCTION pass()", "triggers"),
-    ("CREATE TABLE child (id bigint REFERENCES {0})", "foreign keys"),
-    ("ALTER TABLE {0} ADD UNIQUE (v) DEFERRABLE", "triggers"),
-    ("ALTER TABLE {0} ENABLE ROW LEVEL SECURITY", "row security"),
-    ("ALTER TABLE {0} ADD EXCLUDE (v WITH =)", "exclusion"),
+    ("CREATE TRIGGER g BEFORE INSERT ON {0} EXECUTE FUNCTION pass()", "statement triggers"),
+    ("""ALTER TABLE t ADD size int GENERATED ALWAYS AS (length(v)) STORED;
+        CREATE TRIGGER g BEFORE UPDATE OF size ON {0} FOR EACH ROW EXECUTE FUNCTION pass()""",
+     "UPDATE OF"),
+    ("""DROP ROLE IF EXISTS guarded; CREATE ROLE guarded; CREATE POLICY p ON {0} USING (true);
+        ALTER TABLE {0} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, OWNER TO guarded;
+        ALTER TABLE t OWNER TO guarded""", "row security"),
     ("ALTER TABLE {0} ADD CHECK (peek() = 1)", "may run queries"),
     ("CREATE INDEX ON {0} USING bloom (v)", "access method"),
     ("CREATE RULE r AS ON DELETE TO {0} DO ALSO NOTIFY deleted", "rules"),
@@ -248,6 +156,8 @@ def test_an_obstacle_is_seen_from_the_next_batch(db, emulator, partitioned):
 @pytest.mark.parametrize("statement, reason", [
     (f"DROP TABLE t; {PLAIN} USING other_heap", "not stored as a heap"),
     ("CREATE TABLE heir () INHERITS (t)", "inherit"),
+    ("""CREATE TRIGGER g AFTER INSERT ON t REFERENCING NEW TABLE AS fresh
+        FOR EACH ROW EXECUTE FUNCTION pass()""", "transition tables"),
     ("ALTER TABLE t ADD n int DEFAULT peek()", "may run queries"),
     ("ALTER EXTENSION plpgsql ADD TABLE t", "belongs to an extension"),
     ("SET default_transaction_isolation = 'repeatable read'", "isolation level"),
@@ -271,17 +181,11 @@ def test_a_read_only_transaction_is_refused(db, emulator):
     assert db.rows("TABLE t") == []
 
 
-def start_and_wait_behind(db, other_statement):
-    """Another session runs the statement, and the sync comes to wait for its transaction."""
-    other = db.connect()
-    other.sql(f"BEGIN; {other_statement}")
-    syncing = db.connect()
-    paths = ThreadPoolExecutor(1).submit(paths_of, syncing)
-    db.wait_for(f"SELECT pg_blocking_pids({syncing.pid}) = ARRAY[{other.pid}]")
-    return other, syncing, paths
-
-
 CHANGE = "UPDATE t SET v = 'theirs', n = 1"
+IDLE_TRIGGER = """
+    CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RETURN coalesce(NEW, OLD); END';
+    CREATE TRIGGER g BEFORE INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION pass()"""
 
 
 @pytest.mark.parametrize("theirs, ending, ours, mode, rows", [
@@ -306,10 +210,12 @@ CHANGE = "UPDATE t SET v = 'theirs', n = 1"
     ("SELECT FROM t FOR SHARE", "COMMIT", insert(1, "ours"), "update", [(1, "ours", 0)]),
     ("SELECT FROM t FOR KEY SHARE", "COMMIT", delete(1), "replace", []),
 ])
-def test_another_session_has_the_key(db, emulator, theirs, ending, ours, mode, rows):
+@pytest.mark.parametrize("trigger", ["", IDLE_TRIGGER], ids=["plain", "trigger"])
+def test_another_session_has_the_key(db, emulator, trigger, theirs, ending, ours, mode, rows):
     make_source(db, emulator, ours + FILLER)
     make_target(db, "CREATE TABLE t (id bigint PRIMARY KEY, v text, n int);"
-                    "INSERT INTO t VALUES (1, 'old', 0)", upsert_mode=mode, on_error="dead_letter")
+                    f"INSERT INTO t VALUES (1, 'old', 0); {trigger}",
+                upsert_mode=mode, on_error="dead_letter")
     other, _, paths = start_and_wait_behind(db, theirs)
     other.sql(ending)
     lost_the_race = theirs.startswith("INSERT") and ending == "COMMIT"
@@ -326,7 +232,7 @@ def test_a_trigger_made_on_a_partition_in_mid_batch_fires(db, emulator):
     other, _, paths = start_and_wait_behind(
         db, "CREATE TRIGGER g BEFORE INSERT ON part FOR EACH ROW EXECUTE FUNCTION mark()")
     other.sql("COMMIT")
-    assert paths.result(60) == ["directly", "through SQL: it has triggers or foreign keys"]
+    assert paths.result(60) == ["directly", "directly"]
     assert db.rows("TABLE t") == [(1, "marked")]
 
 

@@ -153,7 +153,8 @@ def test_names_that_a_table_cannot_have(db, emulator):
     assert stream.rows(f"xmin_, {whole}, ctid_") == [(1, 2, 5)]
 
     # As version 1.0 named it.
-    db.sql(f"CREATE TABLE old (LIKE t INCLUDING ALL); ALTER TABLE old RENAME {whole} TO {whole[:59]}")
+    db.sql(f"CREATE TABLE old (LIKE t INCLUDING ALL);"
+           f"ALTER TABLE old RENAME {whole} TO {whole[:59]}")
     set_properties(db, "old", sync_mode="dts_old")
     assert Sync(db, "src.t", "old").synced() == [tuple(range(8))]
 
@@ -175,7 +176,8 @@ def test_a_sync_that_already_has_such_a_zone_goes_on_with_a_warning(db, emulator
     stream = Stream(db, emulator)
     stream.call()
     db.sql("""INSERT INTO datahub.sync_settings SELECT id, key, value FROM datahub.syncs,
-              (VALUES ('timezone', 'UTC8'), ('start_at', '2024-06-10 12:00 UTC8')) v (key, value)""")
+              (VALUES ('timezone', 'UTC8'), ('start_at', '2024-06-10 12:00 UTC8'))
+              v (key, value)""")
     stream.publish(insert(1, "a"))
     assert stream.synced() == [(1, "a")]
     assert "west of Greenwich" in stream.status("warning")

@@ -85,7 +85,8 @@ def test_each_kind_of_trouble_fires_its_alert_and_health_fires_none(db, emulator
     for pipe in (stalled, unreached):
         emulator.fault("stall", topic=pipe.name)
     lifecycle = emulator.describe_topic("shop", expiring.name)["Lifecycle"]
-    expiring.publish([(None, "no key")], system_time=emulator.now() - (lifecycle * 24 - 6) * HOUR_MS)
+    expiring.publish([(None, "no key")],
+                     system_time=emulator.now() - (lifecycle * 24 - 6) * HOUR_MS)
     for pipe in (stalled, unreached, expiring):
         pipe.call("start_sync")
 
@@ -133,7 +134,8 @@ def test_the_dashboards_queries_are_valid_and_find_exported_metrics(db, emulator
     assert set(re.findall(r"datahub_(?:sync|stats)_\w+", text)) == exported
     assert set(re.findall(r'(\w+)=~', text)) == {"instance", "datname", "target"}
 
-    queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
+    queries = [target["expr"] for panel in json.loads(text)["panels"]
+               for target in panel["targets"]]
     rules = [{"record": f"query{number}", "expr": query.replace("$__rate_interval", "5m")}
              for number, query in enumerate(queries)]
     path = tmp_path / "dashboard.yml"
