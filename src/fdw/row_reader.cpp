@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "datahub_fdw/fdw/row_reader.hpp"
 #include "datahub_fdw/convert/reporter.hpp"
 #include "datahub_fdw/convert/unreadable.hpp"

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "datahub_fdw/sync/apply/value_warnings.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
