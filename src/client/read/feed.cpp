@@ -16,6 +16,9 @@ namespace {
 // A feed that has caught up polls after a quarter of the time it has been idle, within these.
 constexpr Clock::duration quickest_poll = milliseconds(25);
 constexpr Clock::duration slowest_poll = std::chrono::seconds(1);
+// Many feeds poll less often, since each poll costs the same whether or not it brings a record.
+constexpr Clock::duration poll_spacing_per_feed = milliseconds(1);
+constexpr Clock::duration quickest_poll_of_many = milliseconds(200);
 
 // Attempts in a row that may bring nothing new, and the longest pause between them.
 constexpr int most_stalls = 12;
@@ -48,6 +51,7 @@ private:
     Task<> await_news();
 
     bool has_room();
+    Clock::time_point next_poll() const;
     void note_reply(const ReadReply &reply, std::chrono::system_clock::time_point asked_at);
     void deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> records);
     void release_held(bool ends_sequence);
@@ -275,6 +279,16 @@ Task<> Feed::on_empty_page()
         co_await await_news();
 }
 
+// All feeds poll at the same instants, so that what they bring is applied in one transaction.
+Clock::time_point Feed::next_poll() const
+{
+    const Clock::duration tick = std::clamp<Clock::duration>(
+        poll_spacing_per_feed * context_.feeds(), quickest_poll, quickest_poll_of_many);
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point due = now + std::clamp((now - last_record_) / 4, tick, slowest_poll);
+    return due - due.time_since_epoch() % tick;
+}
+
 Task<> Feed::await_news()
 {
     idle_ = true;
@@ -284,9 +298,7 @@ Task<> Feed::await_news()
         channel_.caught_up = !hurried;
         channel_.end_sequence = sequencer_.known_end();
     };
-    Clock::time_point deadline = Clock::time_point::max();
-    if (const auto now = Clock::now(); context_.options().follow)
-        deadline = now + std::clamp((now - last_record_) / 4, quickest_poll, slowest_poll);
+    const auto deadline = context_.options().follow ? next_poll() : Clock::time_point::max();
     for (channel_.update(look); !hurried && Clock::now() < deadline; channel_.update(look))
         co_await channel_.demand.wait(deadline);
     topic_in_doubt_ |= hurried;

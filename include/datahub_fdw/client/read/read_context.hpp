@@ -24,6 +24,7 @@ public:
 
     void add_feed() { ++feeds_; }
     void remove_feed() { --feeds_; }
+    size_t feeds() const { return feeds_; }
     // What one feed may have waiting.
     size_t share_bytes() const;
     size_t share_pages() const;
