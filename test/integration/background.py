@@ -92,11 +92,11 @@ class Pipe:
             self.db.sql("RESET ROLE")
 
 
-def add_trigger(db, table, body):
+def add_trigger(db, table, body, each="ROW"):
     db.sql(f"""CREATE FUNCTION {table}_hook() RETURNS trigger LANGUAGE plpgsql
                AS $$ BEGIN {body}; RETURN NEW; END $$;
                CREATE TRIGGER hook BEFORE INSERT ON {table}
-               FOR EACH ROW EXECUTE FUNCTION {table}_hook()""")
+               FOR EACH {each} EXECUTE FUNCTION {table}_hook()""")
 
 
 def no_workers(db):

@@ -234,6 +234,8 @@ std::string cause_of(const Error &error)
 {
     if (error.detail().starts_with("libcurl"))
         return error.detail();
+    if (error.kind() == ErrorKind::LimitExceeded)
+        return fmt::format("Its reply is too large. {}", error.detail());
     return fmt::format("{}{}.", to_upper(error.message().substr(0, 1)), error.message().substr(1));
 }
 

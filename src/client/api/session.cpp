@@ -89,8 +89,8 @@ Bytes open_reply(HttpReply &reply, const ErrorContext &context, size_t max_size)
 
 void annotate(Error &error, int attempts, const HttpReply &reply, const ErrorContext &context)
 {
-    // The service's own errors name it in their message.
-    if (error.code().empty() && error.kind() != ErrorKind::BadSetting)
+    // The service's own errors name it in their message. Without credentials, none was sent.
+    if (error.code().empty() && error.kind() != ErrorKind::BadSetting && !context.secrets.empty())
         error.add_detail(fmt::format("The request was for {}.", label(context.subject)));
     if (attempts > 1 && error.passing())
         error.add_detail(fmt::format("Gave up after {} attempts.", attempts));

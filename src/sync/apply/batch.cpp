@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/apply/batch.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/apply/applier.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
@@ -22,7 +23,8 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
     pg::Error error = failure.error;
     explain_foreign_key_wait(config, record.system_time, error);
     // PostgreSQL suggests another DateStyle, but a sync's is fixed.
-    if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW && !error.hint().empty())
+    if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW &&
+        client::contains_ignoring_case(error.hint(), "\"datestyle\""))
         error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
     std::string hint = fmt::format(
         "{}{}Once the cause is fixed, the sync goes on from this record. To move it to the dead "

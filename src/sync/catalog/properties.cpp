@@ -362,7 +362,13 @@ constexpr std::string_view keys_of_a_target[] = {
 void apply_stored(const std::string &key, const std::string &value, Oid table,
                   Properties &properties)
 {
-    parse_property(find_property_key(key), value, properties);
+    // These were checked when they were set, perhaps by an older version with laxer rules.
+    if (key == "timezone")
+        properties.timezone = value;
+    else if (key == "start_at")
+        properties.start_at = value;
+    else
+        parse_property(find_property_key(key), value, properties);
     if (key == "filter")
         properties.filter_table = table;
     if (key == "mapping")

@@ -2,8 +2,15 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
+extern "C" {
+#include "utils/timestamp.h"
+}
+
 namespace datahub::sync {
 namespace {
+
+// A producer may publish a parent a moment after its child, which is no reason to call a person.
+constexpr int usual_skew_between_topics_ms = 5000;
 
 std::string replica_hint(const Sync &sync)
 {
@@ -66,7 +73,11 @@ void explain_foreign_key_wait(const SyncConfig &config, int64 system_time, pg::E
             .front();
     if (others.get<int64>(0) == 0 && !config.properties.is_mirror)
         return;
-    const bool is_stuck = others.nullable<bool>(1).value_or(false);
+    const bool is_stuck =
+        others.nullable<bool>(1).value_or(false) &&
+        TimestampDifferenceExceeds(
+            TimestampTzPlusMilliseconds(time_t_to_timestamptz(0), system_time),
+            GetCurrentTimestamp(), usual_skew_between_topics_ms);
     if (is_stuck)
         error.set_needs_person();
     error.hint(fmt::format(

@@ -248,15 +248,18 @@ private:
         traits_.fires_row_triggers = true;
         traits_.has_deferrable_triggers |= trigger.tgdeferrable;
         // Foreign keys are checked when the statement ends. That is as good as at once if the other
-        // end is another table, and what it refers to here is the key, which no update changes.
+        // end is another table, what it refers to here is the key, which no update changes, and no
+        // action fires that table's triggers.
         const int side = RI_FKey_trigger_type(trigger.tgfoid);
-        const bool harmless = side != RI_TRIGGER_NONE && !family_.contains(trigger.tgconstrrelid) &&
+        const bool cascades = trigger.tgfoid == F_RI_FKEY_CASCADE_DEL ||
+                              trigger.tgfoid == F_RI_FKEY_SETNULL_DEL ||
+                              trigger.tgfoid == F_RI_FKEY_SETDEFAULT_DEL;
+        const bool harmless = side != RI_TRIGGER_NONE && !cascades &&
+                              !family_.contains(trigger.tgconstrrelid) &&
                               (side != RI_TRIGGER_PK || is_key_index(trigger.tgconstrindid));
         show_order(harmless ? Reordering::InOrder : Reordering::OneByOne);
         traits_.is_referenced |= side == RI_TRIGGER_PK;
-        traits_.deletes_cascade |= trigger.tgfoid == F_RI_FKEY_CASCADE_DEL ||
-                                   trigger.tgfoid == F_RI_FKEY_SETNULL_DEL ||
-                                   trigger.tgfoid == F_RI_FKEY_SETDEFAULT_DEL;
+        traits_.deletes_cascade |= cascades;
     }
 
     void inspect_index(Relation table, Relation index)

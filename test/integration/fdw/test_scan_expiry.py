@@ -1,4 +1,4 @@
-"""Scans of a topic whose records expire, or that is created anew, while they run."""
+"""Scans of a topic whose records expire, or that is recreated, while they run."""
 
 import time
 
@@ -81,7 +81,7 @@ def test_a_topic_created_anew_fails_the_scan(db, emulator, start, query, fetched
     emulator.create_topic("shop", "t", [("price", "BIGINT")])
     emulator.load("shop", "t", "999\n", repeat=200)
     time.sleep(0.3)  # a check of the topic holds for a quarter of a second
-    assert "created anew" in db.error("FETCH ALL FROM c").message
+    assert "was recreated" in db.error("FETCH ALL FROM c").message
 
 
 def test_a_busy_nested_loop_does_not_check_the_topic_at_each_seek(db, emulator, start):

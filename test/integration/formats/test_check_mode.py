@@ -31,7 +31,7 @@ def test_the_hint_fixes_a_wrong_mode(db, replay):
     assert '"canal"' in db.error(call)
     ok, _, hint = db.row(STEP, "t0_topic", "t0")
     assert ok is False
-    db.sql(hint)
+    db.sql(hint[hint.index("CALL"):])
     assert db.row(STEP, "t0_topic", "t0")[0]
     db.sql(call)
     assert db.rows("TABLE t0") == [(1,)]

@@ -105,7 +105,7 @@ def test_links_lead_to_a_page_and_a_heading():
 @pytest.mark.parametrize("page", manual.TRANSLATED, ids=manual.name_of)
 def test_a_translation_has_the_same_examples_and_headings(page):
     def outline(page):
-        blocks = [(block["mark"], block["kind"], re.sub(r"(^| )-- .*", "", block["text"]))
+        blocks = [(block["mark"], block["kind"], re.sub(r"(?m)(^| )-- .*", "", block["text"]))
                   for block in manual.BLOCK.finditer(manual.read(page))]
         return blocks, [level for level, _ in manual.headings(page)]
 

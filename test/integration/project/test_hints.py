@@ -826,7 +826,8 @@ def test_a_hint_runs_as_printed_and_fixes_the_cause(db, emulator, cluster, each)
 
 
 # These have the shape of a command in a hint, but are none, or are tested elsewhere.
-NOT_FOLLOWED = []
+NOT_FOLLOWED = ["ALLOW_CONNECTIONS", "INSERT ... SELECT", "Import field not found",
+                "IMPORT FOREIGN SCHEMA or CREATE", "add DROP {0} to"]
 
 
 def texts_with_commands():

@@ -79,7 +79,7 @@ def test_hologres_properties(reference):
     partitioning = manual.read(CHECKOUT / "src/sync/partitions/settings.cpp")
     table = re.search(r"Key keys\[\] = (.*?)\};\n\n", partitioning, re.DOTALL)[1]
     assert sorted_names(reference("Hologres properties")) == sorted([
-        *re.findall(r'"([a-z_.]+)"[,}]', keys), "keep_alive",
+        *re.findall(r'"([a-z_.]+[a-z])"[,}]', keys), "keep_alive",
         *(f"auto_partitioning.{key}" for key in re.findall(r'\{"([a-z_]+)",', table))])
 
 

@@ -76,7 +76,7 @@ def test_positions_that_a_sync_could_not_go_on_from(db, emulator, check):
     db.sql("CALL datahub.drop_topic('t')")
     db.sql("CALL datahub.create_topic('t', shards => 2)")
     report = check()
-    assert failed(report) == ["positions"] and "created anew" in report["positions"][1]
+    assert failed(report) == ["positions"] and "was recreated" in report["positions"][1]
 
 
 def test_a_stuck_sync_is_reported_without_its_record(db, check):

@@ -53,10 +53,24 @@ ADDITIONS = {
         INSERT INTO child SELECT id FROM t;
         CREATE TRIGGER gone AFTER DELETE ON child FOR EACH ROW EXECUTE FUNCTION note()""",
 }
+MOVERS = ["changes the key", "moves the row"]
 
 
-@pytest.mark.parametrize("table", [FILLED, SHUFFLED_PARTITIONS], ids=["plain", "partitions"])
-@pytest.mark.parametrize("addition", ADDITIONS)
+@pytest.mark.parametrize("addition", MOVERS)
+def test_a_trigger_cannot_move_an_upserted_row_on_either_path(db, emulator, addition):
+    make_source(db, emulator, random_changes(400, seed=addition))
+    direct, through_sql = both_ways(
+        db, f"{SHUFFLED_PARTITIONS}; {ADDITIONS[addition]}",
+        lambda _: (db.error(SYNC).message, db.rows("SELECT tableoid::regclass::text, t::text "
+                                                   "FROM t ORDER BY id")))
+    assert direct == through_sql
+    assert "another partition" in direct[0] or "invalid ON UPDATE" in direct[0]
+
+
+@pytest.mark.parametrize("table, addition", [
+    pytest.param(table, addition, id=f"{addition}-{name}") for addition in ADDITIONS
+    for name, table in (("plain", FILLED), ("partitions", SHUFFLED_PARTITIONS))
+    if table == FILLED or addition not in MOVERS])
 def test_triggers_see_and_do_the_same_on_both_paths(db, emulator, table, addition):
     make_source(db, emulator, random_changes(400, seed=addition))
 
@@ -105,7 +119,7 @@ def test_triggers_on_more_partitions_than_buffers(new_cluster, new_db, emulator)
         f"CREATE TABLE t{n} PARTITION OF t FOR VALUES WITH (MODULUS 100, REMAINDER {n});"
         for n in range(100)) + "INSERT INTO t SELECT generate_series(0, 599), 'old';"
         + trigger("NULL", "AFTER UPDATE"))
-    assert paths_of(db) == ["directly"]
+    assert set(paths_of(db)) == {"directly"}
     assert db.value("SELECT count(*) FROM t WHERE v = 'new'") == 600
 
 

@@ -185,7 +185,7 @@ def test_positions_of_an_earlier_topic_do_not_reach_the_new_subscription(db, emu
     stream.create_topic()
     stream.id = emulator.create_subscription(*stream.topic)
     stream.set(subscription=stream.id)
-    assert "created anew" in stream.error().message
+    assert "was recreated" in stream.error().message
     assert stream.offsets() == {0: -1}
 
 

@@ -20,7 +20,7 @@ def test_a_warning_is_raised_once_and_kept_with_its_hint(db, stream):
     written = db.rows("SELECT xmin::text FROM datahub.sync_warnings")
     assert "WARNING" not in stream.call()
     assert db.rows("SELECT xmin::text FROM datahub.sync_warnings") == written
-    message, hint = stream.status("warning").split("\n")
+    message, hint = stream.status("warning").split("\n", 1)
     assert '"colour"' in message and hint.startswith("HINT:  ") and "ADD COLUMN colour" in hint
 
 

@@ -49,7 +49,7 @@ def test_the_write_path_and_the_times_show_what_is_slow(db, emulator):
     db.sql("RESET datahub_fdw.direct_write")
 
     (before,) = stats(pipe, "apply_time")
-    add_trigger(db, "t", "PERFORM pg_sleep(0.1)")
+    add_trigger(db, "t", "PERFORM pg_sleep(0.1)", each="STATEMENT")
     path, reason = after_a_batch()
     assert path == "sql" and "trigger" in reason
     assert stats(pipe, "apply_time")[0] - before >= 100

@@ -84,7 +84,7 @@ def test_without_preloading(new_cluster, new_db, emulator):
     t.call("stop_sync")
     failure = db.error(t.statement("start_sync"))
     assert failure.sqlstate == "55000"
-    assert "shared_preload_libraries = 'datahub_fdw'" in failure.hint
+    assert "datahub_fdw to shared_preload_libraries" in failure.hint
     t.send()
     t.call("sync")
     assert t.status("state, records, lag_records, last_error") == ("stopped", 2, 0, None)

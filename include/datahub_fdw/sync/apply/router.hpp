@@ -16,7 +16,7 @@ namespace datahub::sync {
 
 // A target, locked and ready for this transaction.
 struct Destination {
-    explicit Destination(std::shared_ptr<const TablePlan> plan);
+    explicit Destination(std::shared_ptr<const TablePlan> given);
 
     const std::shared_ptr<const TablePlan> plan;
     WritePolicy policy;
@@ -32,7 +32,7 @@ struct Feed {
 };
 
 struct Route {
-    Route(Destination &to, const client::Topic &topic, std::shared_ptr<const SourceTable> table,
+    Route(Destination &to, const client::Topic &topic, std::shared_ptr<const SourceTable> given,
           Feed &feed);
 
     const std::shared_ptr<const SourceTable> table;
