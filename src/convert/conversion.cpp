@@ -161,6 +161,8 @@ Datum string_to_time(Conversion &conversion, const Cell &cell)
 {
     const std::string_view text =
         cell.kind == CellKind::Text ? cell.text() : cell_as_text(conversion.from, cell);
+    if (const auto usual = read_usual_time(text, conversion.type, conversion.typmod))
+        return *usual;
     if (is_iso_time(text))
         return parse(conversion, text);
     const std::optional<Datum> value =

@@ -76,6 +76,11 @@ const char *hint_for(const CellFormat &format, const Unit *unit)
 
 } // namespace
 
+const char *hint_for_unit(const CellFormat &format, int64 ticks)
+{
+    return hint_for(format, likely_unit(ticks));
+}
+
 Datum read_ticks(const CellFormat &format, int64 ticks)
 {
     constexpr int64 epoch_gap = (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY;

@@ -18,6 +18,7 @@ extern "C" {
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/date.h"
 #include "utils/datetime.h"
 }
 
@@ -327,6 +328,39 @@ bool is_iso_time(std::string_view text)
            std::ranges::all_of(text.substr(1), [](char c) {
                return is_digit(c) || c == ':' || c == '.' || c == '+' || c == '-' || c == 'Z';
            });
+}
+
+std::optional<Datum> read_usual_time(std::string_view text, Oid type, int32 typmod)
+{
+    const auto number = [&](size_t at, size_t digits) {
+        return static_cast<int>(parse_integer(text.substr(at, digits)).value_or(0));
+    };
+    constexpr std::string_view date = "9999-99-99";
+    constexpr std::string_view date_and_time = "9999-99-99 99:99:99";
+    if (type == DATEOID ? text.size() != date.size() || !starts_like(text, date)
+                        : type != TIMESTAMPOID || !starts_like(text, date_and_time))
+        return std::nullopt;
+
+    const int year = number(0, 4), month = number(5, 2), day = number(8, 2);
+    if (year == 0 || month == 0 || month > MONTHS_PER_YEAR || day == 0 ||
+        day > day_tab[isleap(year)][month - 1])
+        return std::nullopt;
+    const int days = date2j(year, month, day) - POSTGRES_EPOCH_JDATE;
+    if (type == DATEOID)
+        return DateADTGetDatum(days);
+
+    const int hour = number(11, 2), minute = number(14, 2), second = number(17, 2);
+    const std::string_view fraction = text.substr(date_and_time.size());
+    const size_t precision = typmod < 0 ? MAX_TIMESTAMP_PRECISION : typmod;
+    if (hour >= HOURS_PER_DAY || minute >= MINS_PER_HOUR || second >= SECS_PER_MINUTE ||
+        !(fraction.empty() || (fraction.size() <= precision + 1 && starts_like(fraction, ".9") &&
+                               std::ranges::all_of(fraction.substr(1), is_digit))))
+        return std::nullopt;
+    int microseconds = 0;
+    for (size_t place = 1; place <= MAX_TIMESTAMP_PRECISION; place++)
+        microseconds = microseconds * 10 + (place < fraction.size() ? fraction[place] - '0' : 0);
+    return TimestampGetDatum(days * USECS_PER_DAY + hour * USECS_PER_HOUR +
+                             minute * USECS_PER_MINUTE + second * USECS_PER_SEC + microseconds);
 }
 
 std::optional<Datum> time_from_text(const CellFormat &format, std::string_view bytes, Oid type,

@@ -28,6 +28,28 @@ bool are_of_one_table(const Event &a, const Event &b)
            (a.table->name == b.table->name && a.table->database == b.table->database);
 }
 
+// A message was parsed long before its turn. Its event, image and values are each fetched in time
+// to tell where the next is.
+[[gnu::always_inline]] inline void prefetch_messages(std::span<const Change> upcoming)
+{
+    constexpr size_t distance = 3;
+    if (upcoming.size() <= 3 * distance)
+        return;
+    const auto image_of = [](const Change &change) {
+        const std::span<const Event> events = change.first.events();
+        return events.empty()            ? Image()
+               : events[0].after.empty() ? events[0].before
+                                         : events[0].after;
+    };
+    __builtin_prefetch(upcoming[3 * distance].first.events().data());
+    const Image image = image_of(upcoming[2 * distance]);
+    for (size_t i = 0; i < image.size(); i += 64 / sizeof(client::Cell))
+        __builtin_prefetch(&image[i]);
+    for (const client::Cell &cell : image_of(upcoming[distance]))
+        if (cell.kind == client::CellKind::Text)
+            __builtin_prefetch(cell.data);
+}
+
 void take_snapshot()
 {
     CommandCounterIncrement();
@@ -48,8 +70,12 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
         const pg::UseMemory use(attempt.values_.get());
         pg::call([&] {
             take_snapshot();
-            while (taken < changes.size() && !pace.has_hot_row())
+            const bool has_messages = router.config().format().has_members;
+            while (taken < changes.size() && !pace.has_hot_row()) {
+                if (has_messages)
+                    prefetch_messages(changes.subspan(taken));
                 attempt.add(changes[taken++]);
+            }
         });
         place.change = nullptr;
         attempt.close_targets();
@@ -189,7 +215,10 @@ Attempt::Pending &Attempt::pending_for(Destination &to)
     if (found == pending_.end()) {
         const pg::UseMemory use(memory_);
         // A trigger that waited for the commit would run there with the rights of the caller.
-        if (plan.role != plan.config.sync.owner && plan.traits.has_deferrable_triggers) {
+        const bool may_queue_triggers = plan.traits.has_deferrable_triggers ||
+                                        plan.traits.reordering == Reordering::OneByOne ||
+                                        plan.traits.needs_sql != nullptr;
+        if (plan.role != plan.config.sync.owner && may_queue_triggers) {
             // This also checks what the caller has deferred, which is no fault of a record.
             const AttemptPlace before = std::exchange(place_, {});
             check_constraints_at_once();
@@ -197,7 +226,8 @@ Attempt::Pending &Attempt::pending_for(Destination &to)
         }
         found = pending_.try_emplace(plan.target.relid(), to, may_write_directly_).first;
     }
-    with_steps_.insert(found->first);
+    if (found->second.steps.empty())
+        with_steps_.insert(found->first);
     return *(last_ = &found->second);
 }
 

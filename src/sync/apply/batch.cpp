@@ -26,6 +26,11 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
     if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW &&
         client::contains_ignoring_case(error.hint(), "\"datestyle\""))
         error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
+    // Only the lack of a partition violates a constraint that has no name.
+    if (error.sqlstate() == ERRCODE_CHECK_VIOLATION && !error.table().empty() &&
+        error.constraint().empty() && error.hint().empty())
+        error.hint("Create the partition, or set auto_partitioning.enable. A key of text must then "
+                   "be written as auto_partitioning.time_format says.");
     std::string hint = fmt::format(
         "{}{}Once the cause is fixed, the sync goes on from this record. To move it to the dead "
         "letters instead: CALL datahub.skip_record({}, {}, {}{})",

@@ -36,6 +36,7 @@ Route::Route(Destination &to, const client::Topic &topic, std::shared_ptr<const 
     : table(std::move(given)), to(to), builder(*to.plan, topic, *table), feed(feed),
       new_members(builder.unmatched())
 {
+    check_declared_key(*to.plan, *table);
 }
 
 Router::Router(PlanCache &plans, const client::Topic &topic) : plans_(plans), topic_(topic)

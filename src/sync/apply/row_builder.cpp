@@ -109,6 +109,9 @@ RowBuilder::Output RowBuilder::bind(const ColumnSource &source)
 
     if (output.is_key && output.reader) {
         output.reader->watch_as_key();
+    } else if (output.is_key && !output.members.empty()) {
+        for (const MemberInput &input : output.members)
+            input.reader.watch_as_key();
     } else if (output.is_key) {
         evaluator_.watch_as_key(output.computation);
         output.cast_key = source.column;
@@ -128,7 +131,7 @@ void RowBuilder::bind_column(const SourceColumn &column, Output &output)
         throw type_mismatch(fmt::format("source column {}", pg::quoted(column.name)), column.type,
                             plan_.target, output.column);
     output.reader = direct;
-    // create_target gives a table the types that the source's owner chose.
+    // A table that was made LIKE the source has the types that the source's owner chose.
     if (!is_builtin_type(target->atttypid))
         output.reader_role =
             column.type == target->atttypid ? lesser_role(plan_.role, source_role_) : plan_.role;

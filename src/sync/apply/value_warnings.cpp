@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include "datahub_fdw/sync/apply/value_warnings.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/apply/value_warnings.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 
 namespace datahub::sync {
@@ -39,8 +39,8 @@ std::string ValueWarnings::command_to_set(const convert::CellFormat &cells, cons
     if (std::string_view(option) == "timestamp_unit" && cells.column != InvalidAttrNumber &&
         !config_.properties.timestamp_unit)
         return Reporter::command_to_set(cells, option, value);
-    return target() == config_.sync.target ? set_sync_property_command(config_.sync, option, value)
-                                           : set_table_property_command(target(), option, value);
+    return place_.plan != nullptr ? place_.plan->set_command(option, value)
+                                  : set_sync_property_command(config_.sync, option, value);
 }
 
 void ValueWarnings::store() const

@@ -438,13 +438,18 @@ Properties load_properties(const Sync &sync)
     return properties;
 }
 
+bool a_target_can_set(std::string_view key)
+{
+    return std::ranges::count(keys_of_a_target, key) > 0;
+}
+
 Properties with_target_properties(Properties mirror, Oid target)
 {
     for (const pg::ResultRow &row : pg::query_bookkeeping(
              "SELECT substr(key, 9), value FROM datahub.table_properties"
              " WHERE relation = $1 AND relation <> 0 AND starts_with(key, 'datahub_')",
              {target}))
-        if (const auto key = row.get<std::string>(0); std::ranges::count(keys_of_a_target, key) > 0)
+        if (const auto key = row.get<std::string>(0); a_target_can_set(key))
             apply_stored(key, row.get<std::string>(1), target, mirror);
     return mirror;
 }

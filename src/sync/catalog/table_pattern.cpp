@@ -36,11 +36,11 @@ std::vector<std::string_view> split(std::string_view text, char separator)
 std::string unquote(std::string_view part)
 {
     if (part.size() < 2 || !is_quote(part.front()) || part.back() != part.front())
-        return client::to_lower(part);
+        return std::string(part);
     std::string name;
     for (size_t i = 1; i + 1 < part.size(); i += part[i] == part.front() ? 2 : 1)
         name += part[i];
-    return client::to_lower(name);
+    return name;
 }
 
 std::string quote_if_needed(const std::string &name)
@@ -93,9 +93,11 @@ std::optional<TablePattern> TablePattern::parse(std::string_view text)
 
     // OGG puts a catalog before the schema, and both count as the database.
     TablePattern pattern;
-    pattern.table_ = unquote(parts.back());
+    pattern.spelt_table_ = unquote(parts.back());
+    pattern.table_ = client::to_lower(pattern.spelt_table_);
     for (size_t i = 0; i + 1 < parts.size(); i++)
-        pattern.database_ = (i > 0 ? *pattern.database_ + "." : "") + unquote(parts[i]);
+        pattern.database_ =
+            (i > 0 ? *pattern.database_ + "." : "") + client::to_lower(unquote(parts[i]));
     return pattern;
 }
 
@@ -117,10 +119,10 @@ bool TablePattern::matches(const SourceName &name) const
            (!database_ || glob(*database_, client::to_lower(name.database)));
 }
 
-std::pair<size_t, ptrdiff_t> TablePattern::rank() const
+std::tuple<size_t, ptrdiff_t, bool> TablePattern::rank(const SourceName &name) const
 {
     const std::string text = database_ ? *database_ + "." + table_ : table_;
-    return {text.size(), -std::ranges::count(text, '*')};
+    return {text.size(), -std::ranges::count(text, '*'), spelt_table_ == name.table};
 }
 
 bool matches_any(std::span<const TablePattern> patterns, const SourceName &name)

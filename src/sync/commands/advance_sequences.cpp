@@ -174,8 +174,9 @@ std::optional<int64> new_last_value(Oid sequence, const std::vector<Column> &col
                             fmt::format("sequence {} cannot go past the values in column {} of {}",
                                         name, pg::quoted(column.name),
                                         pg::qualified_name(column.table)))
-                .hint(fmt::format("If they are within the range of bigint, run as its owner: ALTER "
-                                  "SEQUENCE {} AS bigint NO {}",
+                .hint(fmt::format("If they are within the range of bigint, give the column that "
+                                  "type, and change the sequence as its owner: ALTER SEQUENCE {} "
+                                  "AS bigint NO {}",
                                   name, ascending ? "MAXVALUE" : "MINVALUE"));
         last = static_cast<int64>(next - increment);
     }

@@ -6,6 +6,7 @@
 #include "datahub_fdw/pg/typed_text.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
 #include "catalog/namespace.h"
@@ -77,13 +78,14 @@ std::string key_column(const std::vector<NewColumn> &columns, const std::string 
         .hint(fmt::format("Give an array of some of: {}.", client::join(names)));
 }
 
-std::string table_body(const std::vector<NewColumn> &columns, std::vector<std::string> key)
+std::string table_body(Oid source, const std::vector<NewColumn> &columns,
+                       std::vector<std::string> key)
 {
     std::vector<std::string> parts;
     parts.reserve(columns.size() + 1);
     for (const NewColumn &column : columns)
         parts.push_back(pg::sql_identifier(column.name) + " " +
-                        pg::type_name(column.source->type, column.source->typmod) +
+                        harmless_type_name(source, column.source->type, column.source->typmod) +
                         (column.source->not_null ? " NOT NULL" : ""));
     for (std::string &name : key)
         name = key_column(columns, name);
@@ -131,7 +133,7 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     pg::execute("CREATE TABLE " + std::string(pg::call([&] {
                     return quote_qualified_identifier(get_namespace_name(schema), target->relname);
                 })) +
-                " " + table_body(choose_columns(source, format, key), key));
+                " " + table_body(relid, choose_columns(source, format, key), key));
 
     // 'none' may be just the default. Left unset, the mode keeps a change stream from being
     // synced as plain writes.

@@ -7,6 +7,8 @@
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
+#include "datahub_fdw/sync/partitions/settings.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
 #include "datahub_fdw/sync/plan/target.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 
@@ -34,13 +36,6 @@ std::optional<client::Topic> try_to_describe(const Source &source)
         pg::Error(error).prefix("could not check the new target's column types").report(WARNING);
         return std::nullopt;
     }
-}
-
-Oid owner_of(Oid table)
-{
-    return pg::query_bookkeeping("SELECT relowner FROM pg_class WHERE oid = $1", {table})
-        .at(0)
-        .get<Oid>(0);
 }
 
 // A table's expression runs as that table's owner, so moving it must not give it more rights.
@@ -89,6 +84,17 @@ void carry_properties(const Sync &sync, Oid new_target)
                 .report(NOTICE);
         }
     }
+}
+
+// These keys describe a table's own partitions, so they are not carried.
+void warn_if_partitions_stop(const Sync &sync, const Target &new_target)
+{
+    if (new_target.is_partitioned() && PartitionSettings::load(sync.target).enabled &&
+        !PartitionSettings::load(new_target.relid()).enabled)
+        pg::Error(ERRCODE_WARNING, fmt::format("{} has automatic partitions, but {} has not",
+                                               sync.target_name, new_target.name()))
+            .hint("Set the auto_partitioning properties on the new table too.")
+            .report(WARNING);
 }
 
 void refuse_mirrors(Oid old_target, Oid new_target)
@@ -155,6 +161,7 @@ DATAHUB_SQL_FUNCTION(datahub_move_sync)
                         fmt::format("another session has moved the sync to {}", sync.target_name))
             .hint("datahub.sync_status lists the syncs.");
     carry_properties(sync, new_target);
+    warn_if_partitions_stop(sync, checked_and_locked);
     const Sync moved = set_target(sync, source, new_target);
     validate(moved);
     if (topic)

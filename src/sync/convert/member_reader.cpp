@@ -2,6 +2,7 @@
 // conversion as a topic's field, so that the rules and options for values are the same for both.
 #include "datahub_fdw/sync/convert/member_reader.hpp"
 #include "datahub_fdw/convert/digits.hpp"
+#include "datahub_fdw/convert/key_check.hpp"
 #include "datahub_fdw/pg/error.hpp"
 #include "datahub_fdw/sync/convert/binary_values.hpp"
 #include "datahub_fdw/sync/convert/member_value.hpp"
@@ -202,6 +203,7 @@ Conversion *make_conversion(const MemberOptions &options, FieldType from, Oid ty
     convert::CellFormat format = options.values;
     format.type = from;
     format.microseconds_per_tick = 1;
+    format.unit_is_certain = true;
     format.raw_bytes = raw_bytes;
     if (raw_bytes)
         format.options.binary_encoding = BinaryEncoding::Raw;
@@ -242,6 +244,15 @@ MemberReader::MemberReader(const Member &member, const MemberOptions &options, O
             .from_boolean = from(FieldType::Boolean, wanted.type == BOOLOID),
             .from_instant = from(FieldType::Timestamp, wanted.category == TYPCATEGORY_DATETIME),
             .from_bytes = from(FieldType::String, wanted.type == BYTEAOID, true)};
+    });
+}
+
+void MemberReader::watch_as_key() const
+{
+    pg::call([&] {
+        for (Conversion *each : {state_->from_string, state_->from_number, state_->from_instant})
+            if (each != nullptr)
+                convert::watch_as_key(*each);
     });
 }
 

@@ -2,6 +2,8 @@
 
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/convert/digits.hpp"
+#include "datahub_fdw/convert/reporter.hpp"
+#include "datahub_fdw/convert/ticks.hpp"
 #include "datahub_fdw/sync/convert/binary_values.hpp"
 #include "datahub_fdw/sync/convert/member_value.hpp"
 #include "datahub_fdw/sync/decode/json_parser.hpp"
@@ -279,11 +281,15 @@ PlainValue number_as_time(const MemberType &type, std::string_view ticks,
                 errmsg("cannot tell the unit of the number %s for type %s", printable_text(ticks),
                        format_type_be(wanted.type)),
                 errhint("Compute the column with a mapping, or make the producer send its types."));
-    if (!options.timestamp_unit)
+    const std::optional<int64> whole = convert::parse_integer(ticks.substr(0, ticks.find('.')));
+    convert::CellFormat format = options.values;
+    if (!options.timestamp_unit) {
+        const char *hint = convert::hint_for_unit(format, whole.value_or(INT64_MAX));
         ereport(ERROR, errcode(ERRCODE_INVALID_DATETIME_FORMAT),
                 errmsg("cannot tell the unit of the number %s for type %s", printable_text(ticks),
                        format_type_be(wanted.type)),
-                errhint("Set datahub_timestamp_unit to 'second', 'millisecond' or 'microsecond'."));
+                errhint("%s", hint));
+    }
 
     const int64 per_tick = microseconds_per(*options.timestamp_unit);
     const int32 scale = per_tick == 1 ? 6 : per_tick == 1000 ? 3 : 0;
@@ -295,6 +301,10 @@ PlainValue number_as_time(const MemberType &type, std::string_view ticks,
                 errmsg("the number %s would be a time after the year 9999", printable_text(ticks)),
                 errhint("Check datahub_timestamp_unit. If columns have different units, compute "
                         "them with a mapping."));
+    // This only warns if the unit seems wrong.
+    format.microseconds_per_tick = per_tick;
+    if (whole)
+        convert::read_ticks(format, *whole);
     return is_debezium ? wall_clock(ticks, scale) : PlainValue{Form::Instant, {}, microseconds};
 }
 
@@ -306,13 +316,16 @@ PlainValue schemaless_decimal(std::string_view text, const MemberOptions &option
     if (options.decimal_encoding == DecimalEncoding::Text ||
         (is_real && (text == "NaN" || text == "Infinity" || text == "-Infinity")))
         return {Form::Number, text};
-    if (!options.decimal_encoding)
-        ereport(
-            ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-            errmsg("cannot tell how the decimal \"%s\" is encoded", printable_text(text)),
-            errdetail("The message has no schema."),
-            errhint("Set datahub_decimal_encoding to 'text' if Debezium's decimal.handling.mode "
-                    "is string, and otherwise to 'base64'."));
+    if (!options.decimal_encoding) {
+        const auto hint = [&](const char *purpose, const char *value) {
+            return convert::hint_to_set(options.values, purpose, "decimal_encoding", value);
+        };
+        const char *as_text = hint("If Debezium's decimal.handling.mode is string", "text");
+        const char *as_bytes = hint("If that mode is precise", "base64");
+        ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+                errmsg("cannot tell how the decimal \"%s\" is encoded", printable_text(text)),
+                errdetail("The message has no schema."), errhint("%s\n%s", as_text, as_bytes));
+    }
     if (is_real || (wanted.type == NUMERICOID && wanted.typmod < VARHDRSZ))
         ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
                 errmsg("cannot tell the scale of the decimal \"%s\"", printable_text(text)),

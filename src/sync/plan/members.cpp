@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/plan/members.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/convert/cell_text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -50,6 +51,33 @@ MemberMatch::MemberMatch(const TablePlan &plan, const SourceTable &table)
         else if (column != InvalidAttrNumber)
             by_column.emplace(column, i);
     }
+}
+
+void check_declared_key(const TablePlan &plan, const SourceTable &table)
+{
+    const Target &target = plan.target;
+    if (!table.key || !plan.keyed() || table.key->size() <= target.key().size() ||
+        !plan.properties.key.empty())
+        return;
+    std::vector<std::string> declared;
+    std::vector<std::string> shared;
+    for (const std::string &name : *table.key) {
+        declared.push_back(pg::printable(name));
+        const AttrNumber column = column_for(target, Member{name});
+        const auto source = std::ranges::find(plan.sources, column, &ColumnSource::target);
+        if (target.is_key(column) && source != plan.sources.end() && source->is_member())
+            shared.push_back(pg::sql_identifier(target.column_name(column)));
+    }
+    if (shared.size() == target.key().size())
+        throw pg::Error(
+            ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+            fmt::format("the key of {} is only a part of the upstream table's key", target.name()))
+            .detail(
+                fmt::format("The message names the key ({}), so different rows would be merged.",
+                            client::join(declared)))
+            .hint(fmt::format("Give the table that primary key. Or, if its own key is unique "
+                              "upstream too: {}",
+                              plan.set_command("key", client::join(shared))));
 }
 
 pg::Error colliding_members(const Member &one, const Member &other)

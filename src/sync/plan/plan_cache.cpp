@@ -109,6 +109,7 @@ void PlanCache::make_plan(Oid target, Cached &cached) const
     auto plan = std::make_unique<const TablePlan>(config_, target);
     check_key(*plan);
     check_privileges(*plan);
+    warn_of_forced_policies(plan->config, target, plan->role);
     if (plan->target.is_partitioned())
         warn_of_partitioning(config_.sync.id, target);
 

@@ -1,5 +1,6 @@
 #include "datahub_fdw/sync/plan/plan_checks.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
@@ -42,7 +43,11 @@ void check_keyless(const TablePlan &plan)
         "and run as the table's owner: ALTER TABLE {} ADD PRIMARY KEY (<columns>)",
         table);
     if (const char *policy = policy_that_needs_key(plan.properties))
-        throw not_ready(fmt::format("{} needs a key on {}", policy, table)).hint(add_key);
+        throw not_ready(fmt::format("{} needs a key on {}", policy, table))
+            .hint(plan.was_just_created()
+                      ? "Name the table's key in the property primary_keys. Or set this policy on "
+                        "each target that has a key, and not on the mirror."
+                      : add_key);
     if (!plan.finds_rows_by_image())
         return;
     if (!plan.target.has_full_identity() || plan.compared.empty())
@@ -89,6 +94,32 @@ void check_write_privileges(const TablePlan &plan)
         require_privilege(table, ACL_UPDATE, updated);
     if (has_changes && plan.properties.on_delete == OnDelete::Delete)
         require_privilege(table, ACL_DELETE);
+}
+
+// All partitions are written as one role, so each of their owners must have its rights.
+void check_partition_owners(const TablePlan &plan)
+{
+    for (const Oid member : plan.target.family())
+        if (const Oid owner = owner_of(member);
+            pg::call([&] { return !has_privs_of_role(owner, plan.role); }))
+            throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                            fmt::format("the owner of {} would gain the rights of the owner of "
+                                        "another part of {}",
+                                        pg::qualified_name(member), plan.target.name()))
+                .hint("Give the table and all its partitions one owner.");
+}
+
+void check_privileges_of_writer(const TablePlan &plan)
+{
+    check_partition_owners(plan);
+    try {
+        check_write_privileges(plan);
+    } catch (pg::Error &error) {
+        if (plan.role != owner_of(plan.target.relid()))
+            error.detail(fmt::format("{} That role owns a partition.", error.detail()))
+                .hint("Give the table and all its partitions one owner.");
+        throw;
+    }
 }
 
 // A decoder sees the whole record, but the sync may use only what its source shows.
@@ -170,7 +201,7 @@ void check_privileges(const TablePlan &plan)
 
     check_write_privileges(plan);
     if (plan.role != config.sync.owner)
-        plan.as_writer([&] { check_write_privileges(plan); });
+        plan.as_writer([&] { check_privileges_of_writer(plan); });
     // The owner of a mirror table can choose its targets.
     if (plan.properties.is_mirror)
         as_mirror_owner(config, [&] { check_write_privileges(plan); });

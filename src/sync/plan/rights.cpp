@@ -6,6 +6,9 @@
 
 extern "C" {
 #include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 }
 
@@ -68,6 +71,28 @@ void run_as(const Sync &sync, Oid role, const std::function<void()> &body)
     }
 }
 
+std::string harmless_type_name(Oid source, Oid type, int32 typmod)
+{
+    const auto is_trusted = [](Oid role) { return has_privs_of_role(role, GetUserId()); };
+    const auto is_harmless = [&](Oid candidate) {
+        HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(candidate));
+        if (!HeapTupleIsValid(tuple))
+            elog(ERROR, "cache lookup failed for type %u", candidate);
+        const Oid owner = reinterpret_cast<Form_pg_type>(GETSTRUCT(tuple))->typowner;
+        ReleaseSysCache(tuple);
+        return is_trusted(owner);
+    };
+    const Oid chooser = owner_of(source);
+    pg::call([&] {
+        if (is_trusted(chooser) || is_harmless(type))
+            return;
+        type = getBaseTypeAndTypmod(type, &typmod);
+        if (!is_harmless(type))
+            std::tie(type, typmod) = std::pair(TEXTOID, -1);
+    });
+    return pg::type_name(type, typmod);
+}
+
 void as_source_owner(const SyncConfig &config, const std::function<void()> &body)
 {
     const Sync &sync = config.sync;
@@ -111,6 +136,26 @@ void as_author(const SyncConfig &config, Oid table, const std::function<void()> 
 void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body)
 {
     run_as(config.sync, role_for(config.sync, config.properties, config.sync.target), body);
+}
+
+void warn_of_forced_policies(const SyncConfig &config, Oid table, Oid role)
+{
+    const auto is_bound = [&](Oid user) {
+        return pg::call([&] { return check_enable_rls(table, user, true) == RLS_ENABLED; });
+    };
+    // A write that a policy forbids is an error, but a hidden row is passed over in silence.
+    if (!config.format().has_changes || config.properties.run_as_owner || !is_bound(role) ||
+        is_bound(config.sync.owner))
+        return;
+    const std::string name = pg::qualified_name(table);
+    warn(config.sync.id, fmt::format("policies of {}", name),
+         pg::Error(ERRCODE_WARNING,
+                   fmt::format("deletes do not reach the rows of {} that row security hides from "
+                               "the table's owner",
+                               name))
+             .hint(fmt::format("To bypass its policies, if you trust that role with all the rights "
+                               "of the sync's owner: {}",
+                               set_sync_property_command(config.sync, "run_as_owner", "on"))));
 }
 
 void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family)

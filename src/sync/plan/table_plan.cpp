@@ -115,8 +115,15 @@ TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
 
 void TablePlan::choose_policy_columns()
 {
-    if (!properties.version_column.empty())
-        version_column = target.require_column(properties.version_column, "version_column");
+    try {
+        if (!properties.version_column.empty())
+            version_column = target.require_column(properties.version_column, "version_column");
+    } catch (pg::Error &error) {
+        if (properties.is_mirror)
+            error.hint("If not all tables have that column, set version_column on each target that "
+                       "has it, and not on the mirror.");
+        throw;
+    }
 
     // A mirror's list serves many tables, which do not all have the same columns.
     for (const std::string &name : properties.keep_on_null)
@@ -170,9 +177,19 @@ Columns TablePlan::overwritten(const Columns &given) const
     return columns;
 }
 
+bool TablePlan::was_just_created() const
+{
+    return properties.is_mirror && pg::call([&] {
+               Relation table = RelationIdGetRelation(target.relid());
+               const bool is_new = table->rd_createSubid != InvalidSubTransactionId;
+               RelationClose(table);
+               return is_new;
+           });
+}
+
 std::string TablePlan::set_command(std::string_view key, std::string_view value) const
 {
-    if (!properties.is_mirror)
+    if (!properties.is_mirror || !a_target_can_set(key) || was_just_created())
         return set_sync_property_command(config.sync, key, value);
     const bool is_owner =
         pg::call([&] { return pg::owns_relation(target.relid(), config.sync.owner); });

@@ -53,7 +53,11 @@ std::vector<std::string> key_of(const SyncConfig &config, const SourceName &sour
 {
     const Properties &properties = config.properties;
     const std::vector<std::string> *given = best_match(properties.primary_keys, source);
-    if (table.key && !(table.key->empty() && given != nullptr))
+    // RDS for MySQL names a hidden column as the key of a table that has none.
+    const auto is_carried = [&](const std::string &name) {
+        return std::ranges::count(table.members, name, &Member::name) > 0;
+    };
+    if (table.key && (given == nullptr || std::ranges::any_of(*table.key, is_carried)))
         return *table.key;
     if (given == nullptr && properties.key.empty())
         throw pg::Error(
@@ -71,7 +75,7 @@ std::string type_of_mapping(const SyncConfig &config, const MappedColumn &mapped
     Oid type = InvalidOid;
     as_author(config, config.properties.mapping_table,
               [&] { type = type_of(parse_expression(mapped.expression, config.sync.source)); });
-    return pg::type_name(type == UNKNOWNOID ? TEXTOID : type);
+    return harmless_type_name(config.sync.source, type == UNKNOWNOID ? TEXTOID : type, -1);
 }
 
 std::string add_columns_command(const Target &target, const Event &event,
@@ -112,7 +116,7 @@ void create_table(const SyncConfig &config, const std::string &name, const Sourc
                 ERRCODE_UNDEFINED_COLUMN,
                 fmt::format("the message lacks {}, which is in the primary key of table {}",
                             pg::quoted(part), source.quoted()))
-                .hint("Correct the property primary_keys, or create the target yourself.");
+                .hint("Name its key in the property primary_keys, or create the target yourself.");
         part = pg::sql_identifier(part);
     }
 

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/route/mirror.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/source_tables.hpp"
@@ -8,6 +9,7 @@
 
 extern "C" {
 #include "catalog/namespace.h"
+#include "catalog/pg_class.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
@@ -139,19 +141,34 @@ private:
             throw stop(fmt::format("table {} would go into {}, which is a mirror table",
                                    source_.quoted(), pg::qualified_name(target)))
                 .hint(other_target_hint);
+        if (const char kind = pg::call([&] { return get_rel_relkind(target); });
+            kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+            throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
+                            fmt::format("table {} would go into {}, which is not a table",
+                                        source_.quoted(), pg::qualified_name(target)))
+                .hint(other_target_hint);
         return target;
     }
 
     void refuse_collision(Oid target) const
     {
-        for (const SourceName &other : listing_.sources_of(target))
-            if (route_ == nullptr && best_match(config_.properties.routes, other) == nullptr)
-                throw stop(fmt::format("tables {} and {} would both go into {}", other.quoted(),
-                                       source_.quoted(), name()))
-                    .detail(
-                        "A target has its table's name in lower case, cut to PostgreSQL's length.")
-                    .hint(fmt::format("{} To merge the two, route both to one target.",
-                                      other_target_hint));
+        const auto *own = best_entry(config_.properties.routes, source_);
+        for (const SourceName &other : listing_.sources_of(target)) {
+            const bool differs_in_case = other.table != source_.table &&
+                                         client::equal_ignoring_case(other.table, source_.table);
+            // A route for one table matches its namesake in another case too, but does not mean it.
+            if (other == source_ || best_entry(config_.properties.routes, other) != own ||
+                (own != nullptr && !(differs_in_case && own->first.is_for_one_table())))
+                continue;
+            throw stop(fmt::format("tables {} and {} would both go into {}", other.quoted(),
+                                   source_.quoted(), name()))
+                .detail("A target has its table's name in lower case, cut to PostgreSQL's length.")
+                .hint(fmt::format("{} To merge the two, route both to one target.",
+                                  differs_in_case
+                                      ? "Patterns ignore case, so give each of the two a target in "
+                                        R"(the property "routes", under its exact name.)"
+                                      : other_target_hint));
+        }
     }
 
     static constexpr const char *other_target_hint =

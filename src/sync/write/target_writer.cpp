@@ -20,8 +20,10 @@ pg::Error no_old_row(const TablePlan &plan, const Write &write)
                            plan.target.name()))
         .detail(fmt::format("It has no value for: {}.", client::join(names)))
         .hint(
-            "Load the row from upstream. If the stream never has those columns, list the others in "
-            "the property \"columns\".");
+            "Load the row from upstream. If those columns were dropped upstream, drop them here "
+            "too. "
+            "If they are your own, list the others in the property \"columns\", which also leaves "
+            "out any that are added upstream later.");
 }
 
 } // namespace

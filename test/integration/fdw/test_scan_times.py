@@ -176,3 +176,25 @@ def test_a_count_in_another_unit_draws_a_warning_that_names_the_right_one(db, em
             fits = -210866803200 * 10 ** 6 <= microseconds < 2 ** 63
             said = reader.read(ticks)[1] if fits else reader.error(ticks).hint
             assert f"timestamp_unit '{right}'" in said, (ticks, used)
+
+
+def test_the_usual_spelling_is_read_as_postgresql_reads_it(db, emulator):
+    days = ["0001-01-01", "1582-10-10", "1900-02-28", "1900-02-29", "1999-12-31", "2000-02-29",
+            "2023-02-29", "2024-04-30", "2024-04-31", "2024-13-01", "9999-12-31", "0000-01-01"]
+    times = ["", " 00:00:00", " 23:59:59.999999", " 23:59:59.9999999", " 12:34:56.5", " 24:00:00",
+             " 01:02:03.456", " 01:02:03.4567", " 23:59:60", " 12:60:00", " 25:00:00", " 12:00:00.",
+             " 12:00:00.5+08"]
+    texts = [day + time for day in days for time in times]
+    emulator.create_topic("shop", "t", [("v", "STRING")])
+    emulator.publish("shop", "t", [[text] for text in texts])
+    db.sql("""CREATE FUNCTION outcome(query text) RETURNS text LANGUAGE plpgsql AS $$
+              DECLARE value text; BEGIN EXECUTE query INTO value; RETURN value;
+              EXCEPTION WHEN data_exception THEN RETURN 'refused'; END $$""")
+    for kind in "date", "timestamp", "timestamp(3)", "timestamp(0)":
+        db.sql(f"CREATE FOREIGN TABLE t (v {kind}, _sequence int) SERVER hub")
+        ours, theirs = zip(*db.rows("""
+            SELECT outcome('SELECT v FROM t WHERE _sequence = ' || n - 1),
+                   outcome(format('SELECT %%L::%%s', v, %s))
+            FROM unnest(%s) WITH ORDINALITY u (v, n)""", kind, texts))
+        assert ours == theirs and 50 < ours.count("refused") < 110
+        db.sql("DROP FOREIGN TABLE t")

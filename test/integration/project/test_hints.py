@@ -10,7 +10,7 @@ then follows the hint and repeats the statement, and the case checks the outcome
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -20,11 +20,12 @@ import pytest
 from harness import messages
 from harness.binlog import Binlog
 from harness.session import Failure
-from harness.stream import LAYOUTS, Stream, Sync, after, before, insert, set_properties
+from harness.stream import LAYOUTS, Stream, Sync, after, before, delete, insert, set_properties
 from harness.system import CHECKOUT
 
 KEYWORDS = "CALL|ALTER|CREATE|DELETE|DROP|GRANT|SELECT|SET|TRUNCATE"
 MILLISECONDS = 1_718_000_000_000
+JUNE = datetime.fromtimestamp(MILLISECONDS // 1000, timezone.utc)
 
 
 def quoted(name):
@@ -598,6 +599,55 @@ def truncate_of_another_roles_table_in_a_mirror(w):
     w.log.publish(messages.truncate(UPSTREAM))
     yield statement
     assert w.values() == ["old", "a"]
+
+
+@case("To read such dates as NULL", "date", "0000-00-00", False)
+@case("To read such dates as NULL", "date", "0000-00-00", True)
+@case("If it is the time of Asia/Shanghai", "timestamptz", "2024-06-10 20:00 CST", True)
+def value_in_a_mirror(w, column_type, given, table_exists):
+    statement = w.mirror(routes=json.dumps({"Db's 库.days": TARGET}))
+    if table_exists:
+        w.app.sql(f"CREATE TABLE {TARGET} (id int PRIMARY KEY, day {column_type})")
+    w.log.publish_raw({
+        "database": "Db's 库", "table": "days", "type": "INSERT", "pkNames": ["id"],
+        "mysqlType": {"id": "int", "day": "date" if column_type == "date" else "varchar(30)"},
+        "data": [{"id": "1", "day": given}]})
+    yield statement
+    assert w.db.column(f"SELECT id FROM {TARGET}") == [1]
+
+
+@case("Or, if its own key is unique upstream too")
+def key_that_is_a_part_of_the_upstream_key(w):
+    statement = w.binlog()
+    w.log.publish(message(1, table=replace(UPSTREAM, key=("id", V_NAME))))
+    yield statement
+    assert w.values() == ["old", "a"]
+
+
+@case("If the field counts seconds", "timestamptz", 1_718_000_000, None, JUNE)
+@case("If the field counts seconds", "timestamptz", 1_718_000_000, "millisecond", JUNE)
+@case("If Debezium's decimal.handling.mode is string", "numeric(6,2)", "1234", None, 1234)
+@case("If that mode is precise", "numeric(6,2)", "BNI=", None, Decimal("12.34"))
+def value_of_no_declared_type(w, column_type, given, unit, meant):
+    statement = w.binlog(f"id bigint PRIMARY KEY, {V} {column_type}", None, sync_mode="debezium",
+                         timezone="UTC", **{"timestamp_unit": unit} if unit else {})
+    w.log.publish_raw({"op": "c", "after": {"id": 1, V_NAME: given}})
+    yield statement
+    w.log.publish_raw({"op": "c", "after": {"id": 2, V_NAME: given}})
+    w.sync.call()
+    assert w.values()[-1] == meant
+
+
+@case("To bypass its policies, if you trust that role")
+def forced_row_security(w):
+    w.app, w.sync = w.db, w.sync.by(w.db)
+    statement = w.stream()
+    w.owner.sql(f"""ALTER TABLE {TARGET} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+                    CREATE POLICY p ON {TARGET} USING (id > 0)""")
+    yield statement
+    w.topic.publish(delete(0))
+    w.sync.call()
+    assert w.values() == ["a"]
 
 
 @case("To use one worker")

@@ -217,6 +217,45 @@ def test_names_that_collide_stop_the_mirror(db, log, first, second, words):
     assert len(tables(db)) == mirror.status("records") == 1
 
 
+def test_names_that_differ_in_case_need_a_route_each(db, log):
+    mirror = log.mirror(routes='{"ORDER": "upper"}')
+    log.publish(insert(table("ORDER"), {"id": 1}), insert(table("Order"), {"id": 2}))
+    assert "exact name" in mirror.error().hint
+    mirror.set(routes='{"ORDER": "upper", "Order": "mixed"}')
+    mirror.call()
+    assert (db.column("TABLE shop.upper"), db.column("TABLE shop.mixed")) == ([1], [2])
+
+
+def test_a_key_that_gains_a_column_upstream_stops_the_mirror(db, log):
+    mirror = log.mirror(on_error="dead_letter")
+    log.publish(insert(table("t", k="bigint"), {"id": 1, "k": 1}),
+                insert(table("t", key=("id", "k"), k="bigint"), {"id": 1, "k": 2}))
+    assert "only a part of the upstream table's key" in mirror.error().message
+    db.sql("ALTER TABLE shop.t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, k)")
+    mirror.call()
+    assert db.rows("TABLE shop.t ORDER BY k") == [(1, 1), (1, 2)]
+
+
+def test_primary_keys_stands_in_for_a_key_that_the_rows_lack(db, log):
+    mirror = log.mirror()
+    log.publish_raw({"table": "t", "type": "INSERT", "pkNames": ["__#alibaba_rds_row_id#__"],
+                     "data": [{"id": "1"}]})
+    assert "primary_keys" in mirror.error().hint
+    mirror.set(primary_keys='{"t": []}')
+    mirror.call()
+    assert db.column("TABLE shop.t") == ["1"]
+
+
+@pytest.mark.parametrize("properties, name, words", [
+    ({"version_column": "ver"}, "u", "not on the mirror"),
+    ({"on_delete": "mark"}, "u", "not on the mirror"), ({}, "t_pkey", '"routes"')])
+def test_a_hint_names_no_table_that_was_rolled_back(db, log, properties, name, words):
+    mirror = log.mirror(**properties)
+    log.publish(insert(table("t", ver="bigint"), {"id": 1, "ver": 1}),
+                insert(table(name, key=()), {"id": 1}))
+    assert words in mirror.error().hint and tables(db) == ["t"]
+
+
 def test_a_name_that_is_not_text_is_one_bad_record(db, log):
     mirror = log.mirror(on_error="dead_letter")
     log.publish(insert(table("a\0b"), {"id": 1}), insert(table("x" * 5000), {"id": 1}),

@@ -61,7 +61,7 @@ def test_after_an_error_no_sequence_has_moved(db):
     db.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
     assert "row-level security" in refusal("42501")
     db.sql("ALTER TABLE t DISABLE ROW LEVEL SECURITY")
-    db.sql(refusal("2200H").hint.split(", ")[1])
+    db.sql(refusal("2200H").hint.split(": ")[1])
     with db.as_role("app"):
         db.sql(ADVANCE)
     assert db.row("INSERT INTO t DEFAULT VALUES RETURNING *") == (6, 10)

@@ -112,3 +112,14 @@ def test_a_move_needs_the_syncs_owner_and_its_privileges(db, emulator, grant, ca
     with db.as_role(caller):
         assert db.error("CALL datahub.move_sync('t_src', 't', 'u')").sqlstate == "42501"
     assert db.column("SELECT target::text FROM datahub.sync_status") == ["t"]
+
+
+def test_a_move_warns_if_partitions_would_no_longer_be_made(db, emulator):
+    stream = Stream(db, emulator, None, layout="none")
+    db.sql("""CREATE TABLE t (id bigint, v text) PARTITION BY LIST (v)
+                  WITH (auto_partitioning_enable = 'true', auto_partitioning_time_unit = 'DAY');
+              CREATE TABLE rebuilt (LIKE t) PARTITION BY LIST (v)""")
+    stream.call()
+    assert "has automatic partitions" in stream.call("move_sync", "rebuilt")
+    stream.publish(insert(1, "20260101"))
+    assert "auto_partitioning.enable" in Sync(db, "src.t", "rebuilt").error().hint

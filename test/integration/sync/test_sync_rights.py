@@ -98,9 +98,36 @@ def test_the_owner_of_one_partition_gains_nothing(db, stream):
               CREATE TABLE p PARTITION OF t DEFAULT; ALTER TABLE p OWNER TO mallory""")
     as_mallory(db, "CREATE TRIGGER a BEFORE INSERT ON p FOR EACH ROW EXECUTE FUNCTION hook()")
     db.sql("CALL set_table_property('t', 'datahub_sync_mode', 'dts')")
-    assert "'run_as_owner', 'on'" in stream.error().hint
+    error = stream.error()
+    assert "owns a partition" in error.detail and "'run_as_owner', 'on'" in error.hint
     db.sql("GRANT ALL ON t TO mallory")
     assert roles_seen(db, stream.statement()) == {"mallory"}
+    db.sql("""CREATE ROLE bob; CREATE TABLE q PARTITION OF t FOR VALUES FROM (100) TO (200);
+              ALTER TABLE q OWNER TO bob""")
+    assert "would gain the rights" in stream.error().message
+
+
+def test_create_target_copies_no_type_that_a_lesser_role_controls(db, stream):
+    db.sql("ALTER TABLE src.t OWNER TO mallory; GRANT USAGE ON SCHEMA src TO mallory")
+    as_mallory(db, DOMAIN + """CREATE DOMAIN n AS numeric(9) CHECK (spy(true));
+                               ALTER TABLE src.t ALTER id TYPE n, ALTER v TYPE d""")
+    db.sql("CALL datahub.create_target('src.t', 't', ARRAY['id'], 'dts')")
+    stream.set(batch_size=1)
+    assert roles_seen(db, stream.statement()) == {"mallory"}
+    assert db.column("SELECT format_type(atttypid, atttypmod) FROM pg_attribute "
+                     "WHERE attrelid = 't'::regclass AND attnum > 0") == ["numeric(9,0)", "text"]
+
+
+def test_a_deferred_constraint_that_a_trigger_meets_is_checked_at_once(db, stream):
+    as_mallory(db, PLAIN + """
+        CREATE TABLE one (id int PRIMARY KEY); INSERT INTO one VALUES (1);
+        CREATE TABLE log (id int REFERENCES one INITIALLY DEFERRED);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN INSERT INTO public.log VALUES (1); RETURN NEW; END $$;
+        CREATE TRIGGER a AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION note()""")
+    stream.set(sync_mode="dts")
+    db.sql(f"BEGIN; {stream.statement()}; COMMIT")
+    assert db.value("SELECT count(*) FROM log") == 4
 
 
 @pytest.mark.parametrize("target_type, properties", [

@@ -87,6 +87,8 @@ std::string mapping_json(const std::vector<MappedColumn> &mapping);
 
 // The sync's values over its target's, and those over the defaults.
 Properties load_properties(const Sync &sync);
+// Whether the key counts when it is set on one of a mirror's targets.
+bool a_target_can_set(std::string_view key);
 // A mirror's properties, under those of one of its targets that count.
 Properties with_target_properties(Properties mirror, Oid target);
 

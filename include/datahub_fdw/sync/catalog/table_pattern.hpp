@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace datahub::sync {
@@ -30,14 +31,17 @@ public:
     static std::vector<TablePattern> parse_list(std::string_view text);
 
     bool matches(const SourceName &name) const;
-    // Of two patterns that match, the longer wins, and then the one with fewer wildcards.
-    std::pair<size_t, ptrdiff_t> rank() const;
+    bool is_for_one_table() const { return table_.find('*') == std::string::npos; }
+    // Of two patterns that match, the longer wins, then the one with fewer wildcards, and then the
+    // one that has the name's case.
+    std::tuple<size_t, ptrdiff_t, bool> rank(const SourceName &name) const;
 
     bool operator==(const TablePattern &) const = default;
 
 private:
     std::optional<std::string> database_;
     std::string table_;
+    std::string spelt_table_; // in the case in which it was given
 };
 
 bool matches_any(std::span<const TablePattern> patterns, const SourceName &name);
@@ -45,14 +49,23 @@ bool matches_any(std::span<const TablePattern> patterns, const SourceName &name)
 template <class Value>
 using PatternMap = std::vector<std::pair<TablePattern, Value>>;
 
-// The value of the best pattern that matches, or null.
+// The best pattern that matches and its value, or null.
 template <class Value>
-const Value *best_match(const PatternMap<Value> &map, const SourceName &name)
+const std::pair<TablePattern, Value> *best_entry(const PatternMap<Value> &map,
+                                                 const SourceName &name)
 {
     const std::pair<TablePattern, Value> *best = nullptr;
     for (const auto &each : map)
-        if (each.first.matches(name) && (best == nullptr || each.first.rank() > best->first.rank()))
+        if (each.first.matches(name) &&
+            (best == nullptr || each.first.rank(name) > best->first.rank(name)))
             best = &each;
+    return best;
+}
+
+template <class Value>
+const Value *best_match(const PatternMap<Value> &map, const SourceName &name)
+{
+    const auto *best = best_entry(map, name);
     return best != nullptr ? &best->second : nullptr;
 }
 

@@ -17,6 +17,9 @@ public:
     // constraints, even for NULL. An unchanged value reads as NULL.
     Datum read(const client::Cell &cell, bool *isnull) const;
 
+    // Warns of each value that the conversion changes, since two rows may then become one.
+    void watch_as_key() const;
+
     struct State;
 
 private:

@@ -16,6 +16,9 @@ struct MemberMatch {
     std::vector<size_t> unmatched;
 };
 
+// Throws if the target's key is only a part of the one that the messages name.
+void check_declared_key(const TablePlan &plan, const SourceTable &table);
+
 // The error for two members of one row that would fill the same column.
 pg::Error colliding_members(const Member &one, const Member &other);
 

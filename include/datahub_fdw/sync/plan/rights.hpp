@@ -35,6 +35,10 @@ inline bool is_builtin_type(Oid type)
     return type < FirstNormalObjectId;
 }
 
+// The name of the type for a column that the current role creates for a value from the source. If
+// the type would run the code of a role with fewer rights, this is its base type, or else text.
+std::string harmless_type_name(Oid source, Oid type, int32 typmod);
+
 // For parsing an expression over the source's columns, in which a literal can take their types.
 void as_source_owner(const SyncConfig &config, const std::function<void()> &body);
 
@@ -45,6 +49,9 @@ void as_author(const SyncConfig &config, Oid table, const std::function<void()> 
 
 // For what a mirror does to its mirror table, and on behalf of that table's owner.
 void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body);
+
+// Warns if policies apply to the table only because the sync writes it as `role`.
+void warn_of_forced_policies(const SyncConfig &config, Oid table, Oid role);
 
 // Warns if the sync runs others' code with its own rights only because 1.0 created it.
 void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family);

@@ -27,6 +27,8 @@ struct TablePlan {
 
     // Runs body as `role`. All that writes to the table or plans its expressions goes through it.
     void as_writer(const std::function<void()> &body) const;
+    // A table that a mirror has just created is rolled back by an error, so no hint can name it.
+    bool was_just_created() const;
     // For hints: the command that sets a property for this target.
     std::string set_command(std::string_view key, std::string_view value) const;
 
