@@ -161,7 +161,7 @@ def subtransactions(rig: Rig, report: Report) -> None:
 
 
 def crossed(rig: Rig, report: Report) -> None:
-    """Every pair of features, and all at once. Each runs once, at two sizes."""
+    """Every pair of features, and all at once. Each runs once, and once at a tenth of the size."""
     by_stream: dict[tuple[Shape, bool], list[Kind]] = {}
     for kind in map(Kind, (*combinations(CROSSED, 2), CROSSED)):
         by_stream.setdefault((kind.shape, "hot keys" in kind.features), []).append(kind)
@@ -169,12 +169,13 @@ def crossed(rig: Rig, report: Report) -> None:
     growths: dict[str, float] = {}
     for (shape, hot), alike in by_stream.items():
         small = Trial(rig, shape, _workload(rig.rows // GROWTH, hot))
-        runs = [(small.run(kind), small.run_loop(kind)) for kind in alike]
+        runs = [small.run(kind) for kind in alike]
         large = Trial(rig, shape, _workload(rig.rows, hot))
-        for kind, (ours, loop) in zip(alike, runs):
+        for kind, tenth in zip(alike, runs):
             label = " and ".join(kind.features) if kind.features != CROSSED else "all at once"
-            speeds[label] = loop.seconds / ours.seconds
-            growths[label] = large.run(kind).seconds / GROWTH / ours.seconds
+            ours = large.run(kind)
+            speeds[label] = large.run_loop(kind).seconds / ours.seconds
+            growths[label] = ours.seconds / GROWTH / tenth.seconds
             print(f"  {label}: {speeds[label]:.2f}x the loop, time a change {growths[label]:.2f}x",
                   flush=True)
     slowest, steepest = min(speeds, key=speeds.__getitem__), max(growths, key=growths.__getitem__)

@@ -3,7 +3,7 @@
 # Debian's own Python, which is the one that sees Debian's pytest and psycopg2.
 SYSTEM_PYTHON ?= /usr/bin/python3
 HARNESS = PYTHONPATH=test PG_CONFIG='$(PG_CONFIG)' $(SYSTEM_PYTHON)
-PYTEST_ARGS ?= -n 2
+PYTEST_ARGS ?= -n 3
 REPORTS = $(PG_BUILD)/reports
 
 # pg_regress finds the emulator through the environment. It is put just before the program,
@@ -41,7 +41,7 @@ test-slow: all
 # and a worker.
 CORE_TESTS = $(addprefix test/integration/,replay/test_replay_law.py replay/test_related_tables.py \
 	replay/test_write_policies.py replay/test_mirrors.py sync/test_direct_write.py \
-	sync/test_sync_bad_records.py worker/test_worker.py)
+	sync/test_direct_triggers.py sync/test_sync_bad_records.py worker/test_worker.py)
 
 test-core: all
 	$(HARNESS) -m pytest -q -m 'not slow' --junitxml=$(REPORTS)/core.xml $(PYTEST_ARGS) \

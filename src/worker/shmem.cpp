@@ -238,8 +238,9 @@ bool set_jobs(Oid database, const std::vector<JobEntry> &jobs)
     };
 
     const Lock lock;
-    if (const auto removed = std::ranges::remove_if(shared->jobs, is_obsolete); !removed.empty()) {
-        shared->jobs = shared->jobs.first(shared->jobs.size() - removed.size());
+    if (const auto kept_end = std::remove_if(shared->jobs.begin(), shared->jobs.end(), is_obsolete);
+        kept_end != shared->jobs.end()) {
+        shared->jobs = {shared->jobs.begin(), kept_end};
         set_launcher_latch();
     }
     bool all_fit = true;

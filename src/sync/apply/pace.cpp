@@ -12,8 +12,10 @@ namespace {
 constexpr size_t shortest_span = 16;
 // This leaves some of PostgreSQL's 64 for the bookkeeping.
 constexpr int most_attempts = 60;
-// At about this many, passing over a row's old versions has cost as much as a commit.
-constexpr uint8 most_versions = 200;
+// Passing over about this many old versions costs as much as a commit.
+constexpr size_t most_versions_passed = 16'000;
+// So few of one row are cheap, and may be only rows that share a counter.
+constexpr uint8 free_versions = 8;
 constexpr size_t version_counters = 1 << 16;
 
 uint32 hash_key(const Target &target, const Row &row)
@@ -62,7 +64,9 @@ void Pace::note_version(const Target &target, const Row &row)
     if (!may_commit_)
         return;
     versions_.resize(version_counters);
-    has_hot_row_ |= ++versions_[hash_key(target, row) % version_counters] >= most_versions;
+    const uint8 versions = ++versions_[hash_key(target, row) % version_counters];
+    versions_passed_ += std::max(0, versions - free_versions);
+    has_hot_row_ = versions_passed_ >= most_versions_passed;
 }
 
 bool Pace::wants_commit() const
@@ -73,6 +77,7 @@ bool Pace::wants_commit() const
 void Pace::forget_versions()
 {
     versions_.clear();
+    versions_passed_ = 0;
     has_hot_row_ = false;
 }
 

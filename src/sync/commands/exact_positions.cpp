@@ -158,7 +158,7 @@ private:
 
 // For a sync with no positions in this topic. A shard that is left out starts at start_at, unless
 // it descends from one that is given: all its records come after that position.
-Positions default_positions(const SurveyedTopic &topic, StartAt start, const Places &given)
+Positions default_positions(const SurveyedTopic &topic, const StartAt &start, const Places &given)
 {
     StartSearch search(topic.client, topic.source.topic, topic.survey, start);
     while (!search.ready())

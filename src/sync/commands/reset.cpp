@@ -126,9 +126,8 @@ void pin_latest(const Sync &sync)
 {
     if (sync.topic_created || sync.started)
         return;
-    const StartAt start = parse_start_at(load_properties(sync).start_at);
-    if (start.kind == StartAt::Kind::Latest)
-        reset_sync(sync, [&] { return start; });
+    if (parse_start_at(load_properties(sync).start_at).kind == StartAt::Kind::Latest)
+        reset_sync(sync, [] { return StartAt{StartAt::Kind::Latest}; });
 }
 
 DATAHUB_SQL_FUNCTION(datahub_reset_sync)

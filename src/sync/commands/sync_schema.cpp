@@ -83,7 +83,7 @@ std::vector<GivenProperty> property_arguments(FunctionCallInfo fcinfo)
         properties.push_back({key, member.nullable<std::string>(1)});
     }
     // What an expression means depends on other keys, such as sync_mode and timezone.
-    std::ranges::stable_partition(properties, [](const GivenProperty &property) {
+    std::stable_partition(properties.begin(), properties.end(), [](const GivenProperty &property) {
         return property.key->name != "filter" && property.key->name != "mapping";
     });
     return properties;

@@ -70,9 +70,9 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::mo
             if (record.unreadable != nullptr)
                 throw DecodeError("the batch is malformed", record.unreadable->reason);
             decoder.decode(record, buffer_);
-        } catch (DecodeError &error) {
+        } catch (const DecodeError &error) {
             events.erase(events.begin() + first_events_.back(), events.end());
-            buffer_.reject(std::move(error), *unknown_table);
+            buffer_.reject(error, *unknown_table);
         }
         first_events_.push_back(events.size());
     }

@@ -42,6 +42,7 @@ private:
     int attempts_ = 0;
     // By the hash of table and key. A collision only makes the commit come sooner.
     std::vector<uint8> versions_;
+    size_t versions_passed_ = 0;
     bool has_hot_row_ = false;
 };
 
