@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "datahub_fdw/fdw/row_reader.hpp"
 #include "datahub_fdw/convert/reporter.hpp"
 #include "datahub_fdw/convert/unreadable.hpp"
+#include "datahub_fdw/fdw/row_reader.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::fdw {

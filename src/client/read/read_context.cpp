@@ -135,8 +135,8 @@ void ReadContext::check_create_time(const Topic &current) const
 
 Error ReadContext::topic_recreated(std::string detail) const
 {
-    return {ErrorKind::TopicRecreated,
-            fmt::format("DataHub {} was recreated", label(ref_)), std::move(detail)};
+    return {ErrorKind::TopicRecreated, fmt::format("DataHub {} was recreated", label(ref_)),
+            std::move(detail)};
 }
 
 Task<std::vector<Shard>> ReadContext::list_shards()

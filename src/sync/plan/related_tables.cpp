@@ -73,11 +73,10 @@ void explain_foreign_key_wait(const SyncConfig &config, int64 system_time, pg::E
             .front();
     if (others.get<int64>(0) == 0 && !config.properties.is_mirror)
         return;
-    const bool is_stuck =
-        others.nullable<bool>(1).value_or(false) &&
-        TimestampDifferenceExceeds(
-            TimestampTzPlusMilliseconds(time_t_to_timestamptz(0), system_time),
-            GetCurrentTimestamp(), usual_skew_between_topics_ms);
+    const bool is_stuck = others.nullable<bool>(1).value_or(false) &&
+                          TimestampDifferenceExceeds(
+                              TimestampTzPlusMilliseconds(time_t_to_timestamptz(0), system_time),
+                              GetCurrentTimestamp(), usual_skew_between_topics_ms);
     if (is_stuck)
         error.set_needs_person();
     error.hint(fmt::format(
