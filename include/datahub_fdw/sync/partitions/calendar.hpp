@@ -29,7 +29,7 @@ struct Calendar {
     // A label has room for the years 1 to 9999. Other times have no period.
     std::optional<Period> period_of(WallTime time) const;
     std::optional<Period> period_of(Instant time) const;
-    std::optional<Period> period_of(std::string_view label) const;
+    std::optional<Period> period_of(std::string_view text) const;
     Period current_period() const;
 
     WallTime wall_start(Period period) const;

@@ -34,7 +34,7 @@ bool is_partitioning_property(std::string_view key);
 
 // Call it after storing or unsetting such a property. It fixes the time zone, and tells the user
 // what is wrong with the value or is left for them to do.
-void partitioning_property_changed(Oid table, std::string_view key,
+void partitioning_property_changed(Oid table, std::string_view name,
                                    const std::optional<std::string> &value);
 
 // Stores the session's time zone as the table's, unless it has one.

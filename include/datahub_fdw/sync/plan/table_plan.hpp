@@ -10,7 +10,7 @@ namespace datahub::sync {
 struct TablePlan {
     // Locks the target, and throws any mistake in the columns. Needs as_sync().
     // A sync runs only after the further checks of plan_checks.hpp.
-    TablePlan(const SyncConfig &sync_config, Oid target);
+    TablePlan(const SyncConfig &sync_config, Oid relid);
     TablePlan(const TablePlan &) = delete;
     TablePlan &operator=(const TablePlan &) = delete;
 
