@@ -262,9 +262,11 @@ void partitioning_property_changed(Oid table, std::string_view name,
         suggest_schedule(table, name);
     if (!parsed.enabled)
         return;
-    fix_time_zone(table);
+    const std::optional<PeriodKey> period_key = PeriodKey::of(table);
+    if (period_key)
+        fix_time_zone(table);
     // Scripts set this key first, so it is too early to look at the others.
-    if (const auto problem = problem_with_table(table, PeriodKey::of(table)))
+    if (const auto problem = problem_with_table(table, period_key))
         problem->report(WARNING);
 }
 
