@@ -8,9 +8,11 @@ FUZZ_FLAGS := -std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize-reco
 
 # The parts of the client that need no network.
 FUZZED_SOURCES := $(wildcard src/client/codec/*.cpp) test/unit/client_wire.cpp \
-	$(patsubst %,src/client/%.cpp,array error faults page settings text topic api/credentials \
-		api/service_error read/sequencer write/outbox)
-FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
+	$(patsubst %,src/client/%.cpp,array error faults page settings text topic typed_text \
+		api/credentials api/service_error read/sequencer write/outbox)
+# The rest of the client is linked as it is, since these refer to it.
+FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o) \
+	$(patsubst %.cpp,$(BUILD)/%.o,$(filter-out $(FUZZED_SOURCES),$(call sources,src/client)))
 CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer $(FUZZ_BUILD)/message_fuzzer
 
 # The decoders of JSON messages.
@@ -33,7 +35,7 @@ $(FUZZ_BUILD)/%.o: %.cpp
 	$(FUZZ_CXX) $(FUZZ_FLAGS) $(OBJECT_FLAGS) -Iinclude -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
 
 $(CLIENT_FUZZERS): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/test/fuzz/%.o $(FUZZED_OBJECTS)
-	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(CODEC_LIBS)
+	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(CLIENT_LIBS)
 
 # Without -Bsymbolic, coverage would be reported to the sanitizer's stubs and not to libFuzzer.
 $(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(PORTABLE_OBJECTS) \
@@ -42,7 +44,7 @@ $(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(PORTABLE_OBJECTS) \
 		$(LIBFUZZER) $(CLIENT_LIBS)
 
 $(FUZZ_BUILD)/seeds: $(FUZZ_BUILD)/test/fuzz/seeds.o $(FUZZED_OBJECTS)
-	$(FUZZ_CXX) $(FUZZ_FLAGS) -o $@ $^ $(CODEC_LIBS)
+	$(FUZZ_CXX) $(FUZZ_FLAGS) -o $@ $^ $(CLIENT_LIBS)
 
 FUZZ = PG_CONFIG='$(PG_CONFIG)' scripts/fuzz $(FUZZ_BUILD)
 

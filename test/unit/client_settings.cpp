@@ -76,9 +76,10 @@ TEST(CredentialsFile, IgnoresTextInAnyEncodingOutsideTheKeys)
     const std::string keys = R"(","AccessKeyId":"id","AccessKeySecret":"key"})";
     const std::string start = R"({"Note":")";
     // GBK; a character whose low byte is a quote; half a surrogate pair; an appended newline.
-    for (const std::string &content :
-         {start + "\xC3\xDC\xD4\xBF" + keys, utf16(start, true) + "\x22\x4E" + utf16(keys, true),
-          utf16(start, false) + "\xD8\x3D" + utf16(keys, false), utf16(start + keys, false) + "\n"})
+    const std::string contents[] = {
+        start + "\xC3\xDC\xD4\xBF" + keys, utf16(start, true) + "\x22\x4E" + utf16(keys, true),
+        utf16(start, false) + "\xD8\x3D" + utf16(keys, false), utf16(start + keys, false) + "\n"};
+    for (const std::string &content : contents)
         EXPECT_EQ(parse_credentials_file(content, "f"), (Credentials{"id", "key", ""}));
 }
 

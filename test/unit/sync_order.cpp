@@ -156,6 +156,7 @@ public:
     {
         std::deque<TestFeed> feeds;
         std::vector<ShardQueue> queues;
+        queues.reserve(shards_.size());
         for (int id = 0; id < std::ssize(shards_); id++)
             queues.emplace_back(ShardOutline{.shard = id,
                                              .ancestors = shards_[id].ancestors,
