@@ -20,9 +20,9 @@ namespace {
 std::vector<SourceColumn> load_columns(Oid relid, List *table_options)
 {
     TupleDesc description = pg::call([&] {
-        Relation relation = relation_open(relid, NoLock);
+        Relation relation = relation_open(relid, AccessShareLock);
         TupleDesc copy = CreateTupleDescCopyConstr(RelationGetDescr(relation));
-        relation_close(relation, NoLock);
+        relation_close(relation, AccessShareLock);
         return copy;
     });
 

@@ -102,7 +102,7 @@ std::optional<PeriodKey> PeriodKey::of(Oid table)
     return pg::call([&]() -> std::optional<PeriodKey> {
         if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
             return std::nullopt;
-        Relation relation = table_open(table, NoLock);
+        Relation relation = table_open(table, AccessShareLock);
         PartitionKey key = RelationGetPartitionKey(relation);
         const PeriodKey found{table, key->partattrs[0], getBaseType(key->parttypid[0]),
                               key->strategy == PARTITION_STRATEGY_LIST,

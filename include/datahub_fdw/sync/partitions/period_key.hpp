@@ -10,8 +10,7 @@ extern "C" {
 namespace datahub::sync {
 
 struct PeriodKey {
-    // None unless the table, which must be locked, is partitioned by one column of a type that
-    // fits.
+    // Locks the table. None unless it is partitioned by one column of a type that fits.
     static std::optional<PeriodKey> of(Oid table);
 
     bool is_integer() const;
