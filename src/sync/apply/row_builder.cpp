@@ -244,10 +244,18 @@ Row RowBuilder::make_row(Side side, RowArena &arena)
                 errdetail("The table has no key, so a row is found by all its old values."));
 
     const bool keeps = !is_before && is_update();
+    const client::Page &page = place_->entry.page->page();
+    const client::Record &record = evaluator_.record();
     for (const Output &output : outputs) {
         place_->column = output.name;
         const bool null_is_absent =
             output.is_key || (is_before ? !by_image : keeps && output.is_kept_on_null);
+        // Nearly every column of a flat record needs no more than this.
+        if (output.reader && output.reader_role == InvalidOid && !null_is_absent) {
+            const int index = output.column - 1;
+            row.values[index] = output.reader->read(page, record, &row.nulls[index]);
+            continue;
+        }
         if (produce(output, null_is_absent, row))
             continue;
         row.values[output.column - 1] = 0;

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cassert>
 
+#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/sync/order/unpaired_images.hpp"
 
 namespace datahub::sync {
@@ -21,27 +23,63 @@ std::string_view value_of(const Entry &entry, size_t field, client::CellScratch 
 // and back. So do those that a page boundary divides. Only their key in another shard finds them.
 void UnpairedImages::note(const DecodedPage &page)
 {
+    assert(page.size() > 0);
+    Shard &shard = by_shard_[page.shard()];
+    const client::Prefetcher prefetcher(key_fields_);
     for (size_t i = 0; i < page.size(); i++) {
         const Entry entry{&page, i};
         const Entry next{&page, i + 1};
+        prefetcher.look_past(page.page(), entry.record());
         if (entry.is(Operation::BeforeImage) && i + 1 < page.size() &&
             next.is(Operation::AfterImage) && next->system_time == entry->system_time &&
             same_key(entry, next)) {
             i++;
         } else if (entry.is(Operation::BeforeImage) || entry.is(Operation::AfterImage)) {
-            by_key_[key_of(entry)][{entry.events().front().operation, page.shard()}].push_back(
-                entry->system_time);
-            by_shard_[page.shard()].push_back(entry);
+            if (!is_indexed_ && entry.is(Operation::AfterImage) &&
+                !follows_its_before_image(entry, shard))
+                index_all();
+            shard.images.push_back(entry);
+            count_++;
+            if (is_indexed_)
+                index(entry);
         }
     }
+    shard.awaited_key.reset();
+    if (const Entry last{&page, page.size() - 1}; last.is(Operation::BeforeImage))
+        shard.awaited_key = key_of(last);
+}
+
+bool UnpairedImages::follows_its_before_image(const Entry &after, const Shard &shard) const
+{
+    if (after.index == 0)
+        return shard.awaited_key == key_of(after);
+    const Entry before{after.page, after.index - 1};
+    return before.is(Operation::BeforeImage) && same_key(before, after);
+}
+
+void UnpairedImages::index(const Entry &entry)
+{
+    by_key_[key_of(entry)][{entry.events().front().operation, entry.shard()}].push_back(
+        entry->system_time);
+}
+
+void UnpairedImages::index_all()
+{
+    is_indexed_ = true;
+    for (const auto &[id, shard] : by_shard_)
+        for (const Entry &entry : shard.images)
+            index(entry);
 }
 
 bool UnpairedImages::forget_slowly(const Entry &entry)
 {
-    std::deque<Entry> &queue = by_shard_[entry.shard()];
+    std::deque<Entry> &queue = by_shard_[entry.shard()].images;
     if (queue.empty() || queue.front() != entry)
         return false;
     queue.pop_front();
+    count_--;
+    if (!is_indexed_)
+        return false;
 
     const auto of_key = by_key_.find(key_of(entry));
     const auto times = of_key->second.find({entry.events().front().operation, entry.shard()});
