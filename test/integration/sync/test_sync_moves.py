@@ -102,9 +102,9 @@ def test_real_conflicts_are_still_rejected(db, emulator, procedure, workers):
 
 
 def test_many_lone_images_of_one_key_end_before_a_timeout(db, emulator):
-    """A merge that is quadratic in them takes minutes, and one without interrupts ignores this."""
+    """The timeout is many times what a linear merge takes, and too short for a quadratic one."""
     stream = Stream(db, emulator, shards=8, pair_timeout=0)
     publish_at(stream, [(n % 8, n // 1200, after(1, "v") if n % 2 else before(1))
                         for n in range(120_000)])
-    db.sql("SET statement_timeout = '60s'")
+    db.sql("SET statement_timeout = '10s'")
     assert stream.synced() == [(1, "v")]
