@@ -113,15 +113,16 @@ Slice Shard::slice(uint64_t offset, const SliceLimit &limit) const
     Slice slice{offset};
     size_t count = 0;
     size_t bytes = 0;
-    auto record = records_.begin() + static_cast<ptrdiff_t>(offset - first_offset_);
+    const auto first = records_.begin() + static_cast<ptrdiff_t>(offset - first_offset_);
+    auto record = first;
     for (; record != records_.end(); ++record) {
-        const bool begins = slice.records.empty() || record->serial == 0;
+        const bool begins = record == first || record->serial == 0;
         if ((begins || !limit.whole_sequences) && (count >= limit.count || bytes >= limit.bytes))
             break;
         count += begins || !limit.counts_sequences ? 1 : 0;
         bytes += record->size;
-        slice.records.push_back(*record);
     }
+    slice.records.assign(first, record);
     auto use = std::ranges::upper_bound(blocks_, offset, {}, &BlockUse::end_offset);
     for (uint64_t covered = offset; covered < offset + slice.records.size(); ++use) {
         slice.blocks.push_back(use->block);

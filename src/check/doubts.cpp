@@ -4,6 +4,7 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/run/value_settings.hpp"

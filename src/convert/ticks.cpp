@@ -68,7 +68,7 @@ const char *hint_for(const CellFormat &format, const Unit *unit)
 
 [[noreturn]] void refuse(const CellFormat &format, int64 ticks)
 {
-    const char *hint = format.unit_is_certain ? nullptr : hint_for(format, likely_unit(ticks));
+    const char *hint = format.unit_is_certain ? nullptr : hint_for_unit(format, ticks);
     ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
             errmsg("timestamp out of range: \"" INT64_FORMAT "\"", ticks),
             hint != nullptr ? errhint("%s", hint) : 0);

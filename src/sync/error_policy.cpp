@@ -9,6 +9,8 @@ bool in_class(const pg::Error &error, std::initializer_list<int> classes)
     return std::ranges::count(classes, ERRCODE_TO_CATEGORY(error.sqlstate())) > 0;
 }
 
+} // namespace
+
 // It has the SQLSTATE of a failed CHECK. From another node, only its text comes along.
 bool is_missing_partition(const pg::Error &error)
 {
@@ -16,8 +18,6 @@ bool is_missing_partition(const pg::Error &error)
            (error.raised_in() == "ExecFindPartition" ||
             error.message().starts_with("no partition of relation"));
 }
-
-} // namespace
 
 bool is_environmental(const pg::Error &error)
 {

@@ -49,9 +49,9 @@ TEST(Decode, AFlatEventCopiesNothing)
 {
     const auto decoder = make_decoder(format_of("dts_old"), dts_topic);
     const DecodedPage page = decode(*decoder, {{"1", "I"}, {"1", "D"}});
-    EXPECT_EQ(page.events(0)[0].after.data(), page.page().records()[0].cells.data());
+    EXPECT_EQ(page.events(0)[0].after.data(), page.records()[0].cells.data());
     EXPECT_TRUE(page.events(0)[0].before.empty());
-    EXPECT_EQ(page.events(1)[0].before.data(), page.page().records()[1].cells.data());
+    EXPECT_EQ(page.events(1)[0].before.data(), page.records()[1].cells.data());
 }
 
 TEST(Decode, AnEventNamesItsTableAndTime)

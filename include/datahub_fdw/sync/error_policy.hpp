@@ -15,6 +15,9 @@ bool is_about_values(const pg::Error &error);
 // A row is in the way or missing, which an earlier change in another shard may put right.
 bool is_conflict(const pg::Error &error);
 
+// A partitioned table has no partition for the row.
+bool is_missing_partition(const pg::Error &error);
+
 // Trying again may help with no person acting, as after an outage, a deadlock or a lock timeout.
 bool is_transient(const pg::Error &error);
 

@@ -78,7 +78,21 @@ void decode_attribute(std::string_view bytes, PageBuffer &page)
     page.add_attribute(attribute.key, attribute.value);
 }
 
-[[gnu::flatten]] void decode_record(pbf_reader message, size_t max_values, PageBuffer &page)
+// A record begins with its cursors, which nothing reads. This passes over them faster than
+// protozero.
+std::string_view without_cursors(std::string_view record)
+{
+    for (const uint32_t tag : {bytes_field(4), bytes_field(5)}) {
+        if (record.size() < 2 || static_cast<unsigned char>(record[0]) != tag)
+            continue;
+        if (const size_t length = static_cast<unsigned char>(record[1]);
+            length < 128 && length + 2 <= record.size())
+            record.remove_prefix(length + 2);
+    }
+    return record;
+}
+
+[[gnu::flatten]] void decode_record(std::string_view bytes, size_t max_values, PageBuffer &page)
 {
     const std::span<Cell> cells(page.begin_record(), page.width());
     Record &record = page.all().back();
@@ -86,7 +100,7 @@ void decode_attribute(std::string_view bytes, PageBuffer &page)
     // Extra values matter only to a caller that wants the last field.
     const size_t enough = cells.size() < max_values ? cells.size() : max_values + 1;
     size_t values = 0;
-    while (message.next()) {
+    for (pbf_reader message(without_cursors(bytes)); message.next();) {
         switch (message.tag_and_type()) {
         case integer_field(6):
             record.sequence = message.get_int64();
@@ -158,7 +172,7 @@ void decode_message(pbf_reader message, bool batches, const CellMap &cell_map, R
             if (batches)
                 decode_batch_entry(message.get_message(), cell_map, *reply.page);
             else
-                decode_record(message.get_message(), max_values, *reply.page);
+                decode_record(message.get_view(), max_values, *reply.page);
             ++reply.entries;
             break;
         case integer_field(5):

@@ -14,13 +14,12 @@ PageBuffer::PageBuffer(const CellMap &cell_map, size_t max_bytes)
 void PageBuffer::check_room(size_t bytes) const
 {
     if (bytes > room())
-        throw TooLarge(used_ + bytes, max_bytes_);
+        fail_too_large(bytes);
 }
 
-void PageBuffer::use(size_t bytes)
+void PageBuffer::fail_too_large(size_t bytes) const
 {
-    check_room(bytes);
-    used_ += bytes;
+    throw TooLarge(used_ + bytes, max_bytes_);
 }
 
 std::string_view PageBuffer::keep(Bytes bytes)

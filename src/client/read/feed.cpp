@@ -379,6 +379,7 @@ void Feed::release_held(bool ends_sequence)
 
 void Feed::enqueue(PagePtr page)
 {
+    page = context_.prepare(std::move(page));
     channel_.update([&] {
         channel_.queued_bytes += channel_.pages.emplace_back(std::move(page))->bytes();
         channel_.caught_up = false;

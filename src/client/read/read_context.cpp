@@ -24,9 +24,10 @@ constexpr size_t usual_batch_records = 1000;
 } // namespace
 
 ReadContext::ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic,
-                         ReadOptions options)
+                         ReadOptions options, PagePreparer prepare)
     : session_(std::move(session)), ref_(std::move(ref)), options_(std::move(options)),
-      protocol_(choose_protocol(options_.protocol, topic)), topic_(std::move(topic)),
+      prepare_(std::move(prepare)), protocol_(choose_protocol(options_.protocol, topic)),
+      topic_(std::move(topic)),
       cell_map_(std::make_shared<CellMap>(topic_, topic_.schema, options_.wanted_fields))
 {
     options_.fetch_size = std::clamp(options_.fetch_size, 1, limits::read_records);

@@ -77,9 +77,10 @@ void ShardFeed::hurry()
     channel_->hurried = true;
 }
 
-TopicReader::TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOptions options)
+TopicReader::TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOptions options,
+                         PagePreparer prepare)
     : context_(std::make_shared<ReadContext>(client.session(), std::move(ref), std::move(topic),
-                                             std::move(options)))
+                                             std::move(options), std::move(prepare)))
 {
 }
 

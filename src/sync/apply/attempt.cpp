@@ -124,7 +124,7 @@ void Attempt::add(const Half &old, const Half &now)
         return;
     const TimestampTz time = time_of(now.entry, now.event);
     if (operation != Operation::Truncate) {
-        add_edit(old, now, *route);
+        add_edit(old, now, *route, time);
     } else if (accepts_truncate(router_, *route, time)) {
         Pending &pending = pending_for(route->to);
         const Row scratch = rows_.new_row(route->to.plan->target.descriptor()->natts);
@@ -134,7 +134,7 @@ void Attempt::add(const Half &old, const Half &now)
     route->feed.last_change = std::max(route->feed.last_change, time);
 }
 
-void Attempt::add_edit(const Half &old, const Half &now, Route &route)
+void Attempt::add_edit(const Half &old, const Half &now, Route &route, TimestampTz time)
 {
     Destination &to = route.to;
     Pending &pending = pending_for(to);
@@ -150,8 +150,7 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route)
     const Row before = has_before ? build(old_route, old, Side::Before, is_pair) : Row{};
     const Row after = has_after ? build(route, now, Side::After, is_pair) : Row{};
     static const Columns none;
-    const Edit edit{operation, before, after, after ? route.builder.absent() : none,
-                    time_of(now.entry, now.event)};
+    const Edit edit{operation, before, after, after ? route.builder.absent() : none, time};
 
     const WritePolicy::Effect effect = to.policy.add_steps(edit, pending.steps);
     if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
@@ -185,7 +184,7 @@ void Attempt::reject(const Half &invalid)
     throw error;
 }
 
-Route *Attempt::find_route(const Event &event)
+inline Route *Attempt::find_route(const Event &event)
 {
     place_.stage = Stage::Routing;
     place_.plan = nullptr;
@@ -194,7 +193,8 @@ Route *Attempt::find_route(const Event &event)
     return route;
 }
 
-Row Attempt::build(Route &route, const Half &half, Side side, bool is_paired)
+[[gnu::always_inline]] inline Row Attempt::build(Route &route, const Half &half, Side side,
+                                                 bool is_paired)
 {
     place_.stage = Stage::Building;
     place_.build = {half.entry, &half.event,
@@ -202,10 +202,8 @@ Row Attempt::build(Route &route, const Half &half, Side side, bool is_paired)
     return route.builder.turn_to(place_.build, side) ? route.builder.make_row(side, rows_) : Row{};
 }
 
-Attempt::Pending &Attempt::pending_for(Destination &to)
+Attempt::Pending &Attempt::turn_to(Destination &to)
 {
-    if (last_ != nullptr && &last_->to == &to)
-        return *last_;
     const TablePlan &plan = *to.plan;
     if (plan.traits.order_shows_outside || to.expressions_see_target ||
         (last_ != nullptr && last_->to.plan->traits.order_shows_outside))

@@ -4,6 +4,7 @@
 #include "datahub_fdw/sync/apply/applier.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/catalog/skips.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 #include "datahub_fdw/sync/plan/related_tables.hpp"
 
@@ -26,9 +27,7 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
     if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW &&
         client::contains_ignoring_case(error.hint(), "\"datestyle\""))
         error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
-    // Only the lack of a partition violates a constraint that has no name.
-    if (error.sqlstate() == ERRCODE_CHECK_VIOLATION && !error.table().empty() &&
-        error.constraint().empty() && error.hint().empty())
+    if (is_missing_partition(error) && error.hint().empty())
         error.hint("Create the partition, or set auto_partitioning.enable. A key of text must then "
                    "be written as auto_partitioning.time_format says.");
     std::string hint = fmt::format(

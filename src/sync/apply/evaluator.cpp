@@ -119,18 +119,12 @@ void Evaluator::watch_as_key(const Computation &computation)
         inputs_[input].reader.watch_as_key();
 }
 
-void Evaluator::turn_to(BuildPlace &place)
+void Evaluator::forget_image()
 {
-    place_ = &place;
-    record_ = place.entry.record();
-    if (!table_.has_members)
-        record_.cells = place.image;
-    if (std::exchange(context_is_used_, false)) {
-        ResetExprContext(context_);
-        for (Input &input : inputs_)
-            input.loaded = false;
-        values_loaded_ = {};
-    }
+    ResetExprContext(context_);
+    for (Input &input : inputs_)
+        input.loaded = false;
+    values_loaded_ = {};
 }
 
 Datum Evaluator::evaluate(const Computation &computation, bool *isnull)
@@ -169,8 +163,7 @@ void Evaluator::load(Input &input)
     TupleTableSlot *slot = context_->ecxt_scantuple;
     const int i = input.column->attnum - 1;
     const char *column = std::exchange(place_->column, input.column->name.c_str());
-    slot->tts_values[i] =
-        input.reader.read(place_->entry.page->page(), record_, &slot->tts_isnull[i]);
+    slot->tts_values[i] = input.reader.read(*place_->entry.page, record_, &slot->tts_isnull[i]);
     place_->column = column;
 }
 

@@ -2,6 +2,7 @@
 #include "datahub_fdw/convert/key_check.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
@@ -199,7 +200,7 @@ Oid RowBuilder::role_to_evaluate(Expr *expression, Oid set_on) const
 bool RowBuilder::turn_to(BuildPlace &place, Side side)
 {
     place_ = &place;
-    prefetcher_.look_past(place.entry.page->page(), place.entry.record());
+    prefetcher_.look_past(*place.entry.page, place.entry.record());
 
     // Where an update has no before image, or only its old key, the filter has nothing to judge.
     const bool lacks_image = side == Side::Before && place.image.empty();
@@ -244,7 +245,7 @@ Row RowBuilder::make_row(Side side, RowArena &arena)
                 errdetail("The table has no key, so a row is found by all its old values."));
 
     const bool keeps = !is_before && is_update();
-    const client::Page &page = place_->entry.page->page();
+    const client::Page &page = *place_->entry.page;
     const client::Record &record = evaluator_.record();
     for (const Output &output : outputs) {
         place_->column = output.name;
@@ -292,7 +293,7 @@ bool RowBuilder::produce(const Output &output, bool null_is_absent, const Row &r
             record.cell(*output.reader->field()).is_null())
             return false;
         value = evaluator_.as_role(output.reader_role, [&] {
-            return output.reader->read(place_->entry.page->page(), record, &isnull);
+            return output.reader->read(*place_->entry.page, record, &isnull);
         });
     } else if (output.computation.state != nullptr) {
         if (place_->event->operation != Operation::Insert &&

@@ -2,6 +2,7 @@
 
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/apply/value_warnings.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 
 namespace datahub::sync {

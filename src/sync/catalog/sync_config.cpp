@@ -2,6 +2,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 
 extern "C" {
 #include "miscadmin.h"

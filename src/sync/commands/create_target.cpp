@@ -5,6 +5,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/typed_text.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 

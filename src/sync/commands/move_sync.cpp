@@ -5,6 +5,7 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
 #include "datahub_fdw/sync/partitions/settings.hpp"

@@ -7,6 +7,7 @@
 #include "datahub_fdw/sync/catalog/privileges.hpp"
 #include "datahub_fdw/sync/catalog/skips.hpp"
 #include "datahub_fdw/sync/catalog/source_tables.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"

@@ -7,6 +7,7 @@
 #include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/offsets.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/hologres_keys.hpp"
 #include "datahub_fdw/sync/commands/set_property.hpp"

@@ -55,7 +55,8 @@ std::string_view EventBuffer::keep(std::string_view text)
     return {copy, text.copy(copy, text.size())};
 }
 
-DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::move(page))
+DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder)
+    : Page(*page), original_(std::move(page))
 {
     static const auto unknown_table = std::make_shared<const SourceTable>();
     const client::Prefetcher prefetcher(decoder.fields_read());
@@ -63,8 +64,8 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::mo
     events.reserve(size());
     first_events_.reserve(size() + 1);
     first_events_.push_back(0);
-    for (const client::Record &record : page_->records()) {
-        prefetcher.look_past(*page_, record);
+    for (const client::Record &record : records_) {
+        prefetcher.look_past(*this, record);
         buffer_.bytes_before_record_ = buffer_.bytes_;
         try {
             if (record.unreadable != nullptr)
@@ -76,7 +77,7 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder) : page_(std::mo
         }
         first_events_.push_back(events.size());
     }
-    buffer_.bytes_ += events.capacity() * sizeof(Event);
+    bytes_ += buffer_.bytes_ + events.capacity() * sizeof(Event);
 }
 
 const DecodeError &DecodedPage::error_of(const Event &invalid) const

@@ -37,7 +37,8 @@ Merger::Merger(std::vector<ShardQueue> queues, MergeRules rules, MergeHooks hook
 Batch Merger::next_batch()
 {
     last_pages_.assign(queues_.size(), nullptr);
-    records_ = 0;
+    // A batch is usually as long as the one before.
+    batch_.changes.reserve(std::exchange(records_, 0));
     tables_.clear();
     failed_ = nullptr;
     pairing_.begin_batch();
@@ -128,7 +129,7 @@ void Merger::concatenate()
         ShardQueue &queue = *ready[turn_++ % ready.size()];
         for (size_t left = queue.page()->size() - queue.peek().index;
              left > 0 && !is_full() && !queue.reached_cut_off(); left--)
-            batch_.changes.push_back({take_record(queue)});
+            batch_.changes.emplace_back().first = take_record(queue);
     }
 }
 
@@ -165,7 +166,8 @@ bool Merger::take_change(ShardQueue &queue)
         finished_.insert(queue.shard());
         return true;
     }
-    Change &change = batch_.changes.emplace_back(Change{take_record(queue)});
+    Change &change = batch_.changes.emplace_back();
+    change.first = take_record(queue);
     if (verdict == Pair)
         change.after = take_record(queue);
     return true;

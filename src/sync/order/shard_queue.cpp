@@ -109,7 +109,7 @@ std::optional<int64_t> ShardQueue::horizon() const
 {
     if (pages_.empty())
         return std::nullopt;
-    return pages_.back()->page().records().back().system_time;
+    return pages_.back()->records().back().system_time;
 }
 
 bool ShardQueue::stays_empty(std::chrono::milliseconds patience, Clock::time_point &recheck)

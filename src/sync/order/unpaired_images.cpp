@@ -24,12 +24,12 @@ std::string_view value_of(const Entry &entry, size_t field, client::CellScratch 
 void UnpairedImages::note(const DecodedPage &page)
 {
     assert(page.size() > 0);
-    Shard &shard = by_shard_[page.shard()];
+    Shard &shard = by_shard_[page.shard];
     const client::Prefetcher prefetcher(key_fields_);
     for (size_t i = 0; i < page.size(); i++) {
         const Entry entry{&page, i};
         const Entry next{&page, i + 1};
-        prefetcher.look_past(page.page(), entry.record());
+        prefetcher.look_past(page, entry.record());
         if (entry.is(Operation::BeforeImage) && i + 1 < page.size() &&
             next.is(Operation::AfterImage) && next->system_time == entry->system_time &&
             same_key(entry, next)) {

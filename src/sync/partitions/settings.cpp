@@ -2,8 +2,7 @@
 
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/catalog/properties.hpp"
-#include "datahub_fdw/sync/catalog/table_properties.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/partitions/settings.hpp"
 

@@ -5,6 +5,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"

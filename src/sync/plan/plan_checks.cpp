@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 

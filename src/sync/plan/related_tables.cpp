@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/plan/related_tables.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 
 extern "C" {
 #include "utils/timestamp.h"

@@ -75,21 +75,35 @@ bool is_under_row_security(Relation table)
            check_enable_rls(RelationGetRelid(table), InvalidOid, true) == RLS_ENABLED;
 }
 
+template <class Test>
+bool any_policy(Relation table, Test test)
+{
+    const List *policies = table->rd_rsdesc != nullptr ? table->rd_rsdesc->policies : NIL;
+    for (int i = 0; i < list_length(policies); i++)
+        if (test(*static_cast<RowSecurityPolicy *>(list_nth(policies, i))))
+            return true;
+    return false;
+}
+
+bool policies_may_look_beyond_row(Relation table)
+{
+    const auto may_look = [](Expr *condition) {
+        auto *node = reinterpret_cast<Node *>(condition);
+        return may_run_queries(node) || contain_volatile_functions(node);
+    };
+    return row_security_policy_hook_permissive != nullptr ||
+           row_security_policy_hook_restrictive != nullptr ||
+           any_policy(table, [&](const RowSecurityPolicy &policy) {
+               return policy.hassublinks || may_look(policy.qual) ||
+                      may_look(policy.with_check_qual);
+           });
+}
+
 // Such policies look at nothing but the row, and judge an upsert as they would an update.
 bool policies_act_as_checks(Relation table)
 {
-    const List *policies = table->rd_rsdesc != nullptr ? table->rd_rsdesc->policies : NIL;
-    for (int i = 0; i < list_length(policies); i++) {
-        const auto *policy = static_cast<RowSecurityPolicy *>(list_nth(policies, i));
-        if (policy->polcmd != '*' || policy->hassublinks)
-            return false;
-        for (Expr *condition : {policy->qual, policy->with_check_qual})
-            if (auto *node = reinterpret_cast<Node *>(condition);
-                may_run_queries(node) || contain_volatile_functions(node))
-                return false;
-    }
-    return row_security_policy_hook_permissive == nullptr &&
-           row_security_policy_hook_restrictive == nullptr;
+    return !policies_may_look_beyond_row(table) &&
+           !any_policy(table, [](const RowSecurityPolicy &policy) { return policy.polcmd != '*'; });
 }
 
 const char *why_trigger_needs_sql(Relation table, const Trigger &trigger)
@@ -116,8 +130,8 @@ const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as)
             return reason;
     if (table->rd_rules != nullptr)
         return "it has rules";
-    if (is_under_row_security(table))
-        return "it has row security";
+    if (is_under_row_security(table) && policies_may_look_beyond_row(table))
+        return "it has row security with a policy that may run queries";
     if (form.relkind != RELKIND_PARTITIONED_TABLE) {
         if (form.relkind != RELKIND_RELATION || form.relam != HEAP_TABLE_AM_OID)
             return "it is not stored as a heap";

@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/mirror_table.hpp"
 #include "datahub_fdw/sync/catalog/source_tables.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 #include "datahub_fdw/sync/route/ddl.hpp"
@@ -157,8 +158,10 @@ private:
             const bool differs_in_case = other.table != source_.table &&
                                          client::equal_ignoring_case(other.table, source_.table);
             // A route for one table matches its namesake in another case too, but does not mean it.
+            const bool merge_is_meant =
+                own != nullptr && !(differs_in_case && own->first.is_for_one_table());
             if (other == source_ || best_entry(config_.properties.routes, other) != own ||
-                (own != nullptr && !(differs_in_case && own->first.is_for_one_table())))
+                merge_is_meant)
                 continue;
             throw stop(fmt::format("tables {} and {} would both go into {}", other.quoted(),
                                    source_.quoted(), name()))

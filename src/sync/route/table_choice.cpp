@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/route/table_choice.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 
 extern "C" {
 #include "utils/lsyscache.h"

@@ -3,6 +3,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/offsets.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 
 namespace datahub::sync {

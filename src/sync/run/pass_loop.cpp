@@ -30,6 +30,13 @@ client::ReadOptions read_options(const Run &run, const SyncConfig &config)
     return options;
 }
 
+client::PagePreparer decoding_with(std::shared_ptr<Decoder> decoder)
+{
+    return [decoder = std::move(decoder)](client::PagePtr page) {
+        return std::make_shared<const DecodedPage>(std::move(page), *decoder);
+    };
+}
+
 Entry first_in_shard(std::span<const Change> changes, int shard)
 {
     for (const Change &change : changes)
@@ -44,8 +51,8 @@ Entry first_in_shard(std::span<const Change> changes, int shard)
 PassLoop::PassLoop(Run &run, SyncConfig config, client::Client client, client::TopicSurvey survey,
                    std::unique_ptr<Decoder> decoder, MergeRules rules)
     : run_(run), config_(std::move(config)), client_(std::move(client)), survey_(std::move(survey)),
-      decoder_(std::move(decoder)),
-      topic_reader_(client_, config_.source.topic, survey_.topic, read_options(run, config_)),
+      topic_reader_(client_, config_.source.topic, survey_.topic, read_options(run, config_),
+                    decoding_with(std::move(decoder))),
       next_listing_(Clock::now() + listing_interval), next_review_(Clock::now() + review_interval)
 {
     if (!run.memory || run.memory->resets != config_.sync.resets) {
@@ -86,10 +93,10 @@ std::vector<ShardQueue> PassLoop::make_queues(const Positions &positions, bool h
         // The end of a pair may be published after the survey.
         const auto until =
             cut_off && !has_pairs ? std::optional(extent.end_sequence) : std::nullopt;
-        ShardReader &reader = readers_
-                                  .try_emplace(shard, topic_reader_, *decoder_, positions.at(shard),
-                                               extent.end_sequence, until)
-                                  .first->second;
+        ShardReader &reader =
+            readers_
+                .try_emplace(shard, topic_reader_, positions.at(shard), extent.end_sequence, until)
+                .first->second;
         const bool finished = reader.stored.finished;
         queues.emplace_back(
             ShardOutline{.shard = shard,
@@ -113,7 +120,7 @@ std::optional<PassLoop::Clock::time_point> PassLoop::step()
                             : Work{merger_->next_batch(), Pace(run_.commits())};
     const Batch &batch = work.batch;
     const bool has_new_fields = std::ranges::any_of(batch.pages, [&](const DecodedPagePtr &page) {
-        return page->page().schema->fields.size() > survey_.topic.schema->fields.size();
+        return page->schema->fields.size() > survey_.topic.schema->fields.size();
     });
     if (has_new_fields || (batch.empty() && merger_->needs_survey()))
         run_.verdict = Run::Verdict::NewPass;

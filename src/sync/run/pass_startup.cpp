@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/run/pass_startup.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
 #include "datahub_fdw/sync/plan/plan_checks.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"

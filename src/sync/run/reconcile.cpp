@@ -2,6 +2,7 @@
 
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
 #include "datahub_fdw/sync/run/start.hpp"

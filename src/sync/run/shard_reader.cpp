@@ -11,7 +11,7 @@ void ShardReader::open()
 DecodedPagePtr ShardReader::take()
 {
     pg::check_for_interrupts();
-    return std::make_shared<const DecodedPage>(feed_->take(), decoder_);
+    return std::static_pointer_cast<const DecodedPage>(feed_->take());
 }
 
 int64 ShardReader::end_sequence() const

@@ -4,7 +4,7 @@
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
-#include "datahub_fdw/sync/catalog/table_properties.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 
 extern "C" {

@@ -137,7 +137,7 @@ WritePolicy::Effect WritePolicy::add_steps(const Edit &edit, std::vector<Step> &
     if (has_both ? keys_.compare(edit.before, edit.after) == 0
                  : edit.after && edit.keeps_values()) {
         if (writes.for_update != nullptr)
-            steps.push_back({writes.for_update, edit.after});
+            steps.emplace_back() = {writes.for_update, edit.after};
         return Effect::Steps;
     }
     if (has_both ? updates_keys_ || deletes_cascade_ || edit.keeps_values()
@@ -147,7 +147,7 @@ WritePolicy::Effect WritePolicy::add_steps(const Edit &edit, std::vector<Step> &
     if (const std::optional<Step> step = removal(edit))
         steps.push_back(*step);
     if (edit.after)
-        steps.push_back({writes.for_insert, edit.after});
+        steps.emplace_back() = {writes.for_insert, edit.after};
     return has_both ? Effect::KeyChange : Effect::Steps;
 }
 

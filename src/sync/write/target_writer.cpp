@@ -19,11 +19,9 @@ pg::Error no_old_row(const TablePlan &plan, const Write &write)
                fmt::format("the update leaves columns unchanged, but {} has no row with its key",
                            plan.target.name()))
         .detail(fmt::format("It has no value for: {}.", client::join(names)))
-        .hint(
-            "Load the row from upstream. If those columns were dropped upstream, drop them here "
-            "too. "
-            "If they are your own, list the others in the property \"columns\", which also leaves "
-            "out any that are added upstream later.");
+        .hint("Load the row from upstream. If those columns were dropped upstream, drop them here "
+              "too. If they are your own, list the others in the property \"columns\", which also "
+              "leaves out any that are added upstream later.");
 }
 
 } // namespace

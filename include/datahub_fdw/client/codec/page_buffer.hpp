@@ -55,7 +55,13 @@ private:
         return sizeof(Record) + sizeof(uint32_t) + width_ * sizeof(Cell);
     }
     size_t room() const { return max_bytes_ - used_; }
-    void use(size_t bytes);
+    void use(size_t bytes)
+    {
+        if (bytes > room())
+            fail_too_large(bytes);
+        used_ += bytes;
+    }
+    [[noreturn]] void fail_too_large(size_t bytes) const;
 
     size_t width_;
     size_t max_bytes_;

@@ -6,13 +6,14 @@
 #include <set>
 
 #include "datahub_fdw/client/api/survey.hpp"
-#include "datahub_fdw/client/read/options.hpp"
+#include "datahub_fdw/client/read/reader.hpp"
 
 namespace datahub::client {
 
 class ReadContext {
 public:
-    ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic, ReadOptions options);
+    ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic, ReadOptions options,
+                PagePreparer prepare);
     ReadContext(const ReadContext &) = delete;
     ReadContext &operator=(const ReadContext &) = delete;
     ~ReadContext();
@@ -21,6 +22,8 @@ public:
     const TopicRef &ref() const { return ref_; }
     const ReadOptions &options() const { return options_; }
     Protocol protocol() const { return protocol_; }
+
+    PagePtr prepare(PagePtr page) { return prepare_ ? prepare_(std::move(page)) : page; }
 
     void add_feed() { ++feeds_; }
     void remove_feed() { --feeds_; }
@@ -53,6 +56,7 @@ private:
     const std::shared_ptr<Session> session_;
     const TopicRef ref_;
     ReadOptions options_;
+    const PagePreparer prepare_;
     std::atomic<Protocol> protocol_;
     std::atomic<size_t> feeds_{0};
 

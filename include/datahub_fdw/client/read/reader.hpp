@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,10 @@ namespace datahub::client {
 
 struct FeedChannel;
 class ReadContext;
+
+// Work that the I/O thread does on each page, to spare the caller's. It must own all that it uses.
+// The caller gets the page that it returns, whose bytes() count as read-ahead.
+using PagePreparer = std::function<PagePtr(PagePtr)>;
 
 // Delivers each record from its starting position exactly once and in order, or fails. Destroying
 // it cancels its requests. It may outlive its TopicReader.
@@ -55,7 +60,8 @@ private:
 // Reading parents before their children is the caller's business.
 class TopicReader {
 public:
-    TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOptions options);
+    TopicReader(const Client &client, TopicRef ref, Topic topic, ReadOptions options,
+                PagePreparer prepare = {});
 
     // Starts reading at once. `until_sequence` is exclusive. `previous_time` is the system time of
     // the record just before `from`, if the caller has consumed it. Besides any request's errors,

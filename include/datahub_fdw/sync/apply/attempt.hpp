@@ -56,12 +56,16 @@ private:
     // These run inside pg::call.
     void add(const Change &change);
     void add(const Half &old, const Half &now);
-    void add_edit(const Half &old, const Half &now, Route &route);
+    void add_edit(const Half &old, const Half &now, Route &route, TimestampTz time);
     void reject(const Half &invalid);
     Route *find_route(const Event &event);
     Row build(Route &route, const Half &half, RowBuilder::Side side, bool is_paired);
 
-    Pending &pending_for(Destination &to);
+    Pending &pending_for(Destination &to)
+    {
+        return last_ != nullptr && &last_->to == &to ? *last_ : turn_to(to);
+    }
+    Pending &turn_to(Destination &to);
     void run_alone(Pending &pending, const std::function<void()> &body);
     void write(Pending &pending);
     void write_all();

@@ -49,7 +49,15 @@ public:
     const MemberOptions &member_options() const { return member_options_; }
 
     // The rest runs inside pg::call. This makes the place's image the current one.
-    void turn_to(BuildPlace &place);
+    void turn_to(BuildPlace &place)
+    {
+        place_ = &place;
+        record_ = place.entry.record();
+        if (!table_.has_members)
+            record_.cells = place.image;
+        if (std::exchange(context_is_used_, false))
+            forget_image();
+    }
     // The current record. In a flat format it has the cells of the current image.
     const client::Record &record() const { return record_; }
     // The result lasts until the next image.
@@ -77,6 +85,7 @@ private:
         bool loaded; // from the current image
     };
 
+    void forget_image();
     void load(Input &input);
     void load(ChangeValue value);
 

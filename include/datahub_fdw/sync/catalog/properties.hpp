@@ -1,4 +1,4 @@
-// The datahub_ keys: what they may be set to, and what they come to for a sync.
+// The datahub_ keys: what they may be set to, and what that means.
 #pragma once
 
 #include "datahub_fdw/source/source.hpp"
@@ -84,25 +84,5 @@ const PropertyKey &find_property_key(std::string_view name);
 std::string parse_property(const PropertyKey &key, const std::string &value,
                            Properties &properties);
 std::string mapping_json(const std::vector<MappedColumn> &mapping);
-
-// The sync's values over its target's, and those over the defaults.
-Properties load_properties(const Sync &sync);
-// Whether the key counts when it is set on one of a mirror's targets.
-bool a_target_can_set(std::string_view key);
-// A mirror's properties, under those of one of its targets that count.
-Properties with_target_properties(Properties mirror, Oid target);
-
-bool sets_own_property(SyncId id, const char *key);
-
-// Without a value, they unset the key.
-void store_table_property(Oid table, const std::string &key,
-                          const std::optional<std::string> &value);
-void store_sync_property(SyncId id, const std::string &key,
-                         const std::optional<std::string> &value);
-
-// Commands for hints.
-std::string set_table_property_command(Oid table, std::string_view key, std::string_view value);
-std::string set_sync_property_command(const Sync &sync, std::string_view key,
-                                      std::string_view value);
 
 } // namespace datahub::sync

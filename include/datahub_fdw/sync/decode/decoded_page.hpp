@@ -43,7 +43,8 @@ private:
     size_t bytes_before_record_ = 0;
 };
 
-// Turns the records of one topic into events. A format makes one for each reader.
+// Turns the records of one topic into events. A format makes one for each reader, whose I/O thread
+// then uses it, so it must own all that it needs.
 class Decoder {
 public:
     virtual ~Decoder() = default;
@@ -53,15 +54,11 @@ public:
     virtual std::vector<size_t> fields_read() const { return {}; }
 };
 
-class DecodedPage {
+class DecodedPage : public client::Page {
 public:
     DecodedPage(client::PagePtr page, Decoder &decoder);
 
-    const client::Page &page() const { return *page_; }
-    int shard() const { return page_->shard; }
-    size_t size() const { return page_->records().size(); }
-    size_t bytes() const { return page_->bytes() + buffer_.bytes_; }
-
+    size_t size() const { return records_.size(); }
     std::span<const Event> events(size_t record) const
     {
         const Event *all = buffer_.events_.data();
@@ -70,7 +67,7 @@ public:
     const DecodeError &error_of(const Event &invalid) const;
 
 private:
-    client::PagePtr page_;
+    client::PagePtr original_; // which owns the records
     EventBuffer buffer_;
     std::vector<uint32_t> first_events_; // by record, and one more for the end
 };
@@ -85,9 +82,9 @@ struct Entry {
     explicit operator bool() const { return page != nullptr; }
     bool operator==(const Entry &) const = default;
 
-    const client::Record &record() const { return page->page().records()[index]; }
+    const client::Record &record() const { return page->records()[index]; }
     const client::Record *operator->() const { return &record(); }
-    int shard() const { return page->shard(); }
+    int shard() const { return page->shard; }
     std::span<const Event> events() const { return page->events(index); }
     // Whether the record is one event, of this operation.
     bool is(Operation operation) const

@@ -45,7 +45,6 @@ private:
     const SyncConfig config_;
     const client::Client client_;
     const client::TopicSurvey survey_;
-    const std::unique_ptr<Decoder> decoder_;
     client::TopicReader topic_reader_;
     std::map<int, ShardReader> readers_; // with those that are borrowed
     std::optional<Merger> merger_;

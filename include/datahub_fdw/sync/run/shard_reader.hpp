@@ -8,11 +8,10 @@ namespace datahub::sync {
 
 class ShardReader final : public PageFeed {
 public:
-    // Without `until`, it follows the shard.
-    ShardReader(client::TopicReader &topic, Decoder &decoder, const ShardPosition &position,
-                int64 surveyed_end, std::optional<int64> until)
-        : stored(position), topic_(topic), decoder_(decoder), surveyed_end_(surveyed_end),
-          until_(until)
+    // The topic's reader must give DecodedPages. Without `until`, it follows the shard.
+    ShardReader(client::TopicReader &topic, const ShardPosition &position, int64 surveyed_end,
+                std::optional<int64> until)
+        : stored(position), topic_(topic), surveyed_end_(surveyed_end), until_(until)
     {
     }
 
@@ -40,7 +39,6 @@ public:
 
 private:
     client::TopicReader &topic_;
-    Decoder &decoder_;
     const int64 surveyed_end_;
     const std::optional<int64> until_;
     std::unique_ptr<client::ShardFeed> feed_;

@@ -96,6 +96,7 @@ void Statement::begin()
     updated_ = pg::init_range_table(estate_, entry, column_set(plan_.filled));
     root_ = makeNode(ResultRelInfo);
     ExecInitResultRelation(estate_, root_, 1);
+    policies_ = Policies::of(root_->ri_RelationDesc, plan_.keyed());
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
         prepare_routing();
     else

@@ -38,6 +38,8 @@ void TableWriter::begin()
 
     MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
     heap_.fires_triggers = plan.traits.fires_row_triggers;
+    heap_.security.prepare(statement_.policies(), statement_.root()->ri_RelationDesc, relation,
+                           estate);
     order_shows_ = plan.traits.is_published;
     layout_ = statement_.layout();
     if (TupleConversionMap *map = pg::map_from_root(table_, estate)) {
@@ -135,6 +137,7 @@ void TableWriter::insert_if_absent(TupleTableSlot *proposed, const Row &row)
 void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
+        heap_.security.check_updatable(old);
         // For example, an earlier insert must meet the unique value that this update gives up.
         if (order_shows_)
             buffer_.flush();
@@ -150,6 +153,7 @@ void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 void TableWriter::update(const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
+        heap_.security.check_updatable(old);
         if (leaves_alone(old, row) ||
             heap_.update(old, merge(old, slot_of(row)), probe_.snapshot(), false)) {
             found_++;
@@ -161,7 +165,8 @@ void TableWriter::update(const Row &row)
 void TableWriter::remove(const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release())
-        if (leaves_alone(old, row) || heap_.remove(old, probe_.snapshot()))
+        if (!heap_.security.is_deletable(old) || leaves_alone(old, row) ||
+            heap_.remove(old, probe_.snapshot()))
             return;
 }
 
