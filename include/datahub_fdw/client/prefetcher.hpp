@@ -26,7 +26,7 @@ public:
     // GCC drops a call to it as having no effect, unless it is inlined first.
     [[gnu::always_inline]] void look_past(const Page &page, const Record &current) const
     {
-        constexpr size_t distance = 3;
+        constexpr size_t distance = 8;
         const auto upcoming = page.records().subspan(&current - page.records().data());
         if (upcoming.size() <= 3 * distance)
             return;

@@ -94,7 +94,7 @@ size_t Applier::apply(std::span<const Change> changes,
 {
     size_t done = 0;
     size_t clean_from = 0;
-    size_t suspects_begin = 0; // while done < suspects_end, one of these changes is known to fail
+    size_t suspects_begin = 0; // while done < suspects_end, one of these changes is likely to fail
     size_t suspects_end = 0;
     AttemptPlace place;
     ValueWarnings warnings(router_.config(), place);
@@ -125,8 +125,12 @@ size_t Applier::apply(std::span<const Change> changes,
                             : std::nullopt;
         router_.roll_back();
         if (!failure) {
-            suspects_begin = place.change != nullptr ? place.change - changes.data() : done;
-            suspects_end = place.change != nullptr ? suspects_begin + 1 : end;
+            // If the changes before a suspect fail too, halving is the surer way.
+            const Change *suspect = place.change != nullptr ? place.change
+                                    : done >= suspects_end  ? place.suspect
+                                                            : nullptr;
+            suspects_begin = suspect != nullptr ? suspect - changes.data() : done;
+            suspects_end = suspect != nullptr ? suspects_begin + 1 : end;
         } else if (on_failure(*failure)) {
             pace_.note_bad_change(done - clean_from);
             suspects_end = clean_from = ++done;

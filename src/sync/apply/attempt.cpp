@@ -28,12 +28,16 @@ bool are_of_one_table(const Event &a, const Event &b)
            (a.table->name == b.table->name && a.table->database == b.table->database);
 }
 
-// A message was parsed long before its turn. Its event, image and values are each fetched in time
-// to tell where the next is.
-[[gnu::always_inline]] inline void prefetch_messages(std::span<const Change> upcoming)
+// A record was decoded long before its turn. Its event, and a message's image and values, are each
+// fetched in time to tell where the next is. The row builder fetches the fields of a flat record.
+[[gnu::always_inline]] inline void prefetch_events(std::span<const Change> upcoming,
+                                                   bool are_messages)
 {
     constexpr size_t distance = 3;
     if (upcoming.size() <= 3 * distance)
+        return;
+    __builtin_prefetch(upcoming[3 * distance].first.events().data());
+    if (!are_messages)
         return;
     const auto image_of = [](const Change &change) {
         const std::span<const Event> events = change.first.events();
@@ -41,7 +45,6 @@ bool are_of_one_table(const Event &a, const Event &b)
                : events[0].after.empty() ? events[0].before
                                          : events[0].after;
     };
-    __builtin_prefetch(upcoming[3 * distance].first.events().data());
     const Image image = image_of(upcoming[2 * distance]);
     for (size_t i = 0; i < image.size(); i += 64 / sizeof(client::Cell))
         __builtin_prefetch(&image[i]);
@@ -72,8 +75,7 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
             take_snapshot();
             const bool has_messages = router.config().format().has_members;
             while (taken < changes.size() && !pace.has_hot_row()) {
-                if (has_messages)
-                    prefetch_messages(changes.subspan(taken));
+                prefetch_events(changes.subspan(taken), has_messages);
                 attempt.add(changes[taken++]);
             }
         });
@@ -111,7 +113,7 @@ void Attempt::add(const Change &change)
 void Attempt::add(const Half &old, const Half &now)
 {
     const Operation operation = now.event.operation;
-    place_.build = {now.entry, &now.event, now.event.after};
+    place_.build.move_to(now.entry, now.event, now.event.after, false);
     if (operation == Operation::Invalid)
         return reject(now);
     if (operation == Operation::Drop || operation == Operation::Rename) {
@@ -127,7 +129,8 @@ void Attempt::add(const Half &old, const Half &now)
         add_edit(old, now, *route, time);
     } else if (accepts_truncate(router_, *route, time)) {
         Pending &pending = pending_for(route->to);
-        const Row scratch = rows_.new_row(route->to.plan->target.descriptor()->natts);
+        const Row scratch =
+            rows_.new_row(route->to.plan->target.descriptor()->natts, place_.change);
         run_alone(pending, [&] { pending.alone.truncate(scratch, time); });
     }
     route->feed.changes++;
@@ -147,10 +150,14 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route, Timestamp
     Route &old_route = old.event.table != now.event.table && old.event.table->has_members
                            ? *find_route(old.event)
                            : route;
-    const Row before = has_before ? build(old_route, old, Side::Before, is_pair) : Row{};
-    const Row after = has_after ? build(route, now, Side::After, is_pair) : Row{};
-    static const Columns none;
-    const Edit edit{operation, before, after, after ? route.builder.absent() : none, time};
+    absent_.clear();
+    Edit edit{operation, {}, {}, absent_, time};
+    Row &before = edit.before;
+    Row &after = edit.after;
+    if (has_before)
+        build(old_route, old, Side::Before, is_pair, before);
+    if (has_after)
+        build(route, now, Side::After, is_pair, after);
 
     const WritePolicy::Effect effect = to.policy.add_steps(edit, pending.steps);
     if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
@@ -193,13 +200,16 @@ inline Route *Attempt::find_route(const Event &event)
     return route;
 }
 
-[[gnu::always_inline]] inline Row Attempt::build(Route &route, const Half &half, Side side,
-                                                 bool is_paired)
+[[gnu::always_inline]] inline void Attempt::build(Route &route, const Half &half, Side side,
+                                                  bool is_paired, Row &row)
 {
     place_.stage = Stage::Building;
-    place_.build = {half.entry, &half.event,
-                    side == Side::Before ? half.event.before : half.event.after, is_paired};
-    return route.builder.turn_to(place_.build, side) ? route.builder.make_row(side, rows_) : Row{};
+    place_.build.move_to(half.entry, half.event,
+                         side == Side::Before ? half.event.before : half.event.after, is_paired);
+    if (!route.builder.turn_to(place_.build, side))
+        return;
+    row = rows_.new_row(route.to.plan->target.descriptor()->natts, place_.change);
+    route.builder.fill_row(side, row, absent_);
 }
 
 Attempt::Pending &Attempt::turn_to(Destination &to)
@@ -244,7 +254,13 @@ void Attempt::write(Pending &pending)
     const TablePlan &plan = *pending.to.plan;
     const AttemptPlace before = std::exchange(place_, {Stage::Writing, nullptr, {}, &plan});
     replication_role_.use(plan.properties.apply_as);
-    plan.as_writer([&] { write_steps(pending.steps, pending.to.policy, pending.writer); });
+    try {
+        plan.as_writer([&] { write_steps(pending.steps, pending.to.policy, pending.writer); });
+    } catch (const pg::Error &) {
+        if (const Row row = pending.writer.row_in_hand())
+            place_.suspect = RowArena::origin_of(row);
+        throw;
+    }
     pending.steps.clear();
     place_ = before;
 }

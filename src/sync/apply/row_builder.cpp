@@ -57,16 +57,22 @@ Expr *placeholder_for(Expr *value)
 
 } // namespace
 
-// A row is its values, followed by its null flags.
-Row RowArena::new_row(size_t width)
+// A row is its origin, its values and its null flags.
+Row RowArena::new_row(size_t width, const Change *origin)
 {
     constexpr size_t block_words = (1 << 20) / sizeof(Datum);
-    const size_t words = width + (width + sizeof(Datum) - 1) / sizeof(Datum);
+    const size_t words = 1 + width + (width + sizeof(Datum) - 1) / sizeof(Datum);
     if (blocks_.empty() || !blocks_.back().has_room(words))
         blocks_.emplace_back().reserve(bytes_ == 0 ? block_words / 8 : block_words);
     bytes_ += words * sizeof(Datum);
-    Datum *values = blocks_.back().extend(words);
+    Datum *values = blocks_.back().extend(words) + 1;
+    values[-1] = PointerGetDatum(origin);
     return {values, reinterpret_cast<bool *>(values + width)};
+}
+
+const Change *RowArena::origin_of(const Row &row)
+{
+    return reinterpret_cast<const Change *>(DatumGetPointer(row.values[-1]));
 }
 
 RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
@@ -224,18 +230,15 @@ bool RowBuilder::turn_to(BuildPlace &place, Side side)
     return unknown ? side == Side::Before : DatumGetBool(verdict);
 }
 
-Row RowBuilder::make_row(Side side, RowArena &arena)
+void RowBuilder::fill_row(Side side, const Row &row, Columns &absent)
 {
     const bool is_before = side == Side::Before;
     const std::vector<Output> &outputs = is_before ? before_outputs_ : outputs_;
     const size_t width = plan_.target.descriptor()->natts;
-    const Row row = arena.new_row(width);
     if (outputs.size() < width) {
         memset(row.values, 0, width * sizeof(Datum));
         memset(row.nulls, true, width);
     }
-    if (!is_before)
-        absent_.clear();
 
     const bool by_image = plan_.finds_rows_by_image();
     if (by_image &&
@@ -264,7 +267,7 @@ Row RowBuilder::make_row(Side side, RowArena &arena)
         if (output.is_key)
             complete_key(output, side, row);
         else if (!is_before)
-            absent_.push_back(output.column);
+            absent.push_back(output.column);
         else if (by_image)
             ereport(
                 ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("the before image is partial"),
@@ -273,7 +276,6 @@ Row RowBuilder::make_row(Side side, RowArena &arena)
                         "list the others in the property \"columns\"."));
     }
     place_->column = nullptr;
-    return row;
 }
 
 bool RowBuilder::is_update() const

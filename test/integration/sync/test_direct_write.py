@@ -105,6 +105,15 @@ def test_old_keys_are_found_among_runs_of_new_ones(db, emulator, key):
     assert db.value("SELECT count(*) FROM t") == (1500 if key == "id" else 4500)
 
 
+def test_a_bad_row_is_found_without_halving(db, emulator):
+    make_source(db, emulator, [(n, "bad" if n == 100 else "a") for n in range(102)], mode="none")
+    make_target(db, PLAIN + "; ALTER TABLE t ADD CHECK (v <> 'bad')", sync_mode="none",
+                on_error="dead_letter")
+    assert paths_of(db) == ["directly"] * 2  # all, and then those before it; the last is alone
+    assert db.column("SELECT sequence FROM datahub.dead_letters") == [100]
+    assert db.value("SELECT count(*) FROM t") == 101
+
+
 def test_more_partitions_than_buffers(new_cluster, new_db, emulator):
     db = new_db(new_cluster(shared_buffers="512kB"))
     make_source(db, emulator, [record for key in range(600) for record in insert(key, "a")])
@@ -127,7 +136,8 @@ OBSTACLES = [
     ("""ALTER TABLE t ADD size int GENERATED ALWAYS AS (length(v)) STORED;
         CREATE TRIGGER g BEFORE UPDATE OF size ON {0} FOR EACH ROW EXECUTE FUNCTION pass()""",
      "UPDATE OF"),
-    ("""DROP ROLE IF EXISTS guarded; CREATE ROLE guarded; CREATE POLICY p ON {0} USING (true);
+    ("""DROP ROLE IF EXISTS guarded; CREATE ROLE guarded;
+        CREATE POLICY p ON {0} USING ((SELECT true));
         ALTER TABLE {0} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, OWNER TO guarded;
         ALTER TABLE t OWNER TO guarded""", "row security"),
     ("ALTER TABLE {0} ADD CHECK (peek() = 1)", "may run queries"),

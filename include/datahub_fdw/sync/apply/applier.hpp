@@ -1,10 +1,11 @@
 // Applies changes as a set, and singles out those that fail.
 //
 // A subtransaction for each change would be slow, so a whole span is tried at once. If that fails
-// while a row is being made, the culprit is known. If it fails while rows are being written, the
-// span is halved until one change fails alone. With a bad change 5 among 8:
+// while a row is being made or written directly, there is a suspect. With a bad change 5 among 8:
 //
-//     [1..8] fails, [1..4] is applied, [5..6] fails, [5] fails alone, [6..8] is applied
+//     [1..8] fails, [1..4] is applied, [5] fails alone, [6..8] is applied
+//
+// With no suspect, as after an SQL statement, the span is halved until one change fails alone.
 #pragma once
 
 #include "datahub_fdw/sync/apply/attempt.hpp"

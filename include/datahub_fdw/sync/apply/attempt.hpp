@@ -21,6 +21,7 @@ struct AttemptPlace {
     const Change *change = nullptr; // null while the rows of several may be being written
     BuildPlace build;
     const TablePlan *plan = nullptr;
+    const Change *suspect = nullptr; // of several, the one that was most likely at fault
 };
 
 class Attempt {
@@ -59,7 +60,8 @@ private:
     void add_edit(const Half &old, const Half &now, Route &route, TimestampTz time);
     void reject(const Half &invalid);
     Route *find_route(const Event &event);
-    Row build(Route &route, const Half &half, RowBuilder::Side side, bool is_paired);
+    // Leaves `row` as it is if `filter` excludes the image.
+    void build(Route &route, const Half &half, RowBuilder::Side side, bool is_paired, Row &row);
 
     Pending &pending_for(Destination &to)
     {
@@ -80,6 +82,7 @@ private:
     const std::function<void()> close_targets_ = [this] { close_targets(); };
     pg::ScratchMemory values_;
     RowArena rows_;
+    Columns absent_; // of the edit that is being made
     ReplicationRole replication_role_;
     std::map<Oid, Pending> pending_;
     std::set<Oid> with_steps_; // in order, so that two syncs lock rows in one order

@@ -22,6 +22,18 @@ struct BuildPlace {
     const char *column = nullptr;
     const Member *member = nullptr; // while it is being converted
     bool in_expression = false;     // as against converting a value
+
+    // Assigning a whole new place would stall the processor on the copy, once for each row.
+    void move_to(const Entry &new_entry, const Event &new_event, Image new_image, bool paired)
+    {
+        entry = new_entry;
+        event = &new_event;
+        image = new_image;
+        is_paired = paired;
+        column = nullptr;
+        member = nullptr;
+        in_expression = false;
+    }
 };
 
 // When the change was made upstream, or else when it was published.

@@ -4,6 +4,7 @@
 #include "datahub_fdw/client/array.hpp"
 #include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/sync/apply/evaluator.hpp"
+#include "datahub_fdw/sync/order/change.hpp"
 #include "datahub_fdw/sync/plan/members.hpp"
 
 namespace datahub::sync {
@@ -11,7 +12,8 @@ namespace datahub::sync {
 // Room for the arrays of rows. Its blocks are recycled, where palloc would fault in new pages.
 class RowArena {
 public:
-    Row new_row(size_t width);
+    Row new_row(size_t width, const Change *origin);
+    static const Change *origin_of(const Row &row);
     size_t bytes() const { return bytes_; }
     void clear() { *this = {}; }
 
@@ -30,12 +32,11 @@ public:
     RowBuilder &operator=(const RowBuilder &) = delete;
 
     // These two run inside pg::call. The first makes the place's image the current one, and says
-    // whether it passes the filter. The second puts its values in CurrentMemoryContext.
+    // whether it passes the filter. The second puts its values in CurrentMemoryContext, and adds to
+    // `absent` the filled columns that an after image has no value for.
     enum class Side { Before, After };
     bool turn_to(BuildPlace &place, Side side);
-    Row make_row(Side side, RowArena &arena);
-    // The filled columns that the last after image had no value for.
-    const Columns &absent() const { return absent_; }
+    void fill_row(Side side, const Row &row, Columns &absent);
 
     // The fields from which the key is made.
     const std::vector<size_t> &key_fields() const { return key_fields_; }
@@ -92,7 +93,6 @@ private:
     Computation filter_;
 
     BuildPlace *place_ = nullptr;
-    Columns absent_;
 };
 
 } // namespace datahub::sync

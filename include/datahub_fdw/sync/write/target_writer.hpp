@@ -16,6 +16,7 @@ public:
     // Creates the partitions that the steps need, if the target has auto_partitioning.
     void make_partitions_for(std::span<const Step> steps);
     void write(const Write &write, std::span<const Row> rows);
+    Row row_in_hand() const { return writer_ ? writer_->row_in_hand() : Row{}; }
     void finish();
 
 private:

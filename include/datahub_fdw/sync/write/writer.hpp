@@ -31,7 +31,7 @@ struct Write {
 };
 
 // Lives for one attempt at part of a batch, within one subtransaction, and is used as the plan's
-// role. After it throws it is only destroyed, and the subtransaction is rolled back.
+// role. After it throws it writes no more, and the subtransaction is rolled back.
 class Writer {
 public:
     virtual ~Writer() = default;
@@ -39,6 +39,8 @@ public:
     // the next call sees it. For an Update with a fallback or with needs_row, it returns how many
     // of the keys were there.
     virtual size_t write(const Write &write, std::span<const Row> rows) = 0;
+    // After write() has thrown: the row that it had reached, if it can tell.
+    virtual Row row_in_hand() const { return {}; }
     // After the last write, on success.
     virtual void finish() {}
 };

@@ -48,6 +48,8 @@ public:
         return found_;
     }
 
+    Row row_in_hand() const override { return statement_.row_in_hand; }
+
     void finish() override
     {
         pg::call([&] {
@@ -73,6 +75,7 @@ private:
             write_partitions(write, rows);
         else
             found_ += destination(statement_.root()).writer.write(write, rows);
+        statement_.row_in_hand = {};
         PopActiveSnapshot();
         MemoryContextReset(defaults_memory_);
         flush_wal_in_background();
@@ -94,6 +97,7 @@ private:
             write.kind == Write::Kind::Insert || write.kind == Write::Kind::Upsert;
         for (const Row &row : rows) {
             CHECK_FOR_INTERRUPTS();
+            statement_.row_in_hand = row;
             ResultRelInfo *partition =
                 may_insert ? statement_.route(row) : statement_.route_key(row);
             if (partition == nullptr)

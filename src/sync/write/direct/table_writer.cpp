@@ -95,6 +95,7 @@ size_t TableWriter::write(const Write &write, std::span<const Row> rows)
         CHECK_FOR_INTERRUPTS();
         if (write.kind != Write::Kind::Insert)
             prefetch_after(rows.subspan(i), statement_.layout());
+        statement_.row_in_hand = rows[i];
         write_one(rows[i]);
         ResetPerTupleExprContext(estate);
     }

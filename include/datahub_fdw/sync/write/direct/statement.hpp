@@ -23,6 +23,8 @@ public:
     void begin();
     void end();
 
+    Row row_in_hand; // while it is being routed or written
+
     const TablePlan &plan() const { return plan_; }
     const Target &target() const { return target_; }
     EState *estate() const { return estate_; }

@@ -1,0 +1,120 @@
+"""On the direct path, row security allows what it allows to SQL, and no more."""
+
+import pytest
+
+from write_paths import (FILLER, PLAIN, SHUFFLED_PARTITIONS, SYNC, both_ways, delete, insert,
+                         make_source, make_target, paths_of, random_changes, update)
+
+DENIED = "42501"
+PARTITIONED = """
+    CREATE TABLE t (id bigint PRIMARY KEY, v text) PARTITION BY LIST (id);
+    CREATE TABLE part (gone int, v text, id bigint NOT NULL); ALTER TABLE part DROP gone;
+    ALTER TABLE t ATTACH PARTITION part DEFAULT"""
+ROWS = "INSERT INTO t (id, v) VALUES (1, 'open'), (2, 'secret')"
+REWRITING = """
+    CREATE FUNCTION rewrite() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN NEW.v = replace(NEW.v, ''soon'', ''secret''); RETURN NEW; END';
+    CREATE TRIGGER g BEFORE {} ON t FOR EACH ROW EXECUTE FUNCTION rewrite()"""
+NO_SECRETS = "CREATE POLICY p ON t USING (v <> 'secret')"
+
+
+def only(command, clause):
+    """Everything is allowed, except by one command's policy."""
+    return f"""CREATE POLICY all_rows ON t USING (true);
+               CREATE POLICY p ON t AS RESTRICTIVE FOR {command} {clause} (v <> 'secret')"""
+
+
+def guarded(table, policies):
+    return f"""{table}; {policies};
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        DO $$ DECLARE member regclass; BEGIN
+            FOR member IN SELECT relid FROM pg_partition_tree('t') UNION SELECT 't' LOOP
+                EXECUTE format('ALTER TABLE %s OWNER TO clerk', member);
+            END LOOP;
+            EXECUTE format('GRANT USAGE ON SCHEMA %I TO clerk', current_schema);
+        END $$"""
+
+
+@pytest.fixture(autouse=True)
+def clerk(db):
+    db.sql("CREATE ROLE clerk")
+
+
+REFUSED = {
+    "no policy": ("SELECT", insert(3, "a")),
+    "another role's policy": ("CREATE POLICY p ON t TO postgres USING (true)", insert(3, "a")),
+    "new row": (NO_SECRETS, insert(3, "secret")),
+    "whole row": ("CREATE POLICY p ON t USING (t::text NOT LIKE '(3,secret%')", insert(3, "secret")),
+    "hidden row": (NO_SECRETS, insert(2, "a")),
+    "insert's check": (only("INSERT", "WITH CHECK"), insert(3, "secret")),
+    "select's, of a new row": (only("SELECT", "USING"), insert(3, "secret")),
+    "select's, of an old row": (only("SELECT", "USING"), update(2, "a")),
+    "update's, of an old row": (only("UPDATE", "USING"), insert(2, "a")),
+    "update's check": (only("UPDATE", "WITH CHECK"), update(1, "secret")),
+    "insert trigger": (f"{NO_SECRETS}; {REWRITING.format('INSERT')}", insert(3, "soon")),
+    "update trigger": (f"{NO_SECRETS}; {REWRITING.format('UPDATE')}", update(1, "soon")),
+    "hidden from an update": (f"{NO_SECRETS}; {REWRITING.format('UPDATE')}", update(2, "a")),
+}
+
+
+@pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
+@pytest.mark.parametrize("case", REFUSED)
+def test_both_paths_refuse_alike(db, emulator, case, table):
+    policies, records = REFUSED[case]
+    make_source(db, emulator, records + FILLER)
+
+    def observe(_):
+        error = db.error(SYNC)
+        return error.sqlstate, error.message, db.rows("SELECT id, v FROM t ORDER BY id")
+
+    direct, through_sql = both_ways(db, guarded(f"{table}; {ROWS}", policies), observe)
+    assert direct == through_sql
+    assert (direct[0], direct[2]) == (DENIED, [(1, "open"), (2, "secret")])
+
+
+@pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
+@pytest.mark.parametrize("policies", [NO_SECRETS, only("DELETE", "USING"), only("SELECT", "USING")],
+                         ids=["all", "delete", "select"])
+def test_a_delete_passes_over_a_hidden_row(db, emulator, policies, table):
+    make_source(db, emulator, delete(1) + delete(2) + insert(3, "a"))
+    make_target(db, guarded(f"{table}; {ROWS}", policies))
+    assert paths_of(db) == ["directly"]
+    assert db.rows("SELECT id, v FROM t ORDER BY id") == [(2, "secret"), (3, "a")]
+
+
+def test_an_append_needs_no_policy_for_select(db, emulator):
+    make_source(db, emulator, [(n, "a") for n in range(9)], mode="none")
+    make_target(db, guarded("CREATE TABLE t (id bigint, v text)",
+                            "CREATE POLICY p ON t FOR INSERT WITH CHECK (true)"), sync_mode="none")
+    assert paths_of(db) == ["directly"]
+    assert db.value("SELECT count(*) FROM t") == 9
+
+
+@pytest.mark.parametrize("kind", ["STORED", "VIRTUAL"])
+def test_a_policy_sees_generated_columns(db, emulator, kind):
+    if kind == "VIRTUAL" and db.connection.server_version < 180000:
+        pytest.skip("PostgreSQL 18 added virtual columns")
+    make_source(db, emulator, insert(3, "secret") + FILLER)
+    make_target(db, guarded(f"{PLAIN}; ALTER TABLE t ADD w text GENERATED ALWAYS AS (v) {kind}",
+                            "CREATE POLICY p ON t USING (w IS DISTINCT FROM 'secret')"))
+    assert db.error(SYNC).sqlstate == DENIED
+    assert db.rows("TABLE t") == []
+
+
+@pytest.mark.parametrize("upsert_mode", ["replace", "ignore"])
+@pytest.mark.parametrize("policies", [
+    "CREATE POLICY p ON t USING (current_user = 'clerk' AND id > -100)",
+    """CREATE POLICY all_rows ON t USING (true);
+       CREATE POLICY p ON t AS RESTRICTIVE FOR DELETE USING (id % 3 <> 0)"""], ids=["all", "delete"])
+def test_both_paths_give_the_same_rows(db, emulator, policies, upsert_mode):
+    make_source(db, emulator, random_changes(1000, seed=upsert_mode))
+
+    def observe(direct):
+        assert set(paths_of(db)) == ({"directly"} if direct else set())
+        return (db.rows("SELECT tableoid::regclass::text, t::text FROM t ORDER BY id"),
+                db.rows("SELECT sequence, sqlstate, message FROM datahub.dead_letters ORDER BY 1"))
+
+    direct, through_sql = both_ways(db, guarded(SHUFFLED_PARTITIONS, policies), observe,
+                                    upsert_mode=upsert_mode, on_error="dead_letter", batch_size=300)
+    assert direct == through_sql
+    assert len(direct[0]) > 100
