@@ -5,4 +5,4 @@ FAULTS ?= 1000
 .PHONY: torture
 torture:
 	+@$(call prepare,test,all)
-	$(HARNESS) -m torture --faults $(FAULTS) $(if $(SEED),--seed $(SEED))
+	$(HARNESS) -m torture --faults $(FAULTS) $(if $(SEED),--seed $(SEED)) $(if $(JOBS),--jobs $(JOBS))

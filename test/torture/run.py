@@ -48,12 +48,13 @@ def torture(installation: Installation, fault_count: int, seed: int) -> None:
                     check_for_crashes(scene)
                     scene.growing.check_no_table_is_half_made()
                     if number % 100 == 0:
-                        print(f"{number} faults", flush=True)
+                        print(f"Seed {seed}: {number} faults", flush=True)
                 scene.get_busy()
             _check_targets(scene)
         except Exception:
-            print(scene.cluster.log()[-8000:])
+            print(f"Seed {seed} failed:", scene.cluster.log()[-8000:], sep="\n", flush=True)
             raise
+    print(f"Seed {seed} passed:")
     for name, count in Counter(names).most_common():
         print(f"{count:5} {name}")
     print(f"Memory ran out {scene.out_of_memory} times")
@@ -61,4 +62,4 @@ def torture(installation: Installation, fault_count: int, seed: int) -> None:
           f"{scene.producer.change_count} changes left orders equal to its model")
     print(f"{scene.library.published} records left 15 related tables equal to their originals")
     print(f"{scene.growing.change_count} changes left {len(scene.growing.tables)} mirrored tables "
-          "equal to their model")
+          "equal to their model", flush=True)

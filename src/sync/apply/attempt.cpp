@@ -74,6 +74,7 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
         pg::call([&] {
             take_snapshot();
             const bool has_messages = router.config().format().has_members;
+            taken = attempt.append(changes);
             while (taken < changes.size() && !pace.has_hot_row()) {
                 prefetch_events(changes.subspan(taken), has_messages);
                 attempt.add(changes[taken++]);
@@ -86,6 +87,33 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
         PopActiveSnapshot();
         SPI_finish();
     });
+    return taken;
+}
+
+// Does what add() would, in the case that leaves nothing to decide: inserts into the only target,
+// which has no key. Returns how many of the first changes were such.
+size_t Attempt::append(std::span<const Change> changes)
+{
+    Route *route = router_.only_route();
+    const Write *insert = route != nullptr ? route->to.policy.plain_insert() : nullptr;
+    if (insert == nullptr || route->to.expressions_see_target)
+        return 0;
+    place_.plan = route->to.plan.get();
+    size_t taken = 0;
+    for (; taken < changes.size() && changes[taken].first.is(Operation::Insert); taken++) {
+        CHECK_FOR_INTERRUPTS();
+        prefetch_events(changes.subspan(taken), false);
+        const Change &change = changes[taken];
+        place_.change = &change;
+        std::vector<Step> &steps = pending_for(route->to).steps;
+        Step &step = steps.emplace_back();
+        step.write = insert;
+        build(*route, {change.first, change.first.events().front()}, Side::After, false, step.row);
+        if (!step.row)
+            steps.pop_back();
+        if (steps.size() >= appended_at_once)
+            flush();
+    }
     return taken;
 }
 

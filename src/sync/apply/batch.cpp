@@ -90,8 +90,8 @@ private:
     // A truncate waits for all that precedes it in time, in every shard.
     bool is_early(const Change &change) const
     {
-        return change.first.is(Operation::Truncate) && config_.properties.workers == 1 &&
-               !is_in_turn_(change);
+        return router_.merge_rules().by_time && change.first.is(Operation::Truncate) &&
+               config_.properties.workers == 1 && !is_in_turn_(change);
     }
 
     // Returns whether to go on.

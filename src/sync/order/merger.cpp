@@ -127,9 +127,15 @@ void Merger::concatenate()
     std::vector<ShardQueue *> ready;
     for (gather_ready(ready); !ready.empty() && !is_full(); gather_ready(ready)) {
         ShardQueue &queue = *ready[turn_++ % ready.size()];
-        for (size_t left = queue.page()->size() - queue.peek().index;
-             left > 0 && !is_full() && !queue.reached_cut_off(); left--)
-            batch_.changes.emplace_back().first = take_record(queue);
+        const Entry first = queue.peek();
+        // Expiry can put even the first record past the cut-off. Only taking it shows that.
+        const size_t count =
+            std::clamp<size_t>(queue.wanted_in_page(), 1, rules_.batch_size - records_);
+        keep_page(queue);
+        for (size_t i = 0; i < count; i++)
+            batch_.changes.emplace_back().first = {first.page, first.index + i};
+        queue.pop(count);
+        records_ += count;
     }
 }
 
@@ -182,16 +188,23 @@ void Merger::add(const Pairing::Release &release)
         {release.image.before, release.partner ? take_record(*release.partner) : Entry{}});
 }
 
+// Makes the batch hold the page of the queue's next record.
+inline void Merger::keep_page(ShardQueue &queue)
+{
+    const Entry entry = queue.peek();
+    if (std::exchange(last_pages_[&queue - queues_.data()], entry.page) == entry.page)
+        return;
+    hooks_.check_for_interrupts();
+    batch_.pages.push_back(queue.page());
+    // The queues hold a page each in any case.
+    if (entry.index == 0)
+        batch_.bytes += entry.page->bytes();
+}
+
 Entry Merger::take_record(ShardQueue &queue)
 {
     const Entry entry = queue.peek();
-    if (std::exchange(last_pages_[&queue - queues_.data()], entry.page) != entry.page) {
-        hooks_.check_for_interrupts();
-        batch_.pages.push_back(queue.page());
-        // The queues hold a page each in any case.
-        if (entry.index == 0)
-            batch_.bytes += entry.page->bytes();
-    }
+    keep_page(queue);
     if (rules_.has_pairs)
         heads_changed_ |= pairing_.forget(queue, entry);
     if (rules_.most_tables != SIZE_MAX && !entry.events().empty())

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cassert>
 #include <utility>
 
@@ -78,11 +79,20 @@ bool ShardQueue::take_page()
     }
 }
 
-void ShardQueue::pop()
+size_t ShardQueue::wanted_in_page() const
 {
-    assert(!pages_.empty());
-    next_ = peek()->next_position();
-    if (++offset_ == page()->size()) {
+    const auto rest = page()->records().subspan(offset_);
+    return std::ranges::lower_bound(rest, outline_.cut_off.value_or(INT64_MAX), {},
+                                    &client::Record::sequence) -
+           rest.begin();
+}
+
+void ShardQueue::pop(size_t records)
+{
+    assert(records > 0 && offset_ + records <= page()->size());
+    offset_ += records;
+    next_ = page()->records()[offset_ - 1].next_position();
+    if (offset_ == page()->size()) {
         bytes_ -= page()->bytes();
         pages_.pop_front();
         unseen_pages_ = std::min(unseen_pages_, pages_.size());

@@ -55,6 +55,7 @@ private:
     }
 
     // These run inside pg::call.
+    size_t append(std::span<const Change> changes);
     void add(const Change &change);
     void add(const Half &old, const Half &now);
     void add_edit(const Half &old, const Half &now, Route &route, TimestampTz time);

@@ -54,6 +54,8 @@ public:
     {
         return only_route_ ? &*only_route_ : route_by_table(event, close_targets);
     }
+    // Null unless every event takes the same route.
+    Route *only_route() { return only_route_ ? &*only_route_ : nullptr; }
     // The time of the latest change of the table that was applied.
     TimestampTz last_change(const SourceName &name) const;
 

@@ -64,7 +64,10 @@ public:
     }
     // The page of the next record.
     const DecodedPagePtr &page() const { return pages_.front(); }
-    void pop();
+    // How many records of that page are yet to be taken, and come before the cut-off.
+    size_t wanted_in_page() const;
+    // They must all be in that page.
+    void pop(size_t records = 1);
 
     // Takes pages until it holds a record later than `time`, or there is none.
     enum class Lookahead { Complete, TooFar, Pending };

@@ -54,6 +54,13 @@ public:
         return reordering_ == Reordering::Folded && edit.after && edit.absent.empty();
     }
 
+    // The whole of what an insert of a flat record comes to, or null if it takes add_steps().
+    const Write *plain_insert() const
+    {
+        return plan_.keyed() || plan_.deleted_column != InvalidAttrNumber ? nullptr
+                                                                          : whole_.for_insert;
+    }
+
     // The statements for rows that lack the same columns.
     struct Writes {
         Write overwrite;
