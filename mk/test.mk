@@ -61,13 +61,21 @@ $(RELEASE)/Makefile:
 	git archive --output=$(@D).tar $(RELEASE_COMMIT)
 	tar -xf $(@D).tar -C $(@D) && rm $(@D).tar
 
-$(RELEASE_LIBRARY): | $(RELEASE)/Makefile $(PRECOMPILED).gch
-	$(MAKE) -C $(RELEASE) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= \
-		CXXFLAGS='$(call quick_flags,../$(notdir $(PRECOMPILED)))' SERVER_CXXFLAGS= \
-		build/datahub_fdw--1.0.sql $(@:$(RELEASE)/%=%)
+RELEASE_MAKE = $(MAKE) -C $(RELEASE) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= \
+	CXXFLAGS='$(call quick_flags,../$(notdir $(PRECOMPILED)))' SERVER_CXXFLAGS=
 
-test-release: all $(RELEASE_LIBRARY)
+$(RELEASE_LIBRARY): | $(RELEASE)/Makefile $(PRECOMPILED).gch
+	+$(RELEASE_MAKE) build/datahub_fdw--1.0.sql $(@:$(RELEASE)/%=%)
+
+$(RELEASE)/build/dist: $(RELEASE_LIBRARY) | deb
+	+$(RELEASE_MAKE) deb
+
+# Only Debian's and PGDG's PostgreSQL have packages.
+RELEASE_PACKAGES = $(if $(filter /usr/lib/postgresql/%,$(bindir)),$(RELEASE)/build/dist)
+
+test-release: all $(RELEASE_LIBRARY) $(RELEASE_PACKAGES)
 	RELEASE=$(abspath $(RELEASE)) RELEASE_LIBRARY=$(abspath $(RELEASE_LIBRARY)) \
+		PACKAGES=$(if $(RELEASE_PACKAGES),$(PACKAGES)) \
 		$(HARNESS) -m pytest -q --junitxml=$(REPORTS)/release.xml $(PYTEST_ARGS) test/release
 
 # The whole suite on a PostgreSQL with assertions. The servers' user cannot enter root's home.

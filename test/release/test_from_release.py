@@ -4,7 +4,9 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import ExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ from harness.emulator import Emulator
 from harness.hub import PROJECT, attach_hub
 from harness.installation import private_installation, private_postgres
 from harness.stream import KEYED, KEYLESS, Stream, Sync, after, before, delete, insert, numbered
-from harness.system import CHECKOUT
+from harness.system import CHECKOUT, hand_over, run, wait_until
 
 RELEASE = Path(os.environ["RELEASE"])
 UPDATE = "ALTER EXTENSION datahub_fdw UPDATE"
@@ -129,6 +131,71 @@ def test_the_new_library_on_the_old_catalog(old, shop):
     db.sql("CREATE TABLE scratch (); DROP TABLE scratch")
     db.sql(UPDATE)
     shop.assert_catches_up(db)
+
+
+def install_deb(installation, folder):
+    """With dpkg itself, but into the private installation, and with a database of its own."""
+    (deb,) = folder.glob("postgresql-*.deb")
+    root = installation.root
+    (root / "var/lib/dpkg").mkdir(parents=True, exist_ok=True)
+    run("env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "dpkg", f"--root={root}", "--log=/dev/null",
+        "--force-depends,not-root", "--install", deb)
+    hand_over(root)
+    return run("dpkg-query", f"--root={root}", "--show", "--showformat=${Version}")
+
+
+@contextmanager
+def publishing(stream):
+    """Gives the ids that have been published so far, until the block ends."""
+    ids, stop = [], threading.Event()
+
+    def publish():
+        while not stop.wait(0.01):
+            stream.publish(insert(len(ids)), shard=len(ids) % 2)
+            ids.append(len(ids))
+
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(publish)
+        try:
+            yield ids
+        finally:
+            stop.set()
+        outcome.result()
+
+
+@pytest.mark.skipif(not os.environ["PACKAGES"], reason="it needs Debian's PostgreSQL")
+def test_the_debian_package_is_upgraded_under_a_running_sync(current):
+    with ExitStack() as stack:
+        postgres = stack.enter_context(private_postgres())
+        assert install_deb(postgres, RELEASE / "build/dist") == "1.0-1"
+        cluster = stack.enter_context(running_cluster(postgres))
+        emulator = stack.enter_context(Emulator(current.emulator))
+        db = stack.enter_context(cluster.create_database("shop"))
+        emulator.create_project(PROJECT)
+        attach_hub(db, emulator)
+        log = Stream(db, emulator, KEYLESS, layout="none", shards=2)
+        log.call("start_sync")
+
+        def goes_on():
+            rows = len(log.ids())
+            wait_until(lambda: len(log.ids()) > rows + 20, what="more rows")
+
+        with publishing(log) as published:
+            goes_on()
+            assert install_deb(postgres, Path(os.environ["PACKAGES"])) == "1.1-1"
+            db.sql("SELECT pg_terminate_backend(pid) FROM datahub.shard_status")
+            goes_on()  # in a new worker, which still has the old library
+            assert db.error(UPDATE).hint.startswith("Restart the server")
+            goes_on()
+            cluster.restart()
+            db.reconnect()
+            db.wait_for("SELECT state FROM datahub.sync_status", "blocked")
+            db.sql(UPDATE)
+            goes_on()
+        db.wait_for("SELECT records FROM datahub.sync_status", len(published))
+        assert log.ids() == published
+        assert db.value("SELECT datahub.version()") == "1.1"
+        assert cluster.take_crashes() == []
 
 
 @pytest.mark.parametrize("jobs", [1, 4])

@@ -75,7 +75,7 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
             take_snapshot();
             const bool has_messages = router.config().format().has_members;
             taken = attempt.append(changes);
-            while (taken < changes.size() && !pace.has_hot_row()) {
+            while (taken < changes.size() && !pace.repeats_are_costly()) {
                 prefetch_events(changes.subspan(taken), has_messages);
                 attempt.add(changes[taken++]);
             }
@@ -192,7 +192,8 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route, Timestamp
         router_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
         warn_of_moved_key(*to.plan);
     if ((before || after) && to.policy.has_key() && !to.policy.folds_away(edit))
-        pace_.note_version(to.plan->target, after ? after : before);
+        pace_.note_version(to.plan->target, after ? after : before,
+                           before && after && to.plan->traits.has_foreign_keys);
     if (effect == WritePolicy::Effect::Alone)
         run_alone(pending, [&] { pending.alone.apply(edit); });
     if (to.expressions_see_target || rows_.bytes() >= most_row_bytes ||

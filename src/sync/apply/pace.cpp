@@ -12,8 +12,6 @@ namespace {
 constexpr size_t shortest_span = 16;
 // This leaves some of PostgreSQL's 64 for the bookkeeping.
 constexpr int most_attempts = 60;
-// Passing over about this many old versions costs as much as a commit.
-constexpr size_t most_versions_passed = 16'000;
 // So few of one row are cheap, and may be only rows that share a counter.
 constexpr uint8 free_versions = 8;
 constexpr size_t version_counters = 1 << 16;
@@ -59,26 +57,27 @@ void Pace::note_attempt(bool was_kept)
         forget_versions();
 }
 
-void Pace::note_version(const Target &target, const Row &row)
+void Pace::note_version(const Target &target, const Row &row, bool may_recheck)
 {
     if (!may_commit_)
         return;
     versions_.resize(version_counters);
     const uint8 versions = ++versions_[hash_key(target, row) % version_counters];
-    versions_passed_ += std::max(0, versions - free_versions);
-    has_hot_row_ = versions_passed_ >= most_versions_passed;
+    cost_of_repeats_ += std::max(0, versions - free_versions);
+    // A row that is hotter than this would be checked again however soon we commit.
+    if (may_recheck && versions == 2)
+        cost_of_repeats_ += cost_of_recheck;
 }
 
 bool Pace::wants_commit() const
 {
-    return has_hot_row_ || (may_commit_ && attempts_ >= most_attempts);
+    return repeats_are_costly() || (may_commit_ && attempts_ >= most_attempts);
 }
 
 void Pace::forget_versions()
 {
     versions_.clear();
-    versions_passed_ = 0;
-    has_hot_row_ = false;
+    cost_of_repeats_ = 0;
 }
 
 } // namespace datahub::sync

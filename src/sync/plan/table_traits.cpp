@@ -272,6 +272,7 @@ private:
                               !family_.contains(trigger.tgconstrrelid) &&
                               (side != RI_TRIGGER_PK || is_key_index(trigger.tgconstrindid));
         show_order(harmless ? Reordering::InOrder : Reordering::OneByOne);
+        traits_.has_foreign_keys |= side == RI_TRIGGER_FK;
         traits_.is_referenced |= side == RI_TRIGGER_PK;
         traits_.deletes_cascade |= cascades;
     }

@@ -26,7 +26,7 @@ struct AttemptPlace {
 
 class Attempt {
 public:
-    // Returns how many of the changes it applied. A row that gets too many versions ends it early.
+    // Returns how many of the changes it applied. Too many writes to the same rows end it early.
     static size_t run(Router &router, Pace &pace, std::span<const Change> changes,
                       AttemptPlace &place);
 

@@ -36,8 +36,9 @@ struct TableTraits {
     bool has_heirs = false;
     // Something other than the table could tell if its changes and another table's were reordered.
     bool order_shows_outside = false;
-    bool is_referenced = false;   // by a foreign key
-    bool deletes_cascade = false; // or set NULL, or a default
+    bool has_foreign_keys = false; // that are checked
+    bool is_referenced = false;    // by a foreign key
+    bool deletes_cascade = false;  // or set NULL, or a default
     bool has_deferrable_index = false;
     bool is_published = false;
     bool has_triggers = false;
