@@ -1,39 +1,12 @@
 #include "datahub_fdw/sync/apply/applier.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/apply/table_faults.hpp"
 #include "datahub_fdw/sync/apply/value_warnings.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
 
-extern "C" {
-#include "executor/executor.h"
-#include "optimizer/optimizer.h"
-}
-
 namespace datahub::sync {
 namespace {
-
-void evaluate_defaults(const TablePlan &plan)
-{
-    for (const AttrNumber column : plan.target.columns()) {
-        auto *value = reinterpret_cast<Expr *>(plan.target.default_of(column));
-        bool isnull = false;
-        if (value != nullptr && !contains(plan.filled, column) && !plan.target.is_generated(column))
-            ExecEvalExpr(ExecInitExpr(expression_planner(value), nullptr),
-                         CreateStandaloneExprContext(), &isnull);
-    }
-}
-
-// When an integer column has outgrown its sequence, for example, any record would fail.
-bool a_default_fails(const TablePlan &plan, const pg::Error &error)
-{
-    if (ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
-        return false;
-    const std::optional<pg::Error> again =
-        pg::attempt([&] { plan.as_writer([&] { pg::call([&] { evaluate_defaults(plan); }); }); });
-    if (again && is_environmental(*again))
-        throw pg::Error(*again);
-    return again && again->sqlstate() == error.sqlstate();
-}
 
 bool is_bad_record(const AttemptPlace &place, const pg::Error &error)
 {
@@ -48,7 +21,7 @@ bool is_bad_record(const AttemptPlace &place, const pg::Error &error)
                (!place.build.in_expression && (error.sqlstate() == ERRCODE_SYNTAX_ERROR ||
                                                error.sqlstate() == ERRCODE_STATEMENT_TOO_COMPLEX));
     default:
-        return is_about_values(error) && !a_default_fails(*place.plan, error);
+        return is_about_values(error) && !would_fail_for_any_row(*place.plan, error);
     }
 }
 

@@ -8,6 +8,7 @@ extern "C" {
 #include "catalog/pg_operator.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 }
 
@@ -208,8 +209,13 @@ std::string write_statement(const Target &target, const Write &write, Parameters
 
 std::string lookup_statement(const Target &target, const Write &write, Parameters parameters)
 {
-    return fmt::format("SELECT FROM {} AS t, {} WHERE {}", target.name(),
-                       rows_from(target, parameters), finds_row(target, write));
+    const bool has_policies =
+        pg::call([&] { return check_enable_rls(target.relid(), InvalidOid, true) == RLS_ENABLED; });
+    // With a lock, it is held to UPDATE's policies. A row that they guard must not count as
+    // updated.
+    return fmt::format("SELECT FROM {} AS t, {} WHERE {}{}", target.name(),
+                       rows_from(target, parameters), finds_row(target, write),
+                       has_policies ? " FOR KEY SHARE OF t" : "");
 }
 
 std::string delete_by_list_statement(const Target &target)

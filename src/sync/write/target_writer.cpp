@@ -6,6 +6,10 @@
 #include "datahub_fdw/sync/write/missing_partitions.hpp"
 #include "datahub_fdw/sync/write/sql_writer.hpp"
 
+extern "C" {
+#include "utils/rls.h"
+}
+
 namespace datahub::sync {
 namespace {
 
@@ -14,11 +18,15 @@ pg::Error no_old_row(const TablePlan &plan, const Write &write)
     std::vector<std::string> names;
     for (const AttrNumber column : excluding(plan.filled, write.filled))
         names.push_back(plan.target.column_name(column));
+    const bool has_policies = pg::call(
+        [&] { return check_enable_rls(plan.target.relid(), InvalidOid, true) == RLS_ENABLED; });
     return pg::Error(
                ERRCODE_NO_DATA_FOUND,
                fmt::format("the update leaves columns unchanged, but {} has no row with its key",
                            plan.target.name()))
-        .detail(fmt::format("It has no value for: {}.", client::join(names)))
+        .detail(fmt::format("It has no value for: {}.{}", client::join(names),
+                            has_policies ? " Row security may hide the row, or forbid its update."
+                                         : ""))
         .hint("Load the row from upstream. If those columns were dropped upstream, drop them here "
               "too. If they are your own, list the others in the property \"columns\", which also "
               "leaves out any that are added upstream later.");

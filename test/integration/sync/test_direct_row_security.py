@@ -50,6 +50,9 @@ REFUSED = {
     "select's, of a new row": (only("SELECT", "USING"), insert(3, "secret")),
     "select's, of an old row": (only("SELECT", "USING"), update(2, "a")),
     "update's, of an old row": (only("UPDATE", "USING"), insert(2, "a")),
+    "update's, of a pair": (only("UPDATE", "USING"), update(2, "a")),
+    "none for update": ("""CREATE POLICY s ON t FOR SELECT USING (true);
+                           CREATE POLICY i ON t FOR INSERT WITH CHECK (true)""", update(1, "a")),
     "update's check": (only("UPDATE", "WITH CHECK"), update(1, "secret")),
     "insert trigger": (f"{NO_SECRETS}; {REWRITING.format('INSERT')}", insert(3, "soon")),
     "update trigger": (f"{NO_SECRETS}; {REWRITING.format('UPDATE')}", update(1, "soon")),
@@ -80,6 +83,40 @@ def test_a_delete_passes_over_a_hidden_row(db, emulator, policies, table):
     make_target(db, guarded(f"{table}; {ROWS}", policies))
     assert paths_of(db) == ["directly"]
     assert db.rows("SELECT id, v FROM t ORDER BY id") == [(2, "secret"), (3, "a")]
+
+
+def test_a_mark_passes_over_a_hidden_row(db, emulator):
+    make_source(db, emulator, delete(1) + delete(2) + FILLER)
+    make_target(db, guarded(f"{PLAIN}; {ROWS}; ALTER TABLE t ADD _deleted bool DEFAULT false",
+                            NO_SECRETS), on_delete="mark")
+    assert paths_of(db) == ["directly"]
+    assert db.rows("SELECT id, _deleted FROM t ORDER BY id") == [(1, True), (2, False)]
+
+
+def test_a_policy_that_is_not_used_needs_no_privilege(db, emulator):
+    db.sql("""CREATE FUNCTION public.old(bigint) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+                  AS 'BEGIN RETURN $1 < 0; END';
+              REVOKE ALL ON FUNCTION old FROM PUBLIC""")
+    make_source(db, emulator, [record for key in range(9) for record in insert(key, "a")])
+    make_target(db, guarded(PLAIN, """CREATE POLICY all_rows ON t USING (true);
+        CREATE POLICY p ON t AS RESTRICTIVE FOR DELETE USING (old(id))"""))
+    assert paths_of(db) == ["directly"]
+
+
+@pytest.mark.parametrize("rule", ["CREATE POLICY p ON t USING ({})",
+                                  "CREATE POLICY p ON t USING (true); ALTER TABLE t ADD CHECK ({})"],
+                         ids=["policy", "check"])
+def test_a_wrong_setting_is_no_fault_of_the_record(db, emulator, rule):
+    make_source(db, emulator, insert(1, "a") + insert(2, "b"))
+    db.sql("SET app.most = 9")
+    make_target(db, guarded(PLAIN, rule.format("id < current_setting('app.most')::int")),
+                on_error="dead_letter")
+    db.sql("SET app.most = ''")
+    assert db.error(SYNC).sqlstate == "22P02"
+    assert db.rows("TABLE datahub.dead_letters") == []
+    db.sql("SET app.most = 9")
+    db.sql(SYNC)
+    assert db.column("SELECT id FROM t ORDER BY id") == [1, 2]
 
 
 def test_an_append_needs_no_policy_for_select(db, emulator):

@@ -65,17 +65,25 @@ Policies Policies::of(Relation target, bool reads_rows)
 
 void RowSecurity::prepare(const Policies &policies, Relation target, Relation table, EState *estate)
 {
-    const auto compile = [&](List *conditions) {
-        conditions = pg::expand_virtual_columns(conditions, target, target_index);
-        if (table != target)
-            conditions = map_partition_varattnos(conditions, target_index, table, target);
-        return ExecPrepareQual(conditions, estate);
+    const auto for_table = [&](List *clauses) {
+        clauses = pg::expand_virtual_columns(clauses, target, target_index);
+        return table == target ? clauses
+                               : map_partition_varattnos(clauses, target_index, table, target);
     };
-    context_ = GetPerTupleExprContext(estate);
-    inserted_ = compile(policies.inserted);
-    updatable_ = compile(policies.updatable);
-    updated_ = compile(policies.updated);
-    deletable_ = compile(policies.deletable);
+    estate_ = estate;
+    inserted_.clauses = for_table(policies.inserted);
+    updatable_.clauses = for_table(policies.updatable);
+    updated_.clauses = for_table(policies.updated);
+    deletable_.clauses = for_table(policies.deletable);
+}
+
+bool RowSecurity::evaluate(Condition &condition, TupleTableSlot *row)
+{
+    if (condition.state == nullptr)
+        condition.state = ExecPrepareQual(condition.clauses, estate_);
+    ExprContext *context = GetPerTupleExprContext(estate_);
+    context->ecxt_scantuple = row;
+    return ExecQual(condition.state, context);
 }
 
 } // namespace datahub::sync::direct

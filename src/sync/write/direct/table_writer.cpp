@@ -138,7 +138,7 @@ void TableWriter::insert_if_absent(TupleTableSlot *proposed, const Row &row)
 void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        heap_.security.check_updatable(old);
+        heap_.security.check_conflict(old);
         // For example, an earlier insert must meet the unique value that this update gives up.
         if (order_shows_)
             buffer_.flush();
@@ -154,7 +154,8 @@ void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 void TableWriter::update(const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        heap_.security.check_updatable(old);
+        if (!heap_.security.is_updatable(old))
+            return;
         if (leaves_alone(old, row) ||
             heap_.update(old, merge(old, slot_of(row)), probe_.snapshot(), false)) {
             found_++;

@@ -21,33 +21,36 @@ public:
     // `table` is the target, or one of its partitions.
     void prepare(const Policies &policies, Relation target, Relation table, EState *estate);
 
+    // UPDATE and DELETE pass over the rows for which these are false.
+    bool is_updatable(TupleTableSlot *old) { return holds(updatable_, old); }
+    bool is_deletable(TupleTableSlot *old) { return holds(deletable_, old); }
     // These raise an error, so that the change is tried again through SQL, which has the last word.
-    void check_inserted(TupleTableSlot *row) const { require(inserted_, row); }
-    void check_updatable(TupleTableSlot *old) const { require(updatable_, old); }
-    void check_updated(TupleTableSlot *row) const { require(updated_, row); }
-    // DELETE passes over a row that it may not see.
-    bool is_deletable(TupleTableSlot *old) const { return holds(deletable_, old); }
+    void check_inserted(TupleTableSlot *row) { require(inserted_, row); }
+    void check_conflict(TupleTableSlot *old) { require(updatable_, old); }
+    void check_updated(TupleTableSlot *row) { require(updated_, row); }
 
 private:
-    bool holds(ExprState *condition, TupleTableSlot *row) const
+    struct Condition {
+        List *clauses = NIL;
+        // Made at the first use, since that takes the privilege to execute their functions.
+        ExprState *state = nullptr;
+    };
+
+    bool holds(Condition &condition, TupleTableSlot *row)
     {
-        if (condition == nullptr)
-            return true;
-        context_->ecxt_scantuple = row;
-        return ExecQual(condition, context_);
+        return condition.clauses == NIL || evaluate(condition, row);
     }
 
-    void require(ExprState *condition, TupleTableSlot *row) const
+    void require(Condition &condition, TupleTableSlot *row)
     {
         if (!holds(condition, row))
             elog(ERROR, "a row security policy refuses a row");
     }
 
-    ExprContext *context_ = nullptr;
-    ExprState *inserted_ = nullptr;
-    ExprState *updatable_ = nullptr;
-    ExprState *updated_ = nullptr;
-    ExprState *deletable_ = nullptr;
+    bool evaluate(Condition &condition, TupleTableSlot *row);
+
+    EState *estate_ = nullptr;
+    Condition inserted_, updatable_, updated_, deletable_;
 };
 
 } // namespace datahub::sync::direct
