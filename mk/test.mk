@@ -75,7 +75,7 @@ RELEASE_PACKAGES = $(if $(filter /usr/lib/postgresql/%,$(bindir)),$(RELEASE)/bui
 
 test-release: all $(RELEASE_LIBRARY) $(RELEASE_PACKAGES)
 	RELEASE=$(abspath $(RELEASE)) RELEASE_LIBRARY=$(abspath $(RELEASE_LIBRARY)) \
-		PACKAGES=$(if $(RELEASE_PACKAGES),$(PACKAGES)) \
+		PACKAGES=$(if $(RELEASE_PACKAGES),$(abspath $(PACKAGES))) \
 		$(HARNESS) -m pytest -q --junitxml=$(REPORTS)/release.xml $(PYTEST_ARGS) test/release
 
 # The whole suite on a PostgreSQL with assertions. The servers' user cannot enter root's home.

@@ -44,7 +44,8 @@ REFUSED = {
     "no policy": ("SELECT", insert(3, "a")),
     "another role's policy": ("CREATE POLICY p ON t TO postgres USING (true)", insert(3, "a")),
     "new row": (NO_SECRETS, insert(3, "secret")),
-    "whole row": ("CREATE POLICY p ON t USING (t::text NOT LIKE '(3,secret%')", insert(3, "secret")),
+    "whole row": ("CREATE POLICY p ON t USING (t::text NOT LIKE '(3,secret%')",
+                  insert(3, "secret")),
     "hidden row": (NO_SECRETS, insert(2, "a")),
     "insert's check": (only("INSERT", "WITH CHECK"), insert(3, "secret")),
     "select's, of a new row": (only("SELECT", "USING"), insert(3, "secret")),
@@ -103,9 +104,10 @@ def test_a_policy_that_is_not_used_needs_no_privilege(db, emulator):
     assert paths_of(db) == ["directly"]
 
 
-@pytest.mark.parametrize("rule", ["CREATE POLICY p ON t USING ({})",
-                                  "CREATE POLICY p ON t USING (true); ALTER TABLE t ADD CHECK ({})"],
-                         ids=["policy", "check"])
+@pytest.mark.parametrize("rule", [
+    "CREATE POLICY p ON t USING ({})",
+    "CREATE POLICY p ON t USING (true); ALTER TABLE t ADD CHECK ({})",
+], ids=["policy", "check"])
 def test_a_wrong_setting_is_no_fault_of_the_record(db, emulator, rule):
     make_source(db, emulator, insert(1, "a") + insert(2, "b"))
     db.sql("SET app.most = 9")
@@ -142,7 +144,8 @@ def test_a_policy_sees_generated_columns(db, emulator, kind):
 @pytest.mark.parametrize("policies", [
     "CREATE POLICY p ON t USING (current_user = 'clerk' AND id > -100)",
     """CREATE POLICY all_rows ON t USING (true);
-       CREATE POLICY p ON t AS RESTRICTIVE FOR DELETE USING (id % 3 <> 0)"""], ids=["all", "delete"])
+       CREATE POLICY p ON t AS RESTRICTIVE FOR DELETE USING (id % 3 <> 0)""",
+], ids=["all", "delete"])
 def test_both_paths_give_the_same_rows(db, emulator, policies, upsert_mode):
     make_source(db, emulator, random_changes(1000, seed=upsert_mode))
 

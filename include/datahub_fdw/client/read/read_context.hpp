@@ -3,17 +3,18 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <set>
 
 #include "datahub_fdw/client/api/survey.hpp"
-#include "datahub_fdw/client/read/reader.hpp"
+#include "datahub_fdw/client/read/options.hpp"
 
 namespace datahub::client {
 
 class ReadContext {
 public:
     ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic, ReadOptions options,
-                PagePreparer prepare);
+                std::function<PagePtr(PagePtr)> prepare);
     ReadContext(const ReadContext &) = delete;
     ReadContext &operator=(const ReadContext &) = delete;
     ~ReadContext();
@@ -56,7 +57,7 @@ private:
     const std::shared_ptr<Session> session_;
     const TopicRef ref_;
     ReadOptions options_;
-    const PagePreparer prepare_;
+    const std::function<PagePtr(PagePtr)> prepare_;
     std::atomic<Protocol> protocol_;
     std::atomic<size_t> feeds_{0};
 
