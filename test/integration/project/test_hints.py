@@ -877,7 +877,8 @@ def test_a_hint_runs_as_printed_and_fixes_the_cause(db, emulator, cluster, each)
 
 # These have the shape of a command in a hint, but are none, or are tested elsewhere.
 NOT_FOLLOWED = ["ALLOW_CONNECTIONS", "INSERT ... SELECT", "Import field not found",
-                "IMPORT FOREIGN SCHEMA or CREATE", "add DROP {0} to"]
+                "IMPORT FOREIGN SCHEMA or CREATE", "add DROP {0} to",
+                "Restart the server, and run"]  # needs the 1.0 library, so test/release follows it
 
 
 def texts_with_commands():
