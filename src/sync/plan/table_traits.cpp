@@ -138,8 +138,6 @@ const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as)
         if (form.relhassubclass && find_inheritance_children(form.oid, NoLock) != NIL)
             return "other tables inherit from it";
     }
-    if (OidIsValid(getExtensionOfObject(RelationRelationId, form.oid)))
-        return "it belongs to an extension";
     if (checks_may_run_queries(RelationGetDescr(table)))
         return "a constraint calls a function that may run queries";
 
@@ -188,11 +186,7 @@ public:
             require_sql("it is both partitioned and a partition");
 
         // A subscriber sees each change, and their order.
-        const List *ancestors = is_partition ? get_partition_ancestors(target_.relid()) : NIL;
-        bool published = GetAllTablesPublications() != NIL;
-        for (int i = 0; i < list_length(ancestors); i++)
-            published |= pg::is_published(list_nth_oid(ancestors, i));
-        traits_.is_published = published || std::ranges::any_of(target_.family(), pg::is_published);
+        traits_.is_published = pg::database_has_publications() && is_published(is_partition);
         if (traits_.is_published)
             show_order(Reordering::InOrder);
 
@@ -218,6 +212,15 @@ private:
             traits_.needs_sql = reason;
     }
 
+    bool is_published(bool is_partition) const
+    {
+        const List *ancestors = is_partition ? get_partition_ancestors(target_.relid()) : NIL;
+        bool published = GetAllTablesPublications() != NIL;
+        for (int i = 0; i < list_length(ancestors); i++)
+            published |= pg::is_published(list_nth_oid(ancestors, i));
+        return published || std::ranges::any_of(target_.family(), pg::is_published);
+    }
+
     void inspect_default(Node *value)
     {
         // In another order, rows would draw other numbers from a sequence.
@@ -234,6 +237,8 @@ private:
     void inspect_table(Relation table)
     {
         require_sql(why_table_needs_sql(table, apply_as_));
+        if (OidIsValid(getExtensionOfObject(RelationRelationId, RelationGetRelid(table))))
+            require_sql("it belongs to an extension");
         const TupleConstr *constraints = RelationGetDescr(table)->constr;
         const bool has_policies = is_under_row_security(table);
         if (has_policies || (constraints != nullptr && constraints->num_check > 0)) {

@@ -70,8 +70,11 @@ def test_appended_rows_get_their_defaults_in_order(db, emulator, partitioning):
         CREATE TABLE t PARTITION OF whole FOR VALUES FROM (0) TO (10)""", insert(10, "a"), "23514"),
     (PLAIN + """; ALTER TABLE t REPLICA IDENTITY NOTHING; DROP PUBLICATION IF EXISTS p;
         CREATE PUBLICATION p FOR TABLE t""", delete(1), "55000"),
+    (PLAIN + """ PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF t DEFAULT;
+        ALTER TABLE rest REPLICA IDENTITY NOTHING; DROP PUBLICATION IF EXISTS p;
+        CREATE PUBLICATION p FOR TABLE rest""", delete(1), "55000"),
 ], ids=["ignored null", "ignored check", "unique in order", "domain", "no partition", "bounds",
-        "replica identity"])
+        "replica identity", "replica identity of a partition"])
 def test_both_paths_fail_alike(db, emulator, definition, records, sqlstate):
     make_source(db, emulator, records + FILLER)
     direct, through_sql = both_ways(db, definition, lambda _: db.error(SYNC), upsert_mode="ignore")

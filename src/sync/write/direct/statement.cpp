@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/write/direct/statement.hpp"
+#include "datahub_fdw/pg/compat_publication.hpp"
 
 extern "C" {
 #include "access/sysattr.h"
@@ -97,6 +98,7 @@ void Statement::begin()
     root_ = makeNode(ResultRelInfo);
     ExecInitResultRelation(estate_, root_, 1);
     policies_ = Policies::of(root_->ri_RelationDesc, plan_.keyed());
+    may_be_published_ = pg::database_has_publications();
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
         prepare_routing();
     else

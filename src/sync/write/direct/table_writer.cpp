@@ -76,7 +76,8 @@ void TableWriter::prepare_for(const Write &write)
                 return key.number == number && key.one_image;
             });
     }
-    if (write.kind == Write::Kind::Delete || !write.updated.empty())
+    if (statement_.may_be_published() &&
+        (write.kind == Write::Kind::Delete || !write.updated.empty()))
         CheckCmdReplicaIdentity(table_->ri_RelationDesc,
                                 write.kind == Write::Kind::Delete ? CMD_DELETE : CMD_UPDATE);
 }

@@ -33,6 +33,7 @@ public:
     // Slots need not pin this copy of the target's descriptor.
     TupleDesc layout() const { return target_.descriptor(); }
     bool is_partitioned() const { return routing_ != nullptr; }
+    bool may_be_published() const { return may_be_published_; }
 
     // Call it before the rows of a write are filled or written.
     void turn_to(const Write &write);
@@ -64,6 +65,7 @@ private:
     EState *estate_ = nullptr;
     ResultRelInfo *root_ = nullptr;
     Policies policies_;
+    bool may_be_published_ = true;
     Bitmapset **updated_ = nullptr; // in the range table
     std::map<const Write *, PreparedWrite> writes_;
     const PreparedWrite *current_ = nullptr;
