@@ -18,7 +18,7 @@ constexpr Clock::duration quickest_poll = milliseconds(25);
 constexpr Clock::duration slowest_poll = std::chrono::seconds(1);
 // Many feeds poll less often, since each poll costs the same whether or not it brings a record.
 constexpr Clock::duration poll_spacing_per_feed = milliseconds(1);
-constexpr Clock::duration quickest_poll_of_many = milliseconds(200);
+constexpr Clock::duration quickest_poll_of_many = milliseconds(250);
 
 // Attempts in a row that may bring nothing new, and the longest pause between them.
 constexpr int most_stalls = 12;
