@@ -22,6 +22,7 @@ CASES: dict[str, Callable[[Rig, Report], None]] = {
     "replay": replays.random_keys,
     "replay-hot": replays.hot_keys,
     "tables": tables.kinds,
+    "through-sql": tables.through_sql,
     "marks": tables.marks,
     "one-row": tables.one_row,
     "partitions": tables.many_partitions,

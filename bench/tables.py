@@ -25,6 +25,8 @@ FEATURES = {
     "unique index": "CREATE UNIQUE INDEX ON target (v, id)",
     "row security": "CREATE POLICY own ON target USING (v <> '');"
                     "ALTER TABLE target ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+    "subquery": "CREATE POLICY own ON target USING (v <> (SELECT ''));"
+                "ALTER TABLE target ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
     "check and index": "ALTER TABLE target ADD CHECK (v <> ''); CREATE INDEX ON target (v)",
     "replica": "RESET ROLE; CALL set_table_property('target', 'datahub_apply_as', 'replica')",
     "marks": """ALTER TABLE target ADD _deleted boolean DEFAULT false;
@@ -121,6 +123,12 @@ def kinds(rig: Rig, report: Report) -> None:
     compare("365 partitions", 3.5, "partitions")
     compare("365 partitions, foreign key", 1.5, "partitions", "foreign key")
     compare("365 partitions, row trigger", 1.5, "partitions", "trigger")
+
+
+def through_sql(rig: Rig, report: Report) -> None:
+    compare = partial(Trial(rig, KEY_AND_TEXT, _workload(rig.rows)).compare, report)
+    compare("Policy with a subquery", 1, "subquery")
+    compare("365 partitions, policy with a subquery", 1, "partitions", "subquery")
 
 
 def marks(rig: Rig, report: Report) -> None:
