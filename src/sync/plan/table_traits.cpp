@@ -85,25 +85,34 @@ bool any_policy(Relation table, Test test)
     return false;
 }
 
-bool policies_may_look_beyond_row(Relation table)
+bool any_condition(const RowSecurityPolicy &policy, bool (*test)(Node *))
 {
-    const auto may_look = [](Expr *condition) {
-        auto *node = reinterpret_cast<Node *>(condition);
-        return may_run_queries(node) || contain_volatile_functions(node);
-    };
+    return test(reinterpret_cast<Node *>(policy.qual)) ||
+           test(reinterpret_cast<Node *>(policy.with_check_qual));
+}
+
+bool policies_may_do_anything(Relation table)
+{
     return row_security_policy_hook_permissive != nullptr ||
            row_security_policy_hook_restrictive != nullptr ||
-           any_policy(table, [&](const RowSecurityPolicy &policy) {
-               return policy.hassublinks || may_look(policy.qual) ||
-                      may_look(policy.with_check_qual);
+           any_policy(table, [](const RowSecurityPolicy &policy) {
+               return any_condition(policy, contain_volatile_functions);
            });
 }
 
-// Such policies look at nothing but the row, and judge an upsert as they would an update.
-bool policies_act_as_checks(Relation table)
+bool policies_may_look_beyond_row(Relation table)
 {
-    return !policies_may_look_beyond_row(table) &&
-           !any_policy(table, [](const RowSecurityPolicy &policy) { return policy.polcmd != '*'; });
+    return policies_may_do_anything(table) ||
+           any_policy(table, [](const RowSecurityPolicy &policy) {
+               return policy.hassublinks || any_condition(policy, may_run_queries);
+           });
+}
+
+// An upsert is also held to the policies for INSERT, and so evaluates more conditions.
+bool policies_tell_upsert_from_update(Relation table)
+{
+    return policies_may_do_anything(table) ||
+           any_policy(table, [](const RowSecurityPolicy &policy) { return policy.polcmd != '*'; });
 }
 
 const char *why_trigger_needs_sql(Relation table, const Trigger &trigger)
@@ -206,6 +215,12 @@ private:
         traits_.order_shows_outside = true;
     }
 
+    void show_each_statement()
+    {
+        show_order(Reordering::OneByOne);
+        traits_.upserts_show = true;
+    }
+
     void require_sql(const char *reason)
     {
         if (traits_.needs_sql == nullptr)
@@ -229,7 +244,7 @@ private:
             traits_.defaults_show = true;
         }
         if (may_run_queries(value)) {
-            show_order(Reordering::OneByOne);
+            show_each_statement();
             require_sql("a default calls a function that may run queries");
         }
     }
@@ -245,9 +260,10 @@ private:
             limit(Reordering::ByKey);
             traits_.defaults_show = true;
         }
-        // These may look at the table's other rows.
-        if ((has_policies && !policies_act_as_checks(table)) || table->rd_rules != nullptr ||
-            checks_may_run_queries(RelationGetDescr(table)))
+        if ((has_policies && policies_tell_upsert_from_update(table)) ||
+            table->rd_rules != nullptr || checks_may_run_queries(RelationGetDescr(table)))
+            show_each_statement();
+        else if (has_policies && policies_may_look_beyond_row(table))
             show_order(Reordering::OneByOne);
 
         if (RelationGetRelid(table) == target_.relid()) {
@@ -276,7 +292,10 @@ private:
         const bool harmless = side != RI_TRIGGER_NONE && !cascades &&
                               !family_.contains(trigger.tgconstrrelid) &&
                               (side != RI_TRIGGER_PK || is_key_index(trigger.tgconstrindid));
-        show_order(harmless ? Reordering::InOrder : Reordering::OneByOne);
+        if (harmless)
+            show_order(Reordering::InOrder);
+        else
+            show_each_statement();
         traits_.has_foreign_keys |= side == RI_TRIGGER_FK;
         traits_.is_referenced |= side == RI_TRIGGER_PK;
         traits_.deletes_cascade |= cascades;

@@ -96,8 +96,7 @@ void WritePolicy::describe_writes(const Columns &absent, Writes &writes) const
     if (absent.empty()) {
         // An upsert serves as an update unless a trigger, or the row that it first makes, could
         // tell.
-        const bool could_tell = plan_.traits.reordering == Reordering::OneByOne ||
-                                plan_.traits.has_heirs ||
+        const bool could_tell = plan_.traits.upserts_show || plan_.traits.has_heirs ||
                                 (!overwrite_replaces_ && plan_.traits.defaults_show);
         update.fallback = &overwrite;
         writes.for_update = could_tell && !update.updated.empty() ? &update : &overwrite;

@@ -16,6 +16,7 @@ REWRITING = """
         AS 'BEGIN NEW.v = replace(NEW.v, ''soon'', ''secret''); RETURN NEW; END';
     CREATE TRIGGER g BEFORE {} ON t FOR EACH ROW EXECUTE FUNCTION rewrite()"""
 NO_SECRETS = "CREATE POLICY p ON t USING (v <> 'secret')"
+BY_SUBQUERY = "CREATE POLICY p ON t USING (v <> (SELECT 'secret'))"
 
 
 def only(command, clause):
@@ -55,6 +56,8 @@ REFUSED = {
     "none for update": ("""CREATE POLICY s ON t FOR SELECT USING (true);
                            CREATE POLICY i ON t FOR INSERT WITH CHECK (true)""", update(1, "a")),
     "update's check": (only("UPDATE", "WITH CHECK"), update(1, "secret")),
+    "a subquery's, of an old row": (BY_SUBQUERY, update(2, "a")),
+    "a subquery's, of a new row": (BY_SUBQUERY, update(1, "secret")),
     "insert trigger": (f"{NO_SECRETS}; {REWRITING.format('INSERT')}", insert(3, "soon")),
     "update trigger": (f"{NO_SECRETS}; {REWRITING.format('UPDATE')}", update(1, "soon")),
     "hidden from an update": (f"{NO_SECRETS}; {REWRITING.format('UPDATE')}", update(2, "a")),
@@ -92,6 +95,34 @@ def test_a_mark_passes_over_a_hidden_row(db, emulator):
                             NO_SECRETS), on_delete="mark")
     assert paths_of(db) == ["directly"]
     assert db.rows("SELECT id, _deleted FROM t ORDER BY id") == [(1, True), (2, False)]
+
+
+@pytest.mark.parametrize("policies, commands", [
+    (BY_SUBQUERY, {"INSERT", "UPDATE"}),
+    ("CREATE POLICY p ON t USING ((SELECT random()) < 2)", {"UPDATE"}),
+    (f"{BY_SUBQUERY}; CREATE POLICY i ON t AS RESTRICTIVE FOR INSERT WITH CHECK (false)",
+     {"UPDATE"}),
+], ids=["subquery", "volatile", "one command"])
+def test_an_update_is_an_upsert_unless_a_policy_could_tell(db, emulator, policies, commands):
+    """An upsert needs no new plan for each row of a partitioned table."""
+    make_source(db, emulator, update(1, "a") + update(1, "b"))
+    make_target(db, guarded(f"""{PARTITIONED}; {ROWS};
+        CREATE TABLE fired (command text); GRANT ALL ON fired TO clerk;
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
+            AS 'BEGIN INSERT INTO fired VALUES (TG_OP); RETURN NULL; END';
+        CREATE TRIGGER g AFTER INSERT OR UPDATE ON t EXECUTE FUNCTION note()""", policies))
+    db.sql(SYNC)
+    assert db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "b"), (2, "secret")]
+    assert set(db.column("TABLE fired")) == commands
+
+
+def test_a_subquery_sees_the_changes_before_its_own(db, emulator):
+    make_source(db, emulator, update(1, "3") + update(2, "4") + update(1, "5"))
+    make_target(db, guarded(f"""{PARTITIONED}; INSERT INTO t (id, v) VALUES (1, '1'), (2, '2');
+        CREATE VIEW greatest AS SELECT max(v::int) FROM part; GRANT SELECT ON greatest TO clerk""",
+                            "CREATE POLICY p ON t USING (v::int <= (TABLE greatest) + 1)"))
+    db.sql(SYNC)
+    assert db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "5"), (2, "4")]
 
 
 def test_a_policy_that_is_not_used_needs_no_privilege(db, emulator):

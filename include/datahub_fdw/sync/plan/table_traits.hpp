@@ -30,6 +30,8 @@ struct TableTraits {
     Reordering reordering = Reordering::Folded;
     // Why it must be written through SQL, as a clause for a message; null if it need not be.
     const char *needs_sql = nullptr;
+    // Something, such as a row trigger, could tell an upsert from an update.
+    bool upserts_show = false;
     // An upsert first makes a row with defaults, which can break a CHECK or draw from a sequence.
     bool defaults_show = false;
     // Other tables inherit from it, and an upsert does not find their rows.
