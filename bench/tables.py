@@ -129,6 +129,8 @@ def through_sql(rig: Rig, report: Report) -> None:
     compare = partial(Trial(rig, KEY_AND_TEXT, _workload(rig.rows)).compare, report)
     compare("Policy with a subquery", 1, "subquery")
     compare("365 partitions, policy with a subquery", 1, "partitions", "subquery")
+    compare("365 partitions, policy with a subquery, row trigger", 1, "partitions", "subquery",
+            "trigger")
 
 
 def marks(rig: Rig, report: Report) -> None:
