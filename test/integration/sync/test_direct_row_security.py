@@ -116,13 +116,25 @@ def test_an_update_is_an_upsert_unless_a_policy_could_tell(db, emulator, policie
     assert set(db.column("TABLE fired")) == commands
 
 
-def test_a_subquery_sees_the_changes_before_its_own(db, emulator):
+def test_a_subquery_allows_what_an_earlier_change_permits(db, emulator):
     make_source(db, emulator, update(1, "3") + update(2, "4") + update(1, "5"))
     make_target(db, guarded(f"""{PARTITIONED}; INSERT INTO t (id, v) VALUES (1, '1'), (2, '2');
         CREATE VIEW greatest AS SELECT max(v::int) FROM part; GRANT SELECT ON greatest TO clerk""",
                             "CREATE POLICY p ON t USING (v::int <= (TABLE greatest) + 1)"))
     db.sql(SYNC)
     assert db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "5"), (2, "4")]
+
+
+def test_a_subquery_refuses_what_an_earlier_change_forbids(db, emulator):
+    """Both changes would pass if they shared a statement."""
+    make_source(db, emulator, update(1, "5") + update(2, "4"))
+    make_target(db, guarded(
+        f"""{PARTITIONED}; INSERT INTO t (id, v) VALUES (1, '1'), (2, '2');
+            CREATE VIEW greatest AS SELECT max(v::int) FROM part;
+            GRANT SELECT ON greatest TO clerk""",
+        "CREATE POLICY p ON t USING (true) WITH CHECK (v::int > (TABLE greatest))"))
+    assert db.error(SYNC).sqlstate == DENIED
+    assert db.value("SELECT v FROM t WHERE id = 2") == "2"
 
 
 def test_a_policy_that_is_not_used_needs_no_privilege(db, emulator):
@@ -189,3 +201,21 @@ def test_both_paths_give_the_same_rows(db, emulator, policies, upsert_mode):
                                     upsert_mode=upsert_mode, on_error="dead_letter", batch_size=300)
     assert direct == through_sql
     assert len(direct[0]) > 100
+
+
+@pytest.mark.parametrize("upsert_mode", ["replace", "ignore"])
+def test_a_subquery_gives_the_same_rows_as_its_value(db, emulator, upsert_mode):
+    make_source(db, emulator, random_changes(1000, seed=upsert_mode))
+
+    def observe(direct):
+        if not direct:
+            db.sql("ALTER POLICY p ON t USING (id > (SELECT -100))")
+        db.sql(SYNC)
+        return (db.rows("SELECT tableoid::regclass::text, t::text FROM t ORDER BY id"),
+                db.rows("SELECT sequence, sqlstate, message FROM datahub.dead_letters ORDER BY 1"))
+
+    table = guarded(SHUFFLED_PARTITIONS, "CREATE POLICY p ON t USING (id > -100)")
+    by_value, by_subquery = both_ways(db, table, observe, upsert_mode=upsert_mode,
+                                      on_error="dead_letter", batch_size=300)
+    assert by_value == by_subquery
+    assert len(by_value[0]) > 100
