@@ -216,7 +216,7 @@ def test_a_dump_restores_into_this_version(current, old, shop, tmp_path, jobs):
 
 
 @pytest.mark.parametrize("route", ["in place", "dump"])
-def test_a_sync_keeps_its_rights_and_warns_until_run_as_owner_is_set(current, old, tmp_path, route):
+def test_an_old_sync_writes_as_the_tables_owner(current, old, tmp_path, route):
     with Emulator(current.emulator) as emulator, ExitStack() as stack:
         db = stack.enter_context(old.create_database("shop"))
         emulator.create_project(PROJECT)
@@ -240,18 +240,9 @@ def test_a_sync_keeps_its_rights_and_warns_until_run_as_owner_is_set(current, ol
             stream.publish(insert(key))
             return sync.synced("id, writer")[key - 1][1]
 
-        assert next_writer(2) == "postgres"
-        warning = sync.status("warning")
-        assert "version 1.0 created it" in warning
-        db.sql(warning.split("rights: ")[-1])
-        assert (next_writer(3), sync.status("warning")) == ("clerk", None)
+        assert (next_writer(2), sync.status("warning")) == ("clerk", None)
         sync.set(run_as_owner="on")
-        assert (next_writer(4), sync.status("warning")) == ("postgres", None)
-
-        # The same sync, created by this version, has the new rights from the start.
-        sync.call("drop_sync")
-        db.sql("TRUNCATE t")
-        assert (next_writer(5), sync.status("warning")) == ("clerk", None)
+        assert (next_writer(3), sync.status("warning")) == ("postgres", None)
 
 
 def test_the_demo_script(current):

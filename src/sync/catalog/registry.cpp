@@ -102,7 +102,7 @@ std::optional<Sync> load_sync(SyncId id)
         "SELECT COALESCE(r.source, 0), COALESCE(r.source::regclass::text,"
         "           format('%I.%I', s.source_schema, s.source_name)),"
         "       r.target, COALESCE(r.owner, 0), s.timezone, s.project, s.topic, s.topic_created,"
-        "       s.resets, COALESCE(t.started, false), r.target::regclass::text, s.made_by_1_0"
+        "       s.resets, COALESCE(t.started, false), r.target::regclass::text"
         " FROM datahub.syncs s JOIN datahub.resolved_syncs r USING (id)"
         " LEFT JOIN datahub.sync_states t ON t.sync_id = s.id WHERE s.id = $1",
         {id});
@@ -120,8 +120,7 @@ std::optional<Sync> load_sync(SyncId id)
                 .topic = row.get<std::string>(6),
                 .topic_created = row.nullable<int64>(7),
                 .resets = row.get<int32>(8),
-                .started = row.get<bool>(9),
-                .made_by_1_0 = row.get<bool>(11)};
+                .started = row.get<bool>(9)};
 }
 
 void check_may_manage(const Sync &sync)
@@ -188,8 +187,8 @@ Sync store_sync(const Sync &sync)
     refuse_second_sync(sync, name);
     pg::query_bookkeeping(
         "INSERT INTO datahub.syncs (source, source_schema, source_name, target, owner, timezone,"
-        "                           endpoint, project, topic, source_owner, made_by_1_0)"
-        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7, c.relowner, false"
+        "                           endpoint, project, topic, source_owner)"
+        " SELECT c.oid, n.nspname, c.relname, $2, $3, $4, $5, $6, $7, c.relowner"
         " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1"
         " ON CONFLICT DO NOTHING",
         {source, target, sync.owner, sync.timezone, name.endpoint, name.project, name.topic});

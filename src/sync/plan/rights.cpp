@@ -51,8 +51,7 @@ Oid owner_of(Oid relation)
 
 Oid role_for(const Sync &sync, const Properties &properties, std::span<const Oid> relations)
 {
-    return properties.run_as_owner.value_or(sync.made_by_1_0) ? sync.owner
-                                                              : least_role(sync.owner, relations);
+    return properties.run_as_owner ? sync.owner : least_role(sync.owner, relations);
 }
 
 void run_as(const Sync &sync, Oid role, const std::function<void()> &body)
@@ -157,29 +156,6 @@ void warn_of_forced_policies(const SyncConfig &config, Oid table, Oid role)
              .hint(fmt::format("To bypass its policies, if you trust that role with all the rights "
                                "of the sync's owner: {}",
                                set_sync_property_command(config.sync, "run_as_owner", "on"))));
-}
-
-void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family)
-{
-    const Sync &sync = config.sync;
-    if (!sync.made_by_1_0)
-        return;
-    Oid other = least_role(sync.owner, target_family);
-    if (other == sync.owner && has_user_types(config.source))
-        other = lesser_role(sync.owner, owner_of(sync.source));
-    if (other == sync.owner || config.properties.run_as_owner)
-        return withdraw_warning(sync.id, "run_as_owner");
-
-    auto name = [](Oid role) {
-        return pg::quoted(pg::call([&] { return GetUserNameFromId(role, false); }));
-    };
-    warn(sync.id, "run_as_owner",
-         pg::Error(ERRCODE_WARNING,
-                   fmt::format("the sync runs code that role {} controls with the rights of {}, "
-                               "because version 1.0 created it and run_as_owner is not set",
-                               name(other), name(sync.owner)))
-             .hint(fmt::format("To run that code with its owner's rights: {}",
-                               set_sync_property_command(sync, "run_as_owner", "off"))));
 }
 
 } // namespace datahub::sync

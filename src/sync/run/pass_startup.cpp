@@ -4,7 +4,6 @@
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/plan/new_fields.hpp"
 #include "datahub_fdw/sync/plan/plan_checks.hpp"
-#include "datahub_fdw/sync/plan/rights.hpp"
 #include "datahub_fdw/sync/plan/setup_warnings.hpp"
 #include "datahub_fdw/sync/run/initial_load.hpp"
 #include "datahub_fdw/sync/run/reconcile.hpp"
@@ -56,10 +55,8 @@ std::unique_ptr<PassLoop> PassStartup::complete()
         const MergeRules rules = Router(plans, survey_->topic).merge_rules();
         if (start_)
             store_first_positions();
-        if (plan != nullptr) {
-            warn_of_old_rights(config_, plan->target.family());
+        if (plan != nullptr)
             store_setup_warnings(*plan);
-        }
         warn_of_value_settings(config_);
         lost = reconcile(config_, run_.shards, before_survey_, *survey_, !run_.follows || start_);
         // The lag is worth committing even so.

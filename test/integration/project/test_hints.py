@@ -402,15 +402,6 @@ def cast_between_types_of_two_roles(w):
     yield w.sync.statement()
 
 
-@case("To run that code with its owner's rights")
-def sync_of_1_0(w):
-    w.app, w.sync = w.db, w.sync.by(w.db)
-    statement = w.stream()
-    w.sync.set(batch_size=10)
-    w.db.sql("UPDATE datahub.syncs SET made_by_1_0 = true")
-    yield statement
-
-
 @case("Fill in the new owner, and run as a superuser")
 def dropped_owner(w):
     statement = w.stream()

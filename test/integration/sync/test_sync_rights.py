@@ -190,13 +190,10 @@ def test_run_as_owner_gives_the_syncs_rights(db, stream):
         "CALL set_table_property('t', 'datahub_run_as_owner', 'on')")
 
 
-def test_a_sync_of_1_0_keeps_its_rights_and_warns_until_the_key_is_set(db, stream):
+def test_a_sync_of_1_0_lends_nothing(db, stream):
     as_mallory(db, PLACES["trigger"][0])
     stream.set(sync_mode="dts")
-    db.sql("UPDATE datahub.syncs SET made_by_1_0 = DEFAULT")
-    assert roles_seen(db, stream.statement()) == {"postgres"}
-    db.sql(stream.status("warning").split("rights: ")[-1])
-    stream.publish(insert(9))
+    db.sql("UPDATE datahub.syncs SET made_by_1_0 = true")
     assert roles_seen(db, stream.statement()) == {"mallory"}
     assert stream.status("warning") is None
 

@@ -43,7 +43,7 @@ struct Properties {
     int batch_size = 100'000;
     int workers = 1;
     std::string subscription; // empty for none
-    std::optional<bool> run_as_owner;
+    bool run_as_owner = false;
     std::string filter; // empty for none
     std::vector<MappedColumn> mapping;
     // The table that each of those two is set on, or InvalidOid if it is set on the sync.

@@ -28,7 +28,6 @@ struct Sync {
     std::optional<int64> topic_created; // unset until the sync has positions
     int32 resets;
     bool started;
-    bool made_by_1_0; // run_as_owner is then on unless it is set
 
     bool operator==(const Sync &) const = default;
 };

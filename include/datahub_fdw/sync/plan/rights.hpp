@@ -53,7 +53,4 @@ void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body
 // Warns if policies apply to the table only because the sync writes it as `role`.
 void warn_of_forced_policies(const SyncConfig &config, Oid table, Oid role);
 
-// Warns if the sync runs others' code with its own rights only because 1.0 created it.
-void warn_of_old_rights(const SyncConfig &config, std::span<const Oid> target_family);
-
 } // namespace datahub::sync
