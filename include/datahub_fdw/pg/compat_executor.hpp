@@ -9,7 +9,6 @@ extern "C" {
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
-#include "rewrite/rewriteHandler.h"
 }
 
 namespace datahub::pg {
@@ -33,27 +32,6 @@ inline Bitmapset **init_range_table(EState *estate, RangeTblEntry *entry, Bitmap
     ExecInitRangeTable(estate, lappend(NIL, entry));
 #endif
     return &columns->updatedCols;
-}
-
-inline void require_privileges([[maybe_unused]] Query *query, RangeTblEntry *entry, AclMode modes)
-{
-#if PG_VERSION_NUM >= 160000
-    addRTEPermissionInfo(&query->rteperminfos, entry)->requiredPerms = modes;
-#else
-    entry->requiredPerms = modes;
-#endif
-}
-
-// A row holds NULL for a virtual generated column, so its expression takes its place.
-inline List *expand_virtual_columns(List *expressions, [[maybe_unused]] Relation table,
-                                    [[maybe_unused]] int range_index)
-{
-#if PG_VERSION_NUM >= 180000
-    return reinterpret_cast<List *>(expand_generated_columns_in_expr(
-        reinterpret_cast<Node *>(expressions), table, range_index));
-#else
-    return expressions;
-#endif
 }
 
 // Null if the table is laid out as the root of its partitions is, or was not reached by routing.

@@ -139,8 +139,8 @@ const char *why_table_needs_sql(Relation table, std::optional<ApplyAs> apply_as)
             return reason;
     if (table->rd_rules != nullptr)
         return "it has rules";
-    if (is_under_row_security(table) && policies_may_look_beyond_row(table))
-        return "it has row security with a policy that may run queries";
+    if (is_under_row_security(table))
+        return "row security applies to the writing role";
     if (form.relkind != RELKIND_PARTITIONED_TABLE) {
         if (form.relkind != RELKIND_RELATION || form.relam != HEAP_TABLE_AM_OID)
             return "it is not stored as a heap";

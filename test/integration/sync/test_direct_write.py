@@ -140,7 +140,7 @@ OBSTACLES = [
         CREATE TRIGGER g BEFORE UPDATE OF size ON {0} FOR EACH ROW EXECUTE FUNCTION pass()""",
      "UPDATE OF"),
     ("""DROP ROLE IF EXISTS guarded; CREATE ROLE guarded;
-        CREATE POLICY p ON {0} USING ((SELECT true));
+        CREATE POLICY p ON {0} USING (true);
         ALTER TABLE {0} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, OWNER TO guarded;
         ALTER TABLE t OWNER TO guarded""", "row security"),
     ("ALTER TABLE {0} ADD CHECK (peek() = 1)", "may run queries"),

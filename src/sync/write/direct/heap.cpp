@@ -25,7 +25,6 @@ bool Heap::propose(TupleTableSlot *row)
     if (has_before_insert() && !ExecBRInsertTriggers(estate_, table_, row))
         return false;
     complete_and_check(row, has_before_insert());
-    security.check_inserted(row);
     return true;
 }
 
@@ -48,7 +47,6 @@ bool Heap::update(TupleTableSlot *old, TupleTableSlot *row, Snapshot snapshot, b
     }
     if (has_before || !was_proposed)
         complete_and_check(row, has_before);
-    security.check_updated(row);
 
     List *to_recheck = NIL;
     if (!succeeded(pg::update_row(table_, &old->tts_tid, row, estate_, snapshot, &to_recheck)))

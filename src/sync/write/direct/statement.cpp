@@ -97,7 +97,6 @@ void Statement::begin()
     updated_ = pg::init_range_table(estate_, entry, column_set(plan_.filled));
     root_ = makeNode(ResultRelInfo);
     ExecInitResultRelation(estate_, root_, 1);
-    policies_ = Policies::of(root_->ri_RelationDesc, plan_.keyed());
     may_be_published_ = pg::database_has_publications();
     if (entry->relkind == RELKIND_PARTITIONED_TABLE)
         prepare_routing();

@@ -38,8 +38,6 @@ void TableWriter::begin()
 
     MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
     heap_.fires_triggers = plan.traits.fires_row_triggers;
-    heap_.security.prepare(statement_.policies(), statement_.root()->ri_RelationDesc, relation,
-                           estate);
     order_shows_ = plan.traits.is_published;
     layout_ = statement_.layout();
     if (TupleConversionMap *map = pg::map_from_root(table_, estate)) {
@@ -139,7 +137,6 @@ void TableWriter::insert_if_absent(TupleTableSlot *proposed, const Row &row)
 void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        heap_.security.check_conflict(old);
         // For example, an earlier insert must meet the unique value that this update gives up.
         if (order_shows_)
             buffer_.flush();
@@ -155,8 +152,6 @@ void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 void TableWriter::update(const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        if (!heap_.security.is_updatable(old))
-            return;
         if (leaves_alone(old, row) ||
             heap_.update(old, merge(old, slot_of(row)), probe_.snapshot(), false)) {
             found_++;
@@ -168,8 +163,7 @@ void TableWriter::update(const Row &row)
 void TableWriter::remove(const Row &row)
 {
     for (; TupleTableSlot *old = probe_.find(row); probe_.release())
-        if (!heap_.security.is_deletable(old) || leaves_alone(old, row) ||
-            heap_.remove(old, probe_.snapshot()))
+        if (leaves_alone(old, row) || heap_.remove(old, probe_.snapshot()))
             return;
 }
 

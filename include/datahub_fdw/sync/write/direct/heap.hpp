@@ -1,9 +1,9 @@
-// What the executor does to one row: triggers, policies, constraints, the heap and the indexes.
+// What the executor does to one row: triggers, constraints, the heap and the indexes.
 //
 // AFTER triggers are only queued, so a table that has any needs AfterTriggerBeginQuery().
 #pragma once
 
-#include "datahub_fdw/sync/write/direct/row_security.hpp"
+#include "datahub_fdw/pg/compat_executor.hpp"
 
 namespace datahub::sync::direct {
 
@@ -13,7 +13,6 @@ public:
 
     // Unless this is set, the table's triggers are known not to fire, and are passed over.
     bool fires_triggers = false;
-    RowSecurity security;
 
     bool has_before_insert() const { return has(&TriggerDesc::trig_insert_before_row); }
     // Makes the row what INSERT would store. False if a trigger drops it.

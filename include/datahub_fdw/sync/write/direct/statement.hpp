@@ -1,4 +1,4 @@
-// What the executor would set up for an INSERT into the target: defaults, policies and routing.
+// What the executor would set up for an INSERT into the target: defaults and routing.
 //
 // Like all of this folder, it runs inside pg::call(). What it takes from PostgreSQL is given back
 // by end(), or else by the rollback of the subtransaction.
@@ -6,8 +6,8 @@
 
 #include <map>
 
+#include "datahub_fdw/pg/compat_executor.hpp"
 #include "datahub_fdw/sync/plan/table_plan.hpp"
-#include "datahub_fdw/sync/write/direct/row_security.hpp"
 #include "datahub_fdw/sync/write/writer.hpp"
 
 extern "C" {
@@ -29,7 +29,6 @@ public:
     const Target &target() const { return target_; }
     EState *estate() const { return estate_; }
     ResultRelInfo *root() const { return root_; }
-    const Policies &policies() const { return policies_; }
     // Slots need not pin this copy of the target's descriptor.
     TupleDesc layout() const { return target_.descriptor(); }
     bool is_partitioned() const { return routing_ != nullptr; }
@@ -64,7 +63,6 @@ private:
     const Target &target_;
     EState *estate_ = nullptr;
     ResultRelInfo *root_ = nullptr;
-    Policies policies_;
     bool may_be_published_ = true;
     Bitmapset **updated_ = nullptr; // in the range table
     std::map<const Write *, PreparedWrite> writes_;

@@ -1,9 +1,9 @@
-"""On the direct path, row security allows what it allows to SQL, and no more."""
+"""Row security allows a sync what it allows to SQL, and no more."""
 
 import pytest
 
 from write_paths import (FILLER, PLAIN, SHUFFLED_PARTITIONS, SYNC, both_ways, delete, insert,
-                         make_source, make_target, paths_of, random_changes, update)
+                         make_source, make_target, random_changes, update)
 
 DENIED = "42501"
 PARTITIONED = """
@@ -66,17 +66,12 @@ REFUSED = {
 
 @pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
 @pytest.mark.parametrize("case", REFUSED)
-def test_both_paths_refuse_alike(db, emulator, case, table):
+def test_a_policy_refuses_a_change(db, emulator, case, table):
     policies, records = REFUSED[case]
     make_source(db, emulator, records + FILLER)
-
-    def observe(_):
-        error = db.error(SYNC)
-        return error.sqlstate, error.message, db.rows("SELECT id, v FROM t ORDER BY id")
-
-    direct, through_sql = both_ways(db, guarded(f"{table}; {ROWS}", policies), observe)
-    assert direct == through_sql
-    assert (direct[0], direct[2]) == (DENIED, [(1, "open"), (2, "secret")])
+    make_target(db, guarded(f"{table}; {ROWS}", policies))
+    assert db.error(SYNC).sqlstate == DENIED
+    assert db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "open"), (2, "secret")]
 
 
 @pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
@@ -85,7 +80,7 @@ def test_both_paths_refuse_alike(db, emulator, case, table):
 def test_a_delete_passes_over_a_hidden_row(db, emulator, policies, table):
     make_source(db, emulator, delete(1) + delete(2) + insert(3, "a"))
     make_target(db, guarded(f"{table}; {ROWS}", policies))
-    assert paths_of(db) == ["directly"]
+    db.sql(SYNC)
     assert db.rows("SELECT id, v FROM t ORDER BY id") == [(2, "secret"), (3, "a")]
 
 
@@ -93,7 +88,7 @@ def test_a_mark_passes_over_a_hidden_row(db, emulator):
     make_source(db, emulator, delete(1) + delete(2) + FILLER)
     make_target(db, guarded(f"{PLAIN}; {ROWS}; ALTER TABLE t ADD _deleted bool DEFAULT false",
                             NO_SECRETS), on_delete="mark")
-    assert paths_of(db) == ["directly"]
+    db.sql(SYNC)
     assert db.rows("SELECT id, _deleted FROM t ORDER BY id") == [(1, True), (2, False)]
 
 
@@ -144,7 +139,8 @@ def test_a_policy_that_is_not_used_needs_no_privilege(db, emulator):
     make_source(db, emulator, [record for key in range(9) for record in insert(key, "a")])
     make_target(db, guarded(PLAIN, """CREATE POLICY all_rows ON t USING (true);
         CREATE POLICY p ON t AS RESTRICTIVE FOR DELETE USING (old(id))"""))
-    assert paths_of(db) == ["directly"]
+    db.sql(SYNC)
+    assert db.value("SELECT count(*) FROM t") == 9
 
 
 @pytest.mark.parametrize("rule", [
@@ -168,7 +164,7 @@ def test_an_append_needs_no_policy_for_select(db, emulator):
     make_source(db, emulator, [(n, "a") for n in range(9)], mode="none")
     make_target(db, guarded("CREATE TABLE t (id bigint, v text)",
                             "CREATE POLICY p ON t FOR INSERT WITH CHECK (true)"), sync_mode="none")
-    assert paths_of(db) == ["directly"]
+    db.sql(SYNC)
     assert db.value("SELECT count(*) FROM t") == 9
 
 
@@ -181,26 +177,6 @@ def test_a_policy_sees_generated_columns(db, emulator, kind):
                             "CREATE POLICY p ON t USING (w IS DISTINCT FROM 'secret')"))
     assert db.error(SYNC).sqlstate == DENIED
     assert db.rows("TABLE t") == []
-
-
-@pytest.mark.parametrize("upsert_mode", ["replace", "ignore"])
-@pytest.mark.parametrize("policies", [
-    "CREATE POLICY p ON t USING (current_user = 'clerk' AND id > -100)",
-    """CREATE POLICY all_rows ON t USING (true);
-       CREATE POLICY p ON t AS RESTRICTIVE FOR DELETE USING (id % 3 <> 0)""",
-], ids=["all", "delete"])
-def test_both_paths_give_the_same_rows(db, emulator, policies, upsert_mode):
-    make_source(db, emulator, random_changes(1000, seed=upsert_mode))
-
-    def observe(direct):
-        assert set(paths_of(db)) == ({"directly"} if direct else set())
-        return (db.rows("SELECT tableoid::regclass::text, t::text FROM t ORDER BY id"),
-                db.rows("SELECT sequence, sqlstate, message FROM datahub.dead_letters ORDER BY 1"))
-
-    direct, through_sql = both_ways(db, guarded(SHUFFLED_PARTITIONS, policies), observe,
-                                    upsert_mode=upsert_mode, on_error="dead_letter", batch_size=300)
-    assert direct == through_sql
-    assert len(direct[0]) > 100
 
 
 @pytest.mark.parametrize("upsert_mode", ["replace", "ignore"])
