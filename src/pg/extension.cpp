@@ -17,7 +17,7 @@ namespace datahub::pg {
 namespace {
 
 // The versions whose objects this library cannot use.
-constexpr std::string_view outdated_versions[] = {"1.0"};
+constexpr std::string_view outdated_versions[] = {"1.0", "1.1"};
 
 // PostgreSQL sends no invalidation when it changes before version 18, so it is not cached.
 std::string installed_version()

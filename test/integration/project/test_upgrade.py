@@ -17,6 +17,40 @@ from harness.system import run_as_server_user
 
 DUMP_OF_1_0 = Path(__file__).with_name("dump_of_1_0.sql")
 DUMPED_AT = datetime(2026, 1, 1, tzinfo=timezone.utc)
+DESCRIBE_EXTENSION = Path(__file__).with_name("describe_extension.sql").read_text()
+RELEASES = ["1.0", "1.1"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_update_gives_the_catalog_of_a_fresh_install(cluster, db, release):
+    with cluster.create_database("updated") as updated:
+        updated.sql(f"CREATE EXTENSION datahub_fdw VERSION '{release}'")
+        updated.sql("ALTER EXTENSION datahub_fdw UPDATE")
+        assert set(updated.rows(DESCRIBE_EXTENSION)) == set(db.rows(DESCRIBE_EXTENSION))
+
+
+def test_a_difference_in_the_catalog_would_be_noticed(db):
+    described = set(db.rows(DESCRIBE_EXTENSION))
+    for change in (
+            "ALTER TABLE datahub.skips ADD later text",
+            "ALTER TABLE datahub.skips DROP later, ADD later text DEFAULT ''",
+            "ALTER TABLE datahub.skips ADD last text",
+            "ALTER TABLE datahub.skips DROP later, ADD later text DEFAULT ''",  # only its place
+            "ALTER TABLE datahub.skips ADD CHECK (shard >= 0)",
+            "ALTER TABLE datahub.skips SET (fillfactor = 90)",
+            "CREATE INDEX ON datahub.skips (shard)",
+            "GRANT SELECT ON datahub.skips TO PUBLIC",
+            "COMMENT ON TABLE datahub.skips IS 'other'",
+            "ALTER SEQUENCE datahub.syncs_id_seq CYCLE",
+            "CREATE OR REPLACE VIEW datahub.own_syncs AS TABLE datahub.resolved_syncs",
+            "ALTER FUNCTION datahub.version() VOLATILE",
+            "REVOKE ALL ON FUNCTION datahub.version() FROM PUBLIC",
+            "ALTER EVENT TRIGGER datahub_fdw_drop ENABLE",
+            "ALTER EXTENSION datahub_fdw DROP FUNCTION datahub.version()",
+            "UPDATE pg_extension SET extconfig = extconfig[2:], extcondition = extcondition[2:]"):
+        db.sql(change)
+        before, described = described, set(db.rows(DESCRIBE_EXTENSION))
+        assert described != before, change
 
 
 def fill_topic(emulator):

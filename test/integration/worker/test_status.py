@@ -112,7 +112,7 @@ def test_who_sees_a_sync(db, emulator):
     db.sql("""CREATE ROLE ann LOGIN; CREATE ROLE member LOGIN IN ROLE ann;
               CREATE ROLE monitor LOGIN IN ROLE pg_monitor; CREATE ROLE other LOGIN""")
     t = Pipe(db, emulator, owner="ann").start()
-    reports = "datahub.worker_reports(1, 'ann'::regrole, 1, true)"
+    reports = "datahub.worker_states(1, 'ann'::regrole, true)"
     for role, rows in (("ann", 1), ("member", 1), ("monitor", 1), ("other", 0)):
         session = db.connect(role)
         for view in ("datahub.sync_status", "datahub.shard_status", reports):
