@@ -78,6 +78,7 @@ CREATE TABLE datahub.positions (
     unread_time bigint, -- system time of the oldest unread record, or a bound below it
     lifecycle_days integer,
     checked_at timestamptz,
+    max_event_time bigint, -- of the records before the position, in microseconds since 1970
     PRIMARY KEY (sync_id, shard)
 ) WITH (fillfactor = 30);
 COMMENT ON TABLE datahub.positions IS 'internal: see datahub.shard_status';

@@ -15,12 +15,14 @@ using client::test::require;
 // It reads every byte, for AddressSanitizer to judge.
 void check_image(const SourceTable &table, Image image)
 {
-    for (size_t i = 0; i < image.size(); i++) {
-        require(i < table.members.size() || is_unchanged(image[i]));
-        if (image[i].kind != client::CellKind::Text)
+    for (size_t i = 0; i < image.cells().size(); i++) {
+        const client::Cell &cell = image.cells()[i];
+        require(&image[image.member_at(i)] == &cell);
+        require(image.member_at(i) < table.members.size() || is_unchanged(cell));
+        if (cell.kind != client::CellKind::Text)
             continue;
-        const std::string copy(image[i].text());
-        if (image[i].is_json)
+        const std::string copy(cell.text());
+        if (cell.is_json)
             require(JsonParser().parse(copy).text() == copy);
     }
 }

@@ -39,8 +39,8 @@ class Binlog:
         records = write(self.format_name, changes, rows_per_message=rows_per_message)
         self.emulator.publish(*self.topic, records, **options)
 
-    def publish_raw(self, *messages: object) -> None:
+    def publish_raw(self, *messages: object, **options: Any) -> None:
         """Each is bytes, or a value to write as JSON."""
         self.emulator.publish(*self.topic, [
             Record([each if isinstance(each, bytes) else json.dumps(each).encode()])
-            for each in messages])
+            for each in messages], **options)

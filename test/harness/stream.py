@@ -26,6 +26,8 @@ class Change:
     before: str | None
     after: str | None
     values: tuple[Value, ...]
+    table: str = "n"
+    time: int = 0  # seconds since 1970
 
 
 def insert(*values: Value) -> Change:
@@ -177,7 +179,9 @@ class Stream(Sync):
 
     def values(self, change: Change) -> list[Value]:
         """The record's values. Its id never changes, since nothing may depend on that."""
-        extras = [change.operation, change.before, change.after, "7", "i", "d", "n", "0"]
+        origin = [change.table, str(change.time)]
+        extras = [change.operation, change.before, change.after, "7",
+                  *(origin if self.layout == "dataworks" else ["i", "d", *origin])]
         missing = [None] * (len(self._fields) - len(change.values))
         return [*extras[:len(self._names.extras)], *change.values, *missing]
 

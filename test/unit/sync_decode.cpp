@@ -49,9 +49,9 @@ TEST(Decode, AFlatEventCopiesNothing)
 {
     const auto decoder = make_decoder(format_of("dts_old"), dts_topic);
     const DecodedPage page = decode(*decoder, {{"1", "I"}, {"1", "D"}});
-    EXPECT_EQ(page.events(0)[0].after.data(), page.records()[0].cells.data());
+    EXPECT_EQ(page.events(0)[0].after.cells().data(), page.records()[0].cells.data());
     EXPECT_TRUE(page.events(0)[0].before.empty());
-    EXPECT_EQ(page.events(1)[0].before.data(), page.records()[1].cells.data());
+    EXPECT_EQ(page.events(1)[0].before.cells().data(), page.records()[1].cells.data());
 }
 
 TEST(Decode, AnEventNamesItsTableAndTime)
@@ -89,7 +89,7 @@ class LetterDecoder final : public Decoder {
                 throw DecodeError("too loud");
             const std::span<client::Cell> image = events.new_image(2);
             image[0] = client::Cell::of_text(events.keep({&letter, 1}));
-            events.add(Operation::Insert, *table_).after = image;
+            events.add(Operation::Insert, *table_).after = {image};
         }
     }
     const std::shared_ptr<SourceTable> table_ = std::make_shared<SourceTable>();

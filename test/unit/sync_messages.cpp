@@ -65,13 +65,14 @@ private:
     {
         Lines values;
         client::CellScratch scratch;
-        for (size_t i = 0; i < image.size(); i++) {
-            const client::Cell &cell = image[i];
+        for (size_t i = 0; i < image.cells().size(); i++) {
+            const client::Cell &cell = image.cells()[i];
             const bool is_string =
                 table.has_members && cell.kind == client::CellKind::Text && !cell.is_json;
             if (!is_unchanged(cell))
                 values.push_back(fmt::format(
-                    "{0}{1}{2}{1}", table.has_members ? table.members[i].name + "=" : "",
+                    "{0}{1}{2}{1}",
+                    table.has_members ? table.members[image.member_at(i)].name + "=" : "",
                     is_string ? "'" : "", cell.is_null() ? "NULL" : cell_text(cell, scratch)));
         }
         return image.empty() ? "" : fmt::format("({})", fmt::join(values, " "));
@@ -198,9 +199,9 @@ TEST(Messages, ShortRowsOfAWideTableDoNotFillTheMemory)
         records.push_back({"", row_of_width(1, i < 10'000 ? 3999 : i)});
     Reader reader("json");
     const DecodedPage &page = reader.page_of(records);
-    EXPECT_LT(page.bytes(), 100 << 20);
+    EXPECT_LT(page.bytes(), 10 << 20);
     const Event &last = page.events(20'000).front();
-    EXPECT_EQ(last.table->members[last.after.size() - 1].name, "c19999");
+    EXPECT_EQ(last.table->members[last.after.member_at(0)].name, "c19999");
 }
 
 TEST(Messages, ATableIsNewOnlyWhenItChanges)

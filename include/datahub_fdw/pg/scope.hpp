@@ -25,6 +25,10 @@ void with_settings(std::initializer_list<Setting> settings, const std::function<
 // materialized view's refresh, so that it can leave nothing behind to run with our rights.
 void as_role(Oid role, const std::function<void()> &body);
 
+// For DDL, behind whose wait for a lock all readers of the table would queue. If body does not get
+// its locks quickly, it is rolled back and tried again after a pause, until lock_timeout is over.
+void with_brief_lock_waits(const std::function<void()> &body);
+
 inline constexpr Setting pinned_search_path{"search_path", "pg_catalog, pg_temp"};
 
 } // namespace datahub::pg

@@ -53,9 +53,9 @@ private:
     bool has_room();
     Clock::time_point next_poll() const;
     void note_reply(const ReadReply &reply, std::chrono::system_clock::time_point asked_at);
-    void deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> records);
-    void release_held(bool ends_sequence);
-    void enqueue(PagePtr page);
+    Task<> deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> records);
+    Task<> release_held(bool ends_sequence);
+    Task<> enqueue(PagePtr page);
 
     FeedChannel &channel_;
     ReadContext &context_;
@@ -95,24 +95,29 @@ Task<> Feed::run()
         while (!has_room())
             co_await channel_.demand.wait();
         std::optional<Error> service_error;
+        std::exception_ptr gap;
         try {
             co_await step();
         } catch (const Error &error) {
-            // After any other error the caller can read the held page again.
-            if (error.kind() == ErrorKind::Gap)
-                release_held(true);
-            const bool start_expired =
-                error.kind() == ErrorKind::Gap && or_oldest_ && !request_.cursor.empty();
+            const bool is_gap = error.kind() == ErrorKind::Gap;
+            const bool start_expired = is_gap && or_oldest_ && !request_.cursor.empty();
             if (start_expired || is_invalid_cursor(error) || is_out_of_range(error) ||
                 is_shard_in_doubt(error))
                 service_error = error;
+            else if (is_gap)
+                gap = std::current_exception();
             else if (request_.cursor.empty() || !sizer_.note_failure(request_, error))
                 throw;
+        }
+        // After any other error the caller can read the held page again.
+        if (gap) {
+            co_await release_held(true);
+            std::rethrow_exception(gap);
         }
         if (service_error)
             co_await recover(*service_error);
     }
-    release_held(true);
+    co_await release_held(true);
     channel_.update([&] {
         channel_.ended = true;
         channel_.shard_closed = closed_;
@@ -241,9 +246,9 @@ Task<> Feed::on_records(const ReadReply &reply)
     sequencer_.accept(records, verdict);
     request_.cursor = reply.next_cursor;
     if (!verdict.fresh.empty())
-        deliver(reply.page, verdict.fresh);
+        co_await deliver(reply.page, verdict.fresh);
     else if (sequencer_.wanted() > before)
-        release_held(true);
+        co_await release_held(true);
     if (verdict.gap)
         throw gap_error(context_.ref(), shard_, verdict.gap->first, verdict.gap->end);
     if (!verdict.moved)
@@ -274,7 +279,7 @@ Task<> Feed::on_empty_page()
     }
     stalls_ = 0;
     sequencer_.reach_end();
-    release_held(true);
+    co_await release_held(true);
     if (!sequencer_.finished())
         co_await await_news();
 }
@@ -352,38 +357,43 @@ Task<> Feed::stall(std::string reason)
         co_await sleep_for(backoff(stalls_ - 2, longest_stall_pause));
 }
 
-void Feed::deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> records)
+Task<> Feed::deliver(const std::shared_ptr<PageBuffer> &page, std::span<Record> records)
 {
     stalls_ = 0;
     idle_ = false;
     or_oldest_ = false;
     last_record_ = Clock::now();
-    release_held(records.front().batch_index == 0);
+    co_await release_held(records.front().batch_index == 0);
     page->select(records);
     if (context_.options().mark_sequence_ends && !records.back().ends_sequence) {
         held_ = page;
         held_last_ = &records.back();
         channel_.update([&] { channel_.caught_up = false; });
     } else {
-        enqueue(page);
+        co_await enqueue(page);
     }
 }
 
-void Feed::release_held(bool ends_sequence)
+Task<> Feed::release_held(bool ends_sequence)
 {
     if (!held_)
-        return;
+        co_return;
     held_last_->ends_sequence = ends_sequence;
-    enqueue(std::move(held_));
+    co_await enqueue(std::move(held_));
 }
 
-void Feed::enqueue(PagePtr page)
+Task<> Feed::enqueue(PagePtr page)
 {
-    page = context_.prepare(std::move(page));
-    channel_.update([&] {
-        channel_.queued_bytes += channel_.pages.emplace_back(std::move(page))->bytes();
-        channel_.caught_up = false;
-    });
+    for (size_t first = 0; first < page->records().size();) {
+        while (first > 0 && !has_room())
+            co_await channel_.demand.wait();
+        PagePtr part = context_.prepare(page, first, 2 * sizer_.target_bytes());
+        first += part->records().size();
+        channel_.update([&] {
+            channel_.queued_bytes += channel_.pages.emplace_back(std::move(part))->bytes();
+            channel_.caught_up = false;
+        });
+    }
 }
 
 } // namespace

@@ -24,7 +24,8 @@ constexpr size_t usual_batch_records = 1000;
 } // namespace
 
 ReadContext::ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic,
-                         ReadOptions options, std::function<PagePtr(PagePtr)> prepare)
+                         ReadOptions options,
+                         std::function<PagePtr(PagePtr, size_t, size_t)> prepare)
     : session_(std::move(session)), ref_(std::move(ref)), options_(std::move(options)),
       prepare_(std::move(prepare)), protocol_(choose_protocol(options_.protocol, topic)),
       topic_(std::move(topic)),

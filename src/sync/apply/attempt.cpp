@@ -24,7 +24,7 @@ constexpr size_t appended_at_once = 1000;
 
 bool are_of_one_table(const Event &a, const Event &b)
 {
-    return !a.table->has_members ||
+    return a.table == b.table ||
            (a.table->name == b.table->name && a.table->database == b.table->database);
 }
 
@@ -45,10 +45,10 @@ bool are_of_one_table(const Event &a, const Event &b)
                : events[0].after.empty() ? events[0].before
                                          : events[0].after;
     };
-    const Image image = image_of(upcoming[2 * distance]);
+    const std::span image = image_of(upcoming[2 * distance]).cells();
     for (size_t i = 0; i < image.size(); i += 64 / sizeof(client::Cell))
         __builtin_prefetch(&image[i]);
-    for (const client::Cell &cell : image_of(upcoming[distance]))
+    for (const client::Cell &cell : image_of(upcoming[distance]).cells())
         if (cell.kind == client::CellKind::Text)
             __builtin_prefetch(cell.data);
 }
@@ -65,8 +65,6 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
                     AttemptPlace &place)
 {
     size_t taken = 0;
-    const pg::UseMemory restore(CurrentMemoryContext);
-    pg::call([] { SPI_connect(); });
     {
         // A single change goes through SQL, so that it is always SQL that rejects one.
         Attempt attempt(router, pace, place, changes.size() > 1);
@@ -83,10 +81,7 @@ size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
         place.change = nullptr;
         attempt.close_targets();
     }
-    pg::call([] {
-        PopActiveSnapshot();
-        SPI_finish();
-    });
+    pg::call([] { PopActiveSnapshot(); });
     return taken;
 }
 
@@ -120,6 +115,7 @@ size_t Attempt::append(std::span<const Change> changes)
 void Attempt::add(const Change &change)
 {
     place_.change = &change;
+    place_.build.max_event_time = change.max_event_time;
     if (!change.after) {
         for (const Event &event : change.first.events()) {
             CHECK_FOR_INTERRUPTS();
@@ -140,6 +136,10 @@ void Attempt::add(const Change &change)
 // Of a pair, `old` is the before image and `now` the after image. Otherwise they are one event.
 void Attempt::add(const Half &old, const Half &now)
 {
+    if (router_.is_overgrown()) {
+        close_targets();
+        router_.forget_routes();
+    }
     const Operation operation = now.event.operation;
     place_.build.move_to(now.entry, now.event, now.event.after, false);
     if (operation == Operation::Invalid)
@@ -187,6 +187,8 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route, Timestamp
     if (has_after)
         build(route, now, Side::After, is_pair, after);
 
+    if (!absent_.empty())
+        router_.note_shape(to, absent_);
     const WritePolicy::Effect effect = to.policy.add_steps(edit, pending.steps);
     if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
         router_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
@@ -224,7 +226,7 @@ inline Route *Attempt::find_route(const Event &event)
 {
     place_.stage = Stage::Routing;
     place_.plan = nullptr;
-    Route *route = router_.route(event, close_targets_);
+    Route *route = router_.route(event, before_altering_);
     place_.plan = route != nullptr ? route->to.plan.get() : nullptr;
     return route;
 }
@@ -250,7 +252,12 @@ Attempt::Pending &Attempt::turn_to(Destination &to)
 
     auto found = pending_.find(plan.target.relid());
     if (found == pending_.end()) {
-        const pg::UseMemory use(memory_);
+        const pg::UseMemory use(writers_.get());
+        if (pending_.empty())
+            pg::call([&] {
+                SPI_connect();
+                MemoryContextSwitchTo(writers_.get());
+            });
         // A trigger that waited for the commit would run there with the rights of the caller.
         const bool may_queue_triggers = plan.traits.has_deferrable_triggers ||
                                         plan.traits.reordering == Reordering::OneByOne ||
@@ -318,7 +325,12 @@ void Attempt::close_targets()
     flush();
     for (auto &[oid, pending] : pending_)
         pending.writer.finish();
-    pending_.clear();
+    // The plans of the writers' statements go with the connection.
+    if (!std::exchange(pending_, {}).empty()) {
+        const pg::UseMemory restore(CurrentMemoryContext);
+        pg::call([] { SPI_finish(); });
+    }
+    writers_.reset();
     replication_role_.use(std::nullopt);
 }
 

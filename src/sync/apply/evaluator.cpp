@@ -38,11 +38,11 @@ MemberOptions options_of(const SyncConfig &config)
     return options;
 }
 
-std::optional<TimestampTz> upstream_time(const Event &event)
+std::optional<TimestampTz> upstream_time(int64 event_time)
 {
-    if (event.time < 0)
+    if (event_time < 0)
         return std::nullopt;
-    const TimestampTz time = event.time - convert::epoch_gap_microseconds;
+    const TimestampTz time = event_time - convert::epoch_gap_microseconds;
     return IS_VALID_TIMESTAMP(time) ? std::optional(time) : std::nullopt;
 }
 
@@ -64,9 +64,9 @@ std::optional<Datum> name_value(std::string_view name)
 
 TimestampTz time_of(const Entry &entry, const Event &event)
 {
-    return upstream_time(event).value_or(
-        std::clamp<int64>(entry->system_time, 0, END_TIMESTAMP / 1000) * 1000 -
-        convert::epoch_gap_microseconds);
+    return upstream_time(event.time)
+        .value_or(std::clamp<int64>(entry->system_time, 0, END_TIMESTAMP / 1000) * 1000 -
+                  convert::epoch_gap_microseconds);
 }
 
 Evaluator::Evaluator(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
@@ -170,7 +170,7 @@ void Evaluator::load(Input &input)
 void Evaluator::load(ChangeValue value)
 {
     const int index = static_cast<int>(value) - 1;
-    if (std::exchange(values_loaded_[index], true))
+    if (std::exchange(values_loaded_[index], true) && value != ChangeValue::EventTime)
         return;
     const Event &event = *place_->event;
     std::optional<Datum> datum;
@@ -185,7 +185,11 @@ void Evaluator::load(ChangeValue value)
         datum = name_value(event.table->name);
         break;
     case ChangeValue::EventTime:
-        if (const std::optional<TimestampTz> time = upstream_time(event))
+        // As a version it must not go back, or a change that waited for a lock upstream is lost.
+        if (const std::optional<TimestampTz> time =
+                upstream_time(place_->is_version && event.time != Event::no_time
+                                  ? std::max(event.time, place_->max_event_time)
+                                  : event.time))
             datum = TimestampTzGetDatum(*time);
         break;
     case ChangeValue::Row:

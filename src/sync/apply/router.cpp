@@ -55,10 +55,12 @@ Router::Router(PlanCache &plans, const client::Topic &topic) : plans_(plans), to
 
     const pg::UseMemory use(memory_.get());
     Destination &to = destination(config().sync.target);
+    plans.keep_new_plans();
     only_route_.emplace(to, topic, std::make_shared<SourceTable>(), only_feed_);
     merge_rules_.by_time = to.plan->keyed() || format.has_changes;
     merge_rules_.key_fields = only_route_->builder.key_fields();
-    if (!format.takes_any_table || !properties.tables.empty() || !properties.exclude_tables.empty())
+    if (format.has_changes || format.has_members || !properties.tables.empty() ||
+        !properties.exclude_tables.empty())
         only_route_.reset();
 }
 
@@ -76,7 +78,7 @@ Route *Router::route_by_table(const Event &event, const std::function<void()> &c
         return !present.empty() && present.back() == member;
     });
     const TablePlan &plan = *route->to.plan;
-    if (present.empty() || plan.properties.new_fields != NewFields::Add) {
+    if (present.empty() || plan.properties.on_new_field() != NewFields::Add) {
         if (!present.empty())
             report_new_members(plan, event, present);
         return route;
@@ -107,6 +109,9 @@ Route *Router::find_route(const Event &event)
     if (const Oid target = feed->second.target; target != InvalidOid)
         known.route =
             std::make_unique<Route>(destination(target), topic_, known.table, feed->second);
+    columns_held_ += event.table->members.size();
+    if (known.route)
+        columns_held_ += known.route->to.plan->filled.size();
     last_ = &known_.emplace(event.table, std::move(known)).first->second;
     return last_->route.get();
 }
@@ -121,8 +126,9 @@ Oid Router::choose_target(const SourceName &name, const Event &event)
     }
     if (properties.is_mirror)
         return mirror_target_for(config(), name, event);
-    if (properties.tables.empty() && !config().format().takes_any_table) {
-        if (!has_name_of_target(config().sync, name))
+    if (properties.tables.empty()) {
+        // A topic of messages is usually for a whole database, so its first table means nothing.
+        if (config().format().has_members && !has_name_of_target(config().sync, name))
             throw unexpected_table(config(), name, std::nullopt);
         if (!name.table.empty())
             refuse_merge(name);
@@ -133,7 +139,11 @@ Oid Router::choose_target(const SourceName &name, const Event &event)
 // Tables of one name in two databases are different tables.
 void Router::refuse_merge(const SourceName &name) const
 {
-    std::optional<SourceName> other = other_source_table(config().sync.id, name);
+    const Sync &sync = config().sync;
+    // Workers that each meet a first table must see each other's.
+    if (config().properties.workers > 1 && !last_change_applied(sync.id, name))
+        lock_feeds_of(sync.target);
+    std::optional<SourceName> other = other_source_table(sync.id, name);
     for (const auto *feeds : {&kept_, &feeds_})
         for (const auto &[source, feed] : *feeds)
             if (feed.target != InvalidOid && !source.table.empty() && source != name)
@@ -170,6 +180,7 @@ bool Router::is_only_feed(const SourceName &name, Oid target) const
 
 void Router::keep()
 {
+    plans_.keep_new_plans();
     for (auto &[name, feed] : feeds_) {
         Feed &kept = kept_[name];
         kept = {feed.target, kept.changes + std::exchange(feed.changes, 0),
@@ -183,11 +194,21 @@ void Router::roll_back()
         return;
     forget_routes();
     feeds_.clear();
+    plans_.forget_new_plans();
+}
+
+void Router::note_shape(Destination &to, const Columns &absent)
+{
+    // The plan of a statement takes about as much memory as a route of this many more columns.
+    constexpr size_t cost_of_plan = 20;
+    if (!only_route_ && to.shapes.insert(absent).second)
+        columns_held_ += to.plan->filled.size() + cost_of_plan;
 }
 
 void Router::forget_routes()
 {
     Assert(!only_route_);
+    columns_held_ = 0;
     last_ = nullptr;
     known_.clear();
     destinations_.clear();

@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/apply/row_builder.hpp"
 #include "datahub_fdw/convert/key_check.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
@@ -81,14 +82,23 @@ RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic, const 
       members_(plan, table), evaluator_(plan, topic, table)
 {
     std::vector<size_t> fields;
-    if (plan.filter != nullptr)
-        filter_ = evaluator_.compile(plan.filter,
-                                     role_to_evaluate(plan.filter, plan.properties.filter_table));
+    for (Expr *term : pg::items<Expr>(pg::call([&] { return make_ands_implicit(plan.filter); })))
+        filter_.push_back(
+            evaluator_.compile(term, role_to_evaluate(plan.filter, plan.properties.filter_table)));
+    is_in_key_.resize(table.members.size());
+    for (const size_t member : table.key_members)
+        is_in_key_[member] = true;
     for (const ColumnSource &source : plan.sources) {
         const Output &output = outputs_.emplace_back(bind(source));
         std::ranges::copy(fields_of(output), std::back_inserter(fields));
         if (output.is_key && !plan.config.format().has_members)
             std::ranges::copy(fields_of(output), std::back_inserter(key_fields_));
+        if (output.is_key) {
+            for (const MemberInput &input : output.members)
+                is_in_key_[input.index] = true;
+            for (const size_t member : output.computation.members)
+                is_in_key_[member] = true;
+        }
         if (output.is_key || output.column == plan.version_column ||
             contains(plan.compared, output.column))
             before_outputs_.push_back(output);
@@ -213,21 +223,33 @@ bool RowBuilder::turn_to(BuildPlace &place, Side side)
     if (lacks_image && !plan_.finds_rows_by_image())
         place.image = place.event->after;
     evaluator_.turn_to(place);
-    if (filter_.state == nullptr || lacks_image ||
-        (side == Side::Before && place.event->operation == Operation::Update &&
-         !table_.has_members))
+    if (lacks_image || (side == Side::Before && place.event->operation == Operation::Update &&
+                        !table_.has_members))
         return true;
+    for (const Computation &term : filter_) {
+        // A delete often carries only its key, and must not be lost for that.
+        if (side == Side::Before &&
+            std::ranges::any_of(term.members, [&](size_t member) { return lacks(member); }))
+            continue;
+        if (side == Side::After && is_update())
+            lacks_members(term, true);
+        bool unknown = false;
+        const Datum verdict = evaluator_.evaluate(term, &unknown);
+        if (unknown ? side == Side::After : !DatumGetBool(verdict))
+            return false;
+    }
+    return true;
+}
 
-    // A delete often carries only its key, and must not be lost for that.
-    if (side == Side::Before && std::ranges::any_of(filter_.members, [&](size_t member) {
-            return is_unchanged(member_cell(place.image, member));
-        }))
+// Whether the current image has no value for the member that can be believed. In a table with no
+// key, a filler finds no row, and so does no harm.
+bool RowBuilder::lacks(size_t member) const
+{
+    const Event &event = *place_->event;
+    if (!event.before_is_whole && place_->image.is_same(event.before) && plan_.keyed() &&
+        !is_in_key_[member])
         return true;
-    if (side == Side::After && is_update())
-        lacks_members(filter_, true);
-    bool unknown = false;
-    const Datum verdict = evaluator_.evaluate(filter_, &unknown);
-    return unknown ? side == Side::Before : DatumGetBool(verdict);
+    return member < event.known_members && is_unchanged(place_->image[member]);
 }
 
 void RowBuilder::fill_row(Side side, const Row &row, Columns &absent)
@@ -312,7 +334,7 @@ bool RowBuilder::read_member(const Output &output, bool null_is_absent, const Ro
 {
     const MemberInput *found = nullptr;
     for (const MemberInput &input : output.members) {
-        if (is_unchanged(member_cell(place_->image, input.index)))
+        if (input.index >= place_->event->known_members || lacks(input.index))
             continue;
         if (found != nullptr)
             throw colliding_members(table_.members[found->index], table_.members[input.index]);
@@ -331,7 +353,9 @@ bool RowBuilder::read_member(const Output &output, bool null_is_absent, const Ro
 
 Datum RowBuilder::compute(const Output &output, const Computation &computation, bool *isnull)
 {
+    place_->is_version = output.column == plan_.version_column;
     Datum value = evaluator_.evaluate(computation, isnull);
+    place_->is_version = false;
     if (output.cast.state != nullptr)
         value = evaluator_.evaluate_on(value, output.cast, isnull);
     const Form_pg_attribute form = plan_.target.column(output.column);
@@ -344,14 +368,15 @@ Datum RowBuilder::compute(const Output &output, const Computation &computation, 
 // of them, the result would be wrong, and so is an error. With `needs_all`, so is having none.
 bool RowBuilder::lacks_members(const Computation &computation, bool needs_all) const
 {
-    const auto is_missing = [&](size_t member) {
-        return is_unchanged(member_cell(place_->image, member));
+    const auto is_missing = [&](size_t member) { return lacks(member); };
+    const auto is_missing_or_later = [&](size_t member) {
+        return member >= place_->event->known_members || lacks(member);
     };
     const auto missing = std::ranges::find_if(computation.members, is_missing);
     if (missing == computation.members.end())
         return false;
-    if (!needs_all && (place_->image.data() != place_->event->after.data() ||
-                       std::ranges::all_of(computation.members, is_missing)))
+    if (!needs_all && (!place_->image.is_same(place_->event->after) ||
+                       std::ranges::all_of(computation.members, is_missing_or_later)))
         return true;
     throw pg::Error(
         ERRCODE_DATA_EXCEPTION,

@@ -1,4 +1,6 @@
 #include "datahub_fdw/sync/apply/table_events.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/route/table_choice.hpp"
 
@@ -44,6 +46,19 @@ bool accepts_truncate(const Router &router, const Route &route, TimestampTz time
     if (const char *obstacle = obstacle_to_truncate(router, route, name, time))
         throw error.detail(obstacle).hint(
             fmt::format("Delete the old rows yourself, and skip the record. {}", keep));
+    if (admits_other_tables(router.config(), name, route.feed.target))
+        throw error
+            .detail("The properties let other source tables into the target, whose rows would be "
+                    "deleted too.")
+            .hint(fmt::format(
+                "Delete the old rows yourself, and skip the record. {}\n{}", keep,
+                plan.properties.is_mirror
+                    ? fmt::format("If all its rows are from this table, give it only the route {}.",
+                                  pg::quoted(name.pattern()))
+                    : fmt::format("If all its rows are from this table, to delete them and take no "
+                                  "other table: {}",
+                                  set_sync_property_command(router.config().sync, "tables",
+                                                            name.pattern()))));
     return true;
 }
 

@@ -8,14 +8,15 @@ Positions load_positions(SyncId id)
     Positions positions;
     for (const pg::ResultRow &row : pg::query_bookkeeping(
              "SELECT shard, next_sequence, next_batch_index, last_time, finished, end_sequence,"
-             " unread_time, last_time IS NULL AND (floats_until > clock_timestamp()) IS TRUE"
-             " FROM datahub.positions WHERE sync_id = $1",
+             " unread_time, last_time IS NULL AND (floats_until > clock_timestamp()) IS TRUE,"
+             " max_event_time FROM datahub.positions WHERE sync_id = $1",
              {id}))
         positions[row.get<int>(0)] = {.shard = row.get<int>(0),
                                       .next = {row.get<int64>(1), row.get<uint32>(2)},
                                       .last_time = row.nullable<int64>(3),
                                       .finished = row.get<bool>(4),
                                       .floats = row.get<bool>(7),
+                                      .max_event_time = row.nullable<int64>(8),
                                       .end_sequence = row.nullable<int64>(5),
                                       .unread_time = row.nullable<int64>(6),
                                       .end_seen_time = std::nullopt};
@@ -46,6 +47,7 @@ void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to
         " finished = $8, end_sequence = $9, unread_time = $10, lifecycle_days = $11,"
         // A position stops floating for good with its first record, though a gap resets last_time.
         " floats_until = CASE WHEN last_time IS NULL AND $7 IS NULL THEN floats_until END,"
+        " max_event_time = $16,"
         " records = records + $12, rejected = rejected + $13, lost = lost + $14,"
         " last_applied_at = CASE WHEN $12 > 0 THEN clock_timestamp() ELSE last_applied_at END,"
         " checked_at = CASE WHEN $15 IS NULL THEN clock_timestamp()"
@@ -55,7 +57,7 @@ void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to
         {id, from.shard, from.next.sequence, static_cast<int32>(from.next.batch_index),
          to.next.sequence, static_cast<int32>(to.next.batch_index), to.last_time, to.finished,
          to.end_sequence, to.unread_time, lifecycle_days, counts.records, counts.rejected,
-         counts.lost, to.end_seen_time});
+         counts.lost, to.end_seen_time, to.max_event_time});
     if (moved.empty())
         throw pg::Error(
             ERRCODE_T_R_SERIALIZATION_FAILURE,

@@ -300,7 +300,7 @@ const PropertyKey property_keys[] = {
      }},
     {"new_fields", false,
      [](Value v, Properties &p) {
-         return choose(v, p.new_fields, {"ignore", "add", "stop"});
+         return choose(v, p.new_fields.emplace(), {"ignore", "add", "stop"});
      }},
     {"batch_size", false,
      [](Value v, Properties &p) { return parse_count(v, p.batch_size, INT_MAX); }},

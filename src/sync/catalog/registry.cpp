@@ -53,12 +53,6 @@ void lock_object(Oid object, uint16 kind, LOCKMODE mode)
     pg::call([&] { LockDatabaseObject(ExtensionRelationId, object, kind, mode); });
 }
 
-// Lets one session at a time change which topics feed the target.
-void lock_feeds_of(Oid target)
-{
-    lock_object(target, 2, ExclusiveLock);
-}
-
 struct TopicName {
     explicit TopicName(const Source &source)
         : endpoint(client::to_lower(client::normalize_endpoint(source.settings.endpoint))),
@@ -220,6 +214,11 @@ Applying::Applying(SyncId id)
 Applying::~Applying()
 {
     being_applied.pop_back();
+}
+
+void lock_feeds_of(Oid target)
+{
+    lock_object(target, 2, ExclusiveLock);
 }
 
 void lock_sync(SyncId id, LOCKMODE mode)

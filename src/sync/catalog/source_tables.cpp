@@ -55,10 +55,13 @@ std::optional<SourceName> other_source_table(SyncId id, const SourceName &name)
 bool has_other_feed(const Sync &sync, const SourceName &name, Oid target)
 {
     return !pg::query_bookkeeping(
-                "SELECT FROM datahub.syncs WHERE target = $4 AND id <> $1"
-                " UNION ALL SELECT FROM datahub.source_tables t JOIN datahub.syncs s ON s.id = "
-                "t.sync_id"
-                " WHERE $4 IN (t.target::oid, s.target::oid)"
+                "WITH family (member) AS (SELECT $4 UNION SELECT relid FROM pg_partition_tree($4)"
+                "  UNION SELECT relid FROM pg_partition_ancestors($4)"
+                "  UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = $4)"
+                " SELECT FROM datahub.syncs, family WHERE target = member AND id <> $1"
+                " UNION ALL SELECT FROM datahub.source_tables t"
+                " JOIN datahub.syncs s ON s.id = t.sync_id, family"
+                " WHERE member IN (t.target::oid, s.target::oid)"
                 " AND (sync_id, source_database, source_table) <> ($1, $2, $3) LIMIT 1",
                 {sync.id, name.database, name.table, target})
                 .empty();

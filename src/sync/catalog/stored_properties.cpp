@@ -57,8 +57,7 @@ Properties load_properties(const Sync &sync)
     Properties properties;
     properties.timezone = sync.timezone;
     properties.is_mirror = is_mirror_table(sync.target);
-    if (properties.is_mirror)
-        properties.new_fields = NewFields::Add;
+
     for (const pg::ResultRow &row : rows)
         apply_stored(row.get<std::string>(0), row.get<std::string>(1),
                      row.get<bool>(2) ? sync.target : InvalidOid, properties);

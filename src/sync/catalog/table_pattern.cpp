@@ -119,6 +119,12 @@ bool TablePattern::matches(const SourceName &name) const
            (!database_ || glob(*database_, client::to_lower(name.database)));
 }
 
+bool TablePattern::matches_only(const SourceName &name) const
+{
+    return matches(name) && is_for_one_table() &&
+           (database_ ? database_->find('*') == std::string::npos : name.database.empty());
+}
+
 std::tuple<size_t, ptrdiff_t, bool> TablePattern::rank(const SourceName &name) const
 {
     const std::string text = database_ ? *database_ + "." + table_ : table_;

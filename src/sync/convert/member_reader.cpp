@@ -319,13 +319,15 @@ Datum image_as_jsonb(const SourceTable &table, Image image, const MemberOptions 
     StringInfoData json;
     initStringInfo(&json);
     append(&json, "{");
-    for (size_t i = 0; i < std::min(image.size(), table.members.size()); i++) {
-        if (is_unchanged(image[i]))
+    for (size_t i = 0; i < image.cells().size(); i++) {
+        const Cell &cell = image.cells()[i];
+        if (is_unchanged(cell))
             continue;
+        const Member &member = table.members[image.member_at(i)];
         append(&json, json.len > 1 ? "," : "");
-        append_quoted(&json, table.members[i].name, true);
+        append_quoted(&json, member.name, true);
         append(&json, ":");
-        append_json(&json, table.members[i].type, image[i], options);
+        append_json(&json, member.type, cell, options);
     }
     append(&json, "}");
     bool isnull = false;

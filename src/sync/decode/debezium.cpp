@@ -169,6 +169,14 @@ void read_key(TableLayout &table, const JsonValue &kafka_key)
         table.set_key(names);
 }
 
+// The connectors for MySQL refuse any other binlog_row_image than FULL. From PostgreSQL, a column
+// outside the replica identity comes as NULL, its default, 0 or "", and nothing says which is so.
+bool logs_whole_rows(const JsonValue &source)
+{
+    const std::string_view connector = source["connector"].text();
+    return connector == "mysql" || connector == "mariadb";
+}
+
 bool is_schema_change(const JsonValue &event)
 {
     return event["source"].is_object() && (event["ddl"].exists() || event["tableChanges"].exists());
@@ -208,7 +216,8 @@ private:
         const auto add = [&](Operation operation, const JsonValue &before, const JsonValue &after) {
             table.declare_types(fields_of_row(message.object("schema")), parse_types);
             read_key(table, kafka_key(record));
-            table.add_event(operation, time, {before, after, false, is_placeholder}, events);
+            table.add_event(operation, time, {before, after, false, is_placeholder}, events)
+                .before_is_whole = logs_whole_rows(source);
         };
         const auto row = [&](std::string_view image) -> const JsonValue & {
             return event.required(image, JsonValue::Kind::Object);

@@ -6,18 +6,25 @@
 namespace datahub::sync {
 namespace {
 
+size_t bytes_of(const std::vector<std::string> &texts)
+{
+    size_t bytes = 0;
+    for (const std::string &text : texts)
+        bytes += sizeof(std::string) + text.size();
+    return bytes;
+}
+
+size_t bytes_of(const Member &member)
+{
+    return sizeof member + member.name.size() + bytes_of(member.type.labels);
+}
+
 size_t bytes_of(const SourceTable &table)
 {
-    const auto total = [](const std::vector<std::string> &texts) {
-        size_t bytes = 0;
-        for (const std::string &text : texts)
-            bytes += sizeof(std::string) + text.size();
-        return bytes;
-    };
     size_t bytes = sizeof table + table.database.size() + table.name.size();
     for (const Member &member : table.members)
-        bytes += sizeof member + member.name.size() + total(member.type.labels);
-    return bytes + (table.key ? total(*table.key) : 0);
+        bytes += bytes_of(member);
+    return bytes + (table.key ? bytes_of(*table.key) : 0);
 }
 
 } // namespace
@@ -43,6 +50,20 @@ std::span<client::Cell> EventBuffer::new_image(size_t columns)
     return {cells, columns};
 }
 
+std::pair<std::span<client::Cell>, std::span<uint32_t>> EventBuffer::new_sparse_image(size_t values)
+{
+    const size_t bytes = values * (sizeof(client::Cell) + sizeof(uint32_t));
+    bytes_ += bytes;
+    auto *cells = static_cast<client::Cell *>(memory_.allocate(bytes, alignof(client::Cell)));
+    std::uninitialized_fill_n(cells, values, unchanged_cell);
+    return {{cells, values}, {reinterpret_cast<uint32_t *>(cells + values), values}};
+}
+
+void EventBuffer::note_new_member(const Member &member)
+{
+    bytes_ += bytes_of(member);
+}
+
 std::span<char> EventBuffer::new_text(size_t bytes)
 {
     bytes_ += bytes;
@@ -55,12 +76,13 @@ std::string_view EventBuffer::keep(std::string_view text)
     return {copy, text.copy(copy, text.size())};
 }
 
-DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder)
+DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder, size_t first, size_t most_bytes)
     : Page(*page), original_(std::move(page))
 {
     static const auto unknown_table = std::make_shared<const SourceTable>();
     const client::Prefetcher prefetcher(decoder.fields_read());
     std::vector<Event> &events = buffer_.events_;
+    records_ = records_.subspan(first);
     events.reserve(size());
     first_events_.reserve(size() + 1);
     first_events_.push_back(0);
@@ -76,8 +98,11 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder)
             buffer_.reject(error, *unknown_table);
         }
         first_events_.push_back(events.size());
+        if (buffer_.bytes_ + events.size() * sizeof(Event) >= most_bytes)
+            break;
     }
-    bytes_ += buffer_.bytes_ + events.capacity() * sizeof(Event);
+    records_ = records_.first(first_events_.size() - 1);
+    bytes_ = bytes_ * size() / original_->records().size() + buffer_.bytes();
 }
 
 const DecodeError &DecodedPage::error_of(const Event &invalid) const

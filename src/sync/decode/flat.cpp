@@ -77,7 +77,7 @@ private:
         for (const auto [before, after] : key_)
             if (!record.cell(before).is_null() && (prefer_old || image[after].is_null()))
                 image[after] = record.cell(before);
-        return image;
+        return {image};
     }
 
     const size_t operation_;

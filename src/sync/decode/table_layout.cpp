@@ -53,28 +53,30 @@ void TableLayout::set_key(const JsonValue &names)
     key_text_ = names.text();
 }
 
-// An image is as wide as its last member's place, so short rows of a table that has had thousands
-// of members could fill the memory. Starting again makes the images as short as the rows.
-void TableLayout::forget_members_if_costly(size_t values, const EventBuffer &events)
-{
-    constexpr size_t large_page = 64 << 20;
-    const size_t width = draft_.members.size();
-    if (width > message_limits::members || (events.bytes() > large_page && width > 4 * values)) {
-        draft_.members.clear();
-        places_.clear();
-        table_.reset();
-    }
-}
-
-uint32_t TableLayout::place_of(std::string_view name)
+uint32_t TableLayout::place_of(std::string_view name, EventBuffer &events)
 {
     if (const auto known = places_.find(name); known != places_.end())
         return known->second;
     const auto declared = types_.find(name);
-    draft_.members.push_back(
-        {std::string(name), declared != types_.end() ? declared->second : undeclared_});
-    table_.reset();
+    const Member &member = draft_.members.emplace_back(
+        Member{std::string(name), declared != types_.end() ? declared->second : undeclared_});
+    // A copy for each new member would take quadratic memory. No other thread sees this page yet.
+    if (table_ && table_made_for_ == events.serial() &&
+        !(draft_.key && std::ranges::count(*draft_.key, name) > 0)) {
+        table_->members.push_back(member);
+        events.note_new_member(member);
+    } else {
+        table_.reset();
+    }
     return places_.emplace(name, draft_.members.size() - 1).first->second;
+}
+
+void TableLayout::find_key_members()
+{
+    draft_.key_members.clear();
+    for (const std::string &name : draft_.key.value_or(std::vector<std::string>()))
+        if (const auto place = places_.find(name); place != places_.end())
+            draft_.key_members.push_back(place->second);
 }
 
 Image TableLayout::make_image(const JsonValue &row, Image base, const Rows &rows,
@@ -88,44 +90,68 @@ Image TableLayout::make_image(const JsonValue &row, Image base, const Rows &rows
             fmt::format("a row of the message has more than {} members", message_limits::members));
 
     // Most rows have their members in the table's order.
-    row_places_.clear();
-    size_t width = std::max<size_t>(base.size(), 1); // an empty span would mean no image
+    row_.clear();
+    size_t width = base.empty() ? 1 : base.member_at(base.cells().size() - 1) + 1;
     uint32_t place = 0;
     for (const JsonValue &value : row) {
         if (place >= draft_.members.size() || draft_.members[place].name != value.name())
-            place = place_of(value.name());
-        row_places_.push_back(place++);
+            place = place_of(value.name(), events);
+        const bool is_placeholder = rows.is_placeholder != nullptr && rows.is_placeholder(value);
+        row_.emplace_back(place++, is_placeholder ? unchanged_cell
+                                   : value.had_escapes()
+                                       ? client::Cell::of_text(events.keep(value.text()))
+                                       : value.cell());
         width = std::max<size_t>(width, place);
     }
 
+    // Short rows of a table that has had thousands of members would otherwise fill the memory.
+    if (width > 2 * (row_.size() + base.cells().size()) + 4)
+        return make_sparse_image(base, events);
     const std::span<client::Cell> image = events.new_image(width);
-    std::ranges::copy(base, image.begin());
-    auto next_place = row_places_.begin();
-    for (const JsonValue &value : row) {
-        client::Cell &cell = image[*next_place++];
-        if (rows.is_placeholder != nullptr && rows.is_placeholder(value))
-            cell = unchanged_cell;
-        else
-            cell = value.had_escapes() ? client::Cell::of_text(events.keep(value.text()))
-                                       : value.cell();
-    }
-    return image;
+    for (size_t i = 0; i < base.cells().size(); i++)
+        image[base.member_at(i)] = base.cells()[i];
+    for (const auto &[member, cell] : row_)
+        image[member] = cell;
+    return {image};
+}
+
+Image TableLayout::make_sparse_image(Image base, EventBuffer &events)
+{
+    // Of two values for one member the later holds, and the base's comes before all.
+    std::ranges::reverse(row_);
+    for (size_t i = 0; i < base.cells().size(); i++)
+        row_.emplace_back(base.member_at(i), base.cells()[i]);
+    const auto member_of = &decltype(row_)::value_type::first;
+    std::ranges::stable_sort(row_, {}, member_of);
+    row_.erase(std::ranges::unique(row_, {}, member_of).begin(), row_.end());
+
+    const auto [cells, members] = events.new_sparse_image(row_.size());
+    for (size_t i = 0; i < row_.size(); i++)
+        std::tie(members[i], cells[i]) = row_[i];
+    return Image::sparse(cells);
 }
 
 Event &TableLayout::add_event(Operation operation, int64_t time, const Rows &rows,
                               EventBuffer &events)
 {
-    if (rows.before || rows.after)
-        forget_members_if_costly(rows.before.size() + rows.after.size(), events);
+    if (draft_.members.size() > message_limits::members) {
+        draft_.members.clear();
+        places_.clear();
+        table_.reset();
+    }
     const Image after = make_image(rows.after, {}, rows, events);
     const Image before =
         make_image(rows.before, rows.before_is_difference ? after : Image(), rows, events);
-    if (!table_)
+    if (!table_) {
+        find_key_members();
         table_ = std::make_shared<SourceTable>(draft_);
+        table_made_for_ = events.serial();
+    }
     Event &event = events.add(operation, *table_);
     event.time = time;
     event.before = before;
     event.after = after;
+    event.known_members = draft_.members.size();
     if (events.bytes_of_record() > message_limits::decoded_bytes)
         throw DecodeError(fmt::format("the message's rows need more than {} MB of memory",
                                       message_limits::decoded_bytes >> 20));

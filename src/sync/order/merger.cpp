@@ -28,9 +28,8 @@ struct Head {
 Merger::Merger(std::vector<ShardQueue> queues, MergeRules rules, MergeHooks hooks,
                std::set<RecordId> postponed)
     : queues_(std::move(queues)), rules_(std::move(rules)), hooks_(std::move(hooks)),
-      postponed_(std::move(postponed)),
-      pairing_(queues_, rules_.has_pairs ? rules_.key_fields : std::vector<size_t>(),
-               rules_.pair_timeout, hooks_.service_time)
+      postponed_(std::move(postponed)), pairing_(queues_, rules_.has_pairs, rules_.key_fields,
+                                                 rules_.pair_timeout, hooks_.service_time)
 {
 }
 
@@ -176,6 +175,7 @@ bool Merger::take_change(ShardQueue &queue)
     change.first = take_record(queue);
     if (verdict == Pair)
         change.after = take_record(queue);
+    note_event_time(change, queue);
     return true;
 }
 
@@ -186,6 +186,20 @@ void Merger::add(const Pairing::Release &release)
     records_++;
     batch_.changes.push_back(
         {release.image.before, release.partner ? take_record(*release.partner) : Entry{}});
+    if (release.partner != nullptr)
+        note_event_time(batch_.changes.back(), *release.partner);
+}
+
+void Merger::note_event_time(Change &change, ShardQueue &queue)
+{
+    if (queue.outline().max_event_time == Event::no_time)
+        for (const ShardQueue &other : queues_)
+            if (queue.outline().ancestors.contains(other.shard()))
+                queue.note_event_time(other.outline().max_event_time);
+    const std::span<const Event> events = change.last().events();
+    // Any time but no_time says that the ancestors have been asked.
+    change.max_event_time =
+        queue.note_event_time(events.empty() ? 0 : std::max<int64_t>(events.back().time, 0));
 }
 
 // Makes the batch hold the page of the queue's next record.

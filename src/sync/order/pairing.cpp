@@ -19,10 +19,10 @@ bool descends_from(const ShardQueue &queue, int shard)
 
 } // namespace
 
-Pairing::Pairing(std::span<ShardQueue> queues, std::vector<size_t> key_fields,
+Pairing::Pairing(std::span<ShardQueue> queues, bool has_pairs, std::vector<size_t> key_fields,
                  std::chrono::milliseconds timeout, std::function<std::optional<int64_t>()> now)
     : queues_(queues), timeout_(timeout), now_(std::move(now)),
-      rows_can_move_(queues.size() > 1 && !key_fields.empty()), unpaired_(std::move(key_fields))
+      rows_can_move_(queues.size() > 1 && has_pairs), unpaired_(std::move(key_fields))
 {
 }
 
@@ -63,7 +63,9 @@ bool Pairing::stays_empty(ShardQueue &queue, const Entry &before)
 // Unset until enough has arrived to tell.
 std::optional<bool> Pairing::belong_together(const Entry &before, const Entry &after)
 {
-    if (!rows_can_move_)
+    if (!UnpairedImages::same_table(before, after))
+        return false;
+    if (!rows_can_move_ || unpaired_.key_places(before).empty())
         return true;
     const int64_t until = after->system_time;
     const bool same_key = unpaired_.same_key(before, after);

@@ -7,14 +7,16 @@
 namespace datahub::sync {
 namespace {
 
-std::string_view value_of(const Entry &entry, size_t field, client::CellScratch &scratch)
+std::string_view value_of(const Entry &entry, size_t place, client::CellScratch &scratch)
 {
     const Event &event = entry.events().front();
-    const Image image = event.after.empty() ? event.before : event.after;
-    if (field >= image.size())
-        return {};
-    return image[field].kind == client::CellKind::Text ? image[field].text()
-                                                       : cell_text(image[field], scratch);
+    const client::Cell &cell = (event.after.empty() ? event.before : event.after)[place];
+    return cell.kind == client::CellKind::Text ? cell.text() : cell_text(cell, scratch);
+}
+
+const SourceTable &table_of(const Entry &entry)
+{
+    return *entry.events().front().table;
 }
 
 } // namespace
@@ -101,22 +103,38 @@ bool UnpairedImages::elsewhere(Operation operation, const Entry &entry, int64_t 
            });
 }
 
+const std::vector<size_t> &UnpairedImages::key_places(const Entry &entry) const
+{
+    return table_of(entry).has_members ? table_of(entry).key_members : key_fields_;
+}
+
+bool UnpairedImages::same_table(const Entry &a, const Entry &b)
+{
+    const SourceTable &one = table_of(a), &other = table_of(b);
+    return &one == &other || (one.name == other.name && one.database == other.database);
+}
+
 bool UnpairedImages::same_key(const Entry &a, const Entry &b) const
 {
     client::CellScratch left;
     client::CellScratch right;
-    return std::ranges::all_of(key_fields_, [&](size_t field) {
-        return value_of(a, field, left) == value_of(b, field, right);
-    });
+    return same_table(a, b) &&
+           std::ranges::equal(key_places(a), key_places(b), [&](size_t in_a, size_t in_b) {
+               return value_of(a, in_a, left) == value_of(b, in_b, right);
+           });
 }
 
 std::string UnpairedImages::key_of(const Entry &entry) const
 {
     std::string key;
-    for (const size_t field : key_fields_) {
+    const auto add = [&](std::string_view part) {
+        key.append(std::to_string(part.size())).append(":").append(part);
+    };
+    add(table_of(entry).database);
+    add(table_of(entry).name);
+    for (const size_t place : key_places(entry)) {
         client::CellScratch scratch;
-        const std::string_view value = value_of(entry, field, scratch);
-        key.append(std::to_string(value.size())).append(":").append(value);
+        add(value_of(entry, place, scratch));
     }
     return key;
 }

@@ -114,7 +114,7 @@ private:
         if (std::ranges::any_of(sources_, [&](auto &fill) { return fill.second.reads(source); }))
             return true;
         // Another sync of this source may have added it. Ours will follow, or warn.
-        return config_.properties.new_fields != NewFields::Stop &&
+        return config_.properties.on_new_field() != NewFields::Stop &&
                is_new_field(config_.sync.id, source.field);
     }
 

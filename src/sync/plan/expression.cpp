@@ -295,7 +295,7 @@ std::vector<ChangeValue> change_values_read(Expr *expression)
     return values;
 }
 
-std::optional<std::vector<std::string>> members_named(Expr *expression)
+RowUse use_of_row(Expr *expression)
 {
     std::vector<std::string> names;
     size_t uses = 0;
@@ -304,7 +304,7 @@ std::optional<std::vector<std::string>> members_named(Expr *expression)
         if (const char *name = member_taken_by(node))
             names.emplace_back(name);
     });
-    return uses == names.size() ? std::optional(names) : std::nullopt;
+    return {names, uses != names.size()};
 }
 
 void check_syntax(const std::string &text)

@@ -21,6 +21,16 @@ AttrNumber column_for(const Target &target, const Member &member)
     return column != InvalidAttrNumber ? column : target.find_column(column_name_for(member));
 }
 
+std::vector<size_t> members_in(RowUse use, const SourceTable &table)
+{
+    std::ranges::transform(use.names, use.names.begin(), pg::to_utf8);
+    std::vector<size_t> members;
+    for (size_t i = 0; i < table.members.size(); i++)
+        if (use.reads_all || std::ranges::count(use.names, table.members[i].name) > 0)
+            members.push_back(i);
+    return members;
+}
+
 } // namespace
 
 std::string column_name_for(const Member &member)
@@ -33,13 +43,14 @@ std::string column_name_for(const Member &member)
 MemberMatch::MemberMatch(const TablePlan &plan, const SourceTable &table)
 {
     std::vector<bool> is_used(table.members.size(), !plan.properties.columns.empty());
-    auto use = [&](Expr *expression) {
-        for (const size_t member : members_read(expression, table))
+    auto use = [&](const RowUse &row) {
+        for (const size_t member : members_in(row, table))
             is_used[member] = true;
     };
-    use(plan.filter);
+    // A mapping of the whole row can store it, but a filter stores nothing.
+    use({use_of_row(plan.filter).names, false});
     for (const ColumnSource &source : plan.sources)
-        use(source.expression);
+        use(use_of_row(source.expression));
 
     for (size_t i = 0; i < table.members.size(); i++) {
         const AttrNumber column = column_for(plan.target, table.members[i]);
@@ -94,14 +105,7 @@ pg::Error colliding_members(const Member &one, const Member &other)
 
 std::vector<size_t> members_read(Expr *expression, const SourceTable &table)
 {
-    std::optional<std::vector<std::string>> names = members_named(expression);
-    if (names)
-        std::ranges::transform(*names, names->begin(), pg::to_utf8);
-    std::vector<size_t> members;
-    for (size_t i = 0; i < table.members.size(); i++)
-        if (!names || std::ranges::count(*names, table.members[i].name) > 0)
-            members.push_back(i);
-    return members;
+    return members_in(use_of_row(expression), table);
 }
 
 } // namespace datahub::sync

@@ -2,6 +2,7 @@
 
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
@@ -149,7 +150,7 @@ std::vector<std::string> first_known_fields(const Sync &sync, const Properties &
         if (is_left_out && was_appended_after_import(sync.source, field))
             continue;
         const std::string &name = known.emplace_back(comparable(field.name));
-        if (is_left_out && properties.new_fields == NewFields::Add &&
+        if (is_left_out && properties.on_new_field() == NewFields::Add &&
             !properties.format->control.has(field.name))
             warn(sync.id, fmt::format("new field {}", name),
                  pg::Error(ERRCODE_WARNING,
@@ -174,16 +175,20 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
         const std::string name = comparable(field.name);
         if (std::ranges::count(known, name) > 0)
             continue;
-        if (properties.new_fields == NewFields::Add) {
-            add_field(sync, properties, field);
+        if (properties.on_new_field() == NewFields::Add) {
+            pg::with_brief_lock_waits([&] { add_field(sync, properties, field); });
         } else if (!is_dealt_with(sync, properties, field)) {
-            if (properties.new_fields == NewFields::Stop)
+            if (properties.on_new_field() == NewFields::Stop)
                 throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                                 fmt::format("the topic has a new field {}, which {} lacks",
                                             pg::quoted(name), sync.source_name))
                     .detail("The property new_fields is \"stop\".")
-                    .hint(hint_to_copy(sync, properties, field));
-            warn_of_ignored_field(sync, properties, field);
+                    .hint(fmt::format(
+                        "{}\nTo leave out the values of this and every later new field: {}",
+                        hint_to_copy(sync, properties, field),
+                        set_sync_property_command(sync, "new_fields", "ignore")));
+            if (properties.columns.empty())
+                warn_of_ignored_field(sync, properties, field);
             continue;
         }
         known.push_back(name);

@@ -85,9 +85,16 @@ std::shared_ptr<const TablePlan> PlanCache::lock_and_get(Oid target)
     Cached &cached = plans_[target];
     if (cached.plan == nullptr || !cached.valid) {
         cached = {};
+        new_plans_.push_back(target);
         make_plan(target, cached);
     }
     return cached.plan;
+}
+
+void PlanCache::forget_new_plans()
+{
+    for (const Oid target : std::exchange(new_plans_, {}))
+        plans_.erase(target);
 }
 
 std::shared_ptr<const TablePlan> PlanCache::lock_and_check()

@@ -130,17 +130,19 @@ void create_table(const SyncConfig &config, const std::string &name, const Sourc
 
 void report_new_members(const TablePlan &plan, const Event &event, std::span<const size_t> members)
 {
-    Assert(plan.properties.new_fields != NewFields::Add);
+    Assert(plan.properties.on_new_field() != NewFields::Add);
     const std::string &table = plan.target.name();
     for (const size_t &member : members) {
         const std::string command = add_columns_command(plan.target, event, {&member, 1});
         const std::string name = pg::quoted(pg::from_utf8(event.table->members[member].name));
-        if (plan.properties.new_fields == NewFields::Stop)
+        if (plan.properties.on_new_field() == NewFields::Stop)
             throw pg::Error(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 fmt::format("the message has a new member {}, which {} lacks", name, table))
                 .detail(R"(The property new_fields is "stop".)")
-                .hint(fmt::format("To copy it, add its column as the table's owner: {}", command));
+                .hint(fmt::format("To copy it, add its column as the table's owner: {}\n"
+                                  "To leave out the values of this and every later new member: {}",
+                                  command, plan.set_command("new_fields", "ignore")));
         warn(plan.config.sync.id, fmt::format("new member {} of {}", name, table),
              pg::Error(ERRCODE_WARNING,
                        fmt::format("the sync has run without copying member {}, which {} lacks",
@@ -157,8 +159,18 @@ void add_columns(const TablePlan &plan, const Event &event, std::span<const size
     const std::string command = add_columns_command(plan.target, event, members);
     const Oid owners[] = {sync.target, plan.target.relid()};
     try {
-        pg::as_role(role_for(sync, plan.properties, owners), [&] { pg::query(command); });
+        pg::with_brief_lock_waits([&] {
+            pg::as_role(role_for(sync, plan.properties, owners), [&] { pg::query(command); });
+        });
     } catch (pg::Error &error) {
+        // Checking the deferred constraints now could fail a stream that needs them deferred.
+        if (error.sqlstate() == ERRCODE_OBJECT_IN_USE)
+            error
+                .detail(
+                    "The calling transaction still uses the table, or has deferred checks of it.")
+                .hint(fmt::format("Call the sync outside a transaction block. Or roll back, and "
+                                  "add the column first, as the table's owner: {}",
+                                  command));
         if (error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE)
             error.hint(
                 fmt::format("With new_fields = 'add', the sync's owner must own the target. Or, as "

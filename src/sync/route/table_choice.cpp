@@ -4,6 +4,7 @@
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
 
 extern "C" {
+#include "catalog/namespace.h"
 #include "utils/lsyscache.h"
 }
 
@@ -31,6 +32,23 @@ bool is_wanted(const Properties &properties, const SourceName &name)
            !matches_any(properties.exclude_tables, name);
 }
 
+bool admits_other_tables(const SyncConfig &config, const SourceName &name, Oid target)
+{
+    const auto is_wider = [&](const TablePattern &pattern) { return !pattern.matches_only(name); };
+    if (!config.properties.is_mirror)
+        return std::ranges::any_of(config.properties.tables, is_wider);
+    const auto leads_to_target = [&](const std::vector<std::string> &route) {
+        return pg::call([&] {
+            const Oid schema = route.size() > 1 ? get_namespace_oid(route.front().c_str(), true)
+                                                : get_rel_namespace(config.sync.target);
+            return get_relname_relid(route.back().c_str(), schema) == target;
+        });
+    };
+    return std::ranges::any_of(config.properties.routes, [&](const auto &route) {
+        return is_wider(route.first) && leads_to_target(route.second);
+    });
+}
+
 bool has_name_of_target(const Sync &sync, const SourceName &name)
 {
     const char *target = pg::call([&] { return get_rel_name(sync.target); });
@@ -55,7 +73,10 @@ pg::Error unexpected_table(const SyncConfig &config, const SourceName &name,
         return error(fmt::format("tables {} and {} would both go into {}", other->quoted(),
                                  name.quoted(), sync.target_name))
             .hint(fmt::format("To pass over all but the first: {}\nTo merge them: {}",
-                              take(other->pattern()), take(SourceName{"", name.table}.pattern())));
+                              take(other->pattern()),
+                              take(client::equal_ignoring_case(other->table, name.table)
+                                       ? SourceName{"", name.table}.pattern()
+                                       : other->pattern() + ", " + name.pattern())));
     const SourceName own{"", pg::call([&] { return get_rel_name(sync.target); })};
     return error(fmt::format(
                      "the change is to table {}, and it is not known whether that goes into {}",

@@ -32,8 +32,8 @@ client::ReadOptions read_options(const Run &run, const SyncConfig &config)
 
 client::PagePreparer decoding_with(std::shared_ptr<Decoder> decoder)
 {
-    return [decoder = std::move(decoder)](client::PagePtr page) {
-        return std::make_shared<const DecodedPage>(std::move(page), *decoder);
+    return [decoder = std::move(decoder)](client::PagePtr page, size_t first, size_t most_bytes) {
+        return std::make_shared<const DecodedPage>(std::move(page), *decoder, first, most_bytes);
     };
 }
 
@@ -105,7 +105,8 @@ std::vector<ShardQueue> PassLoop::make_queues(const Positions &positions, bool h
                          .end_sequence = finished ? 0 : extent.end_sequence,
                          .closed = finished || extent.shard.state == client::ShardState::Closed,
                          .cut_off = cut_off,
-                         .borrowed = borrowed},
+                         .borrowed = borrowed,
+                         .max_event_time = reader.stored.max_event_time.value_or(Event::no_time)},
             reader);
     }
     return queues;
@@ -255,8 +256,9 @@ Totals PassLoop::save_positions(const Work &work, const BatchResult &result)
         }
     };
     for (const Change &change : changes.first(result.done))
-        for_records(change, [](ShardReader::Progress &progress, const Entry &entry) {
+        for_records(change, [&](ShardReader::Progress &progress, const Entry &entry) {
             progress.last = entry;
+            progress.max_event_time = std::max(progress.max_event_time, change.max_event_time);
             progress.counts.records++;
         });
     for (const Change *change : result.rejected)

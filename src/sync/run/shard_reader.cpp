@@ -28,6 +28,8 @@ void ShardReader::save(SyncId id, const Progress &progress, int lifecycle_days)
         to.last_time = progress.last->system_time;
         to.floats = false;
     }
+    if (progress.max_event_time > 0)
+        to.max_event_time = progress.max_event_time;
     to.finished = progress.finished;
     to.end_seen_time = end_seen_time();
     to.end_sequence =

@@ -172,7 +172,8 @@ def test_other_samples(db, replay, samples):
     target = replay("debezium", [snapshot],
                     """id bigint PRIMARY KEY, big_un_c numeric(20), decimal_c numeric(8, 4),
                        big_decimal_c numeric(65, 1), date_c date, datetime3_c timestamp,
-                       file_uuid uuid""", decimal_encoding="base64", timestamp_unit="millisecond")
+                       file_uuid uuid""", decimal_encoding="base64", timestamp_unit="millisecond",
+                    new_fields="ignore")
     assert rows_of(db, target) == [(
         1, 2**64 - 1, Decimal("123.4567"), Decimal("34567892.1"), date(2020, 7, 17),
         datetime(2020, 7, 17, 18, 0, 22, 123000), "651aed08-390f-4893-b2f1-36923e7b7400")]

@@ -490,6 +490,31 @@ def new_member(w, policy):
     assert w.sync.synced(f"id, {V.lower()}")[-1] == (2, "b")
 
 
+@case("To leave out the values of this and every later new field")
+def new_field_left_out(w):
+    statement = w.stream()
+    w.topic.append_field("colour")
+    w.topic.publish(insert(1, "a", "red"))
+    yield statement
+    assert w.values() == ["old", "a"]
+
+
+@case("To leave out the values of this and every later new member")
+def new_member_left_out(w):
+    statement = w.binlog("id bigint PRIMARY KEY, x text")
+    w.log.publish(message(1))
+    yield statement
+    assert w.sync.ids() == [0, 1]
+
+
+@case("If all its rows are from this table, to delete them", discards=True)
+def truncate_under_a_wide_pattern(w):
+    statement = w.binlog(tables="*", on_truncate="apply")
+    w.log.publish(messages.truncate(UPSTREAM), message(2, "b"))
+    yield statement
+    assert w.values() == ["b"]
+
+
 @case("If the topic's other messages are like this one")
 def message_of_another_format(w):
     statement = w.binlog(sync_mode="maxwell")
@@ -522,7 +547,7 @@ def truncate(w, values):
 
 @case("Read these, and then delete them")
 def too_many_warnings(w):
-    w.stream()
+    w.stream(new_fields="ignore")
     w.sync.call()
     w.db.sql("""INSERT INTO datahub.sync_warnings
                 SELECT id, n, n FROM datahub.syncs, generate_series(1, 100) n""")
@@ -867,7 +892,8 @@ def test_a_hint_runs_as_printed_and_fixes_the_cause(db, emulator, cluster, each)
 
 
 # These have the shape of a command in a hint, but are none, or are tested elsewhere.
-NOT_FOLLOWED = ["ALLOW_CONNECTIONS", "INSERT ... SELECT", "Import field not found",
+NOT_FOLLOWED = ["add the column first",  # test_adding_columns.py follows it
+                "ALLOW_CONNECTIONS", "INSERT ... SELECT", "Import field not found",
                 "IMPORT FOREIGN SCHEMA or CREATE", "add DROP {0} to",
                 "Restart the server, and run"]  # needs the 1.0 library, so test/release follows it
 

@@ -195,7 +195,7 @@ def test_a_truncate_stops_the_sync_by_default(db, emulator, line, ids):
 
 def test_a_truncate_follows_on_delete(db, emulator):
     log = Binlog(db, emulator)
-    marks, keeps = (log.into(mode + "_t", f"{COLUMNS}, _deleted boolean", tables="t",
+    marks, keeps = (log.into(mode + "_t", f"{COLUMNS}, _deleted boolean", tables="shop.t",
                              on_truncate="apply", on_delete=mode) for mode in ("mark", "ignore"))
     log.publish(insert(T, row(1)), insert(T, row(2)), truncate(T), insert(T, row(2)))
     assert marks.synced("id, _deleted") == [(1, True), (2, False)]

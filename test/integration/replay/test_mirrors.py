@@ -104,7 +104,8 @@ def test_routes_merge_tables_and_the_longest_match_wins(db, log):
     assert db.rows("TABLE shop.orders ORDER BY 1") == [(0, "db_1"), (1, "db_2")]
     assert db.rows('TABLE other."Items"') == [(2, "db_1")] and tables(db) == ["orders"]
 
-    mirror.set(on_truncate="apply")
+    mirror.set(on_truncate="apply",
+               routes={"db_*.order_*": "Orders", "db_1.order_items": 'other."Items"'})
     log.publish(truncate(table("order_items", "db_1")), truncate(table("order_1", "db_1")))
     assert "Another source table" in mirror.error()
     assert db.rows('TABLE other."Items"') == []

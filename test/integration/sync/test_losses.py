@@ -85,6 +85,7 @@ def grown(db, emulator):
 
 
 def test_a_field_from_before_the_first_run_is_ignored_with_a_warning(grown):
+    grown.set(new_fields="ignore")
     assert grown.synced() == [(1, "a")]
     assert "colour" in grown.status("warning")
 
@@ -96,7 +97,6 @@ def test_a_field_from_before_the_first_run_is_added(grown):
 
 
 def test_a_field_from_before_the_first_run_stops_the_sync(db, grown):
-    grown.set(new_fields="stop")
     assert "colour" in grown.error() and grown.rows() == []
     db.sql("ALTER FOREIGN TABLE src.t ADD colour text; ALTER TABLE t ADD colour text")
     assert grown.synced() == [(1, "a", "red")]

@@ -94,7 +94,7 @@ def test_a_pair_draws_nothing_from_a_serial_column(db, emulator):
 
 def test_a_field_that_one_sync_adds_does_not_block_another(db, emulator):
     stream = Stream(db, emulator, new_fields="add")
-    sibling = stream.create_table("u")
+    sibling = stream.create_table("u", new_fields="ignore")
     for sync in (stream, sibling):
         sync.call()
     stream.append_field("extra")

@@ -151,7 +151,8 @@ def test_a_mapping_that_reads_the_target_sees_the_records_before_it(db, stream):
     assert stream.synced() == [(1, "ab")]
 
 
-def test_a_new_field_is_ignored_by_default_and_named_in_the_status(stream):
+def test_a_new_field_that_is_ignored_is_named_in_the_status(stream):
+    stream.set(new_fields="ignore")
     stream.call()
     stream.append_field("colour")
     stream.publish(insert(1, "a", "red"))

@@ -8,7 +8,7 @@ from harness.stream import Stream, insert
 @pytest.fixture
 def stream(db, emulator):
     """A sync that has yet to meet the new field `colour`."""
-    stream = Stream(db, emulator)
+    stream = Stream(db, emulator, new_fields="ignore")
     stream.call()
     stream.append_field("colour")
     stream.publish(insert(1, "a", "red"))

@@ -14,7 +14,7 @@ namespace datahub::client {
 class ReadContext {
 public:
     ReadContext(std::shared_ptr<Session> session, TopicRef ref, Topic topic, ReadOptions options,
-                std::function<PagePtr(PagePtr)> prepare);
+                std::function<PagePtr(PagePtr, size_t, size_t)> prepare);
     ReadContext(const ReadContext &) = delete;
     ReadContext &operator=(const ReadContext &) = delete;
     ~ReadContext();
@@ -24,7 +24,10 @@ public:
     const ReadOptions &options() const { return options_; }
     Protocol protocol() const { return protocol_; }
 
-    PagePtr prepare(PagePtr page) { return prepare_ ? prepare_(std::move(page)) : page; }
+    PagePtr prepare(const PagePtr &page, size_t first, size_t most_bytes)
+    {
+        return prepare_ ? prepare_(page, first, most_bytes) : page;
+    }
 
     void add_feed() { ++feeds_; }
     void remove_feed() { --feeds_; }
@@ -57,7 +60,7 @@ private:
     const std::shared_ptr<Session> session_;
     const TopicRef ref_;
     ReadOptions options_;
-    const std::function<PagePtr(PagePtr)> prepare_;
+    const std::function<PagePtr(PagePtr, size_t, size_t)> prepare_;
     std::atomic<Protocol> protocol_;
     std::atomic<size_t> feeds_{0};
 

@@ -18,8 +18,9 @@ struct FeedChannel;
 class ReadContext;
 
 // Work that the I/O thread does on each page, to spare the caller's. It must own all that it uses.
-// The caller gets the page that it returns, whose bytes() count as read-ahead.
-using PagePreparer = std::function<PagePtr(PagePtr)>;
+// The caller gets the page that it returns, whose bytes() count as read-ahead. That page begins at
+// the record `first`, and may end early to stay near `most_bytes`. The rest is asked for later.
+using PagePreparer = std::function<PagePtr(PagePtr, size_t first, size_t most_bytes)>;
 
 // Delivers each record from its starting position exactly once and in order, or fails. Destroying
 // it cancels its requests. It may outlive its TopicReader.

@@ -79,8 +79,11 @@ private:
     Pace &pace_;
     AttemptPlace &place_;
     const bool may_write_directly_;
-    const MemoryContext memory_ = CurrentMemoryContext;
-    const std::function<void()> close_targets_ = [this] { close_targets(); };
+    pg::ScratchMemory writers_;
+    const std::function<void()> before_altering_ = [this] {
+        close_targets();
+        pace_.note_exclusive_lock();
+    };
     pg::ScratchMemory values_;
     RowArena rows_;
     Columns absent_; // of the edit that is being made

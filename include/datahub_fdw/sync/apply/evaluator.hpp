@@ -19,7 +19,9 @@ struct BuildPlace {
     const Event *event = nullptr;
     Image image;
     bool is_paired = false; // the event is one half of an update, and the other is there
+    int64 max_event_time = Event::no_time; // of its change
     const char *column = nullptr;
+    bool is_version = false;        // that column is version_column
     const Member *member = nullptr; // while it is being converted
     bool in_expression = false;     // as against converting a value
 
@@ -66,7 +68,7 @@ public:
         place_ = &place;
         record_ = place.entry.record();
         if (!table_.has_members)
-            record_.cells = place.image;
+            record_.cells = place.image.cells();
         if (std::exchange(context_is_used_, false))
             forget_image();
     }

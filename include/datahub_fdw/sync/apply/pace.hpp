@@ -32,6 +32,8 @@ public:
     // with foreign keys.
     void note_version(const Target &target, const Row &row, bool may_recheck);
 
+    // The transaction is about to lock a table against its readers, who wait until the commit.
+    void note_exclusive_lock() { cost_of_repeats_ += may_commit_ ? cost_of_commit : 0; }
     // Whether writing rows again has cost more than a commit would.
     bool repeats_are_costly() const { return cost_of_repeats_ >= cost_of_commit; }
     bool wants_commit() const;

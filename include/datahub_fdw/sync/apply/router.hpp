@@ -22,6 +22,7 @@ struct Destination {
     WritePolicy policy;
     // An expression may query the target, so each row must be written before the next is made.
     const bool expressions_see_target;
+    std::set<Columns> shapes; // the sets of columns that its rows have lacked
 };
 
 // What has become of a source table's changes in this transaction.
@@ -62,6 +63,12 @@ public:
     // Whether the target gets its changes from this table of this sync alone.
     bool is_only_feed(const SourceName &name, Oid target) const;
 
+    // Each layout of a table has its own route, and each set of absent columns its own statements.
+    // A stream can have any number of both, so they must be forgotten from time to time.
+    void note_shape(Destination &to, const Columns &absent);
+    bool is_overgrown() const { return columns_held_ > most_columns_held; }
+    void forget_routes();
+
     // One of these follows each attempt.
     void keep();
     void roll_back();
@@ -86,7 +93,6 @@ private:
     Oid choose_target(const SourceName &name, const Event &event);
     void refuse_merge(const SourceName &name) const;
     Destination &destination(Oid target);
-    void forget_routes();
 
     PlanCache &plans_;
     const client::Topic &topic_;
@@ -98,7 +104,9 @@ private:
     std::map<Oid, Destination> destinations_;
     std::unordered_map<const SourceTable *, Known> known_;
     const Known *last_ = nullptr;
-    // For a flat format whose tables make no difference.
+    static constexpr size_t most_columns_held = 20'000;
+    size_t columns_held_ = 0;
+    // For a format that names no tables.
     Feed only_feed_;
     std::optional<Route> only_route_;
 };

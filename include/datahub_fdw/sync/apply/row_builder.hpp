@@ -74,6 +74,7 @@ private:
     bool produce(const Output &output, bool null_is_absent, const Row &row);
     bool read_member(const Output &output, bool null_is_absent, const Row &row);
     Datum compute(const Output &output, const Computation &computation, bool *isnull);
+    bool lacks(size_t member) const;
     bool lacks_members(const Computation &computation, bool needs_all) const;
     void complete_key(const Output &output, Side side, const Row &row);
     bool is_update() const;
@@ -90,7 +91,8 @@ private:
     std::vector<Output> before_outputs_; // what finds a row, and its version
     std::vector<size_t> key_fields_;
     client::Prefetcher prefetcher_;
-    Computation filter_;
+    std::vector<Computation> filter_; // the terms of its AND
+    std::vector<bool> is_in_key_;     // by member: upstream or in the target
 
     BuildPlace *place_ = nullptr;
 };

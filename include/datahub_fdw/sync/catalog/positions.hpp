@@ -17,6 +17,9 @@ struct ShardPosition {
     // Set at the oldest record of a shard whose records are expiring, and so likely to be gone
     // by the time it is read. For a few minutes, the next oldest will do.
     bool floats = false;
+    // Of the records before the position, and of those in the shard's ancestors.
+    std::optional<int64> max_event_time;
+
     // For the status views.
     std::optional<int64> end_sequence;
     std::optional<int64> unread_time;

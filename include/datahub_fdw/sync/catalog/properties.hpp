@@ -38,7 +38,7 @@ struct Properties {
     bool dead_letter = false;
     int max_dead_letters = 10'000;
     bool skip_gaps = false;
-    NewFields new_fields = NewFields::Ignore;
+    std::optional<NewFields> new_fields;
     // Large enough that commits cost little and hot keys fold well. A batch never waits to fill.
     int batch_size = 100'000;
     int workers = 1;
@@ -67,6 +67,14 @@ struct Properties {
     PatternMap<std::vector<std::string>> routes; // to a table's name, perhaps after its schema's
     NewTables new_tables = NewTables::Create;
     PatternMap<std::vector<std::string>> primary_keys;
+
+    // Whoever lists the columns has chosen to leave the others out.
+    NewFields on_new_field() const
+    {
+        return new_fields.value_or(!columns.empty() ? NewFields::Ignore
+                                   : is_mirror      ? NewFields::Add
+                                                    : NewFields::Stop);
+    }
 
     bool operator==(const Properties &) const = default;
 };

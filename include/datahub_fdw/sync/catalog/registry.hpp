@@ -49,6 +49,9 @@ std::vector<Sync> require_syncs(FunctionCallInfo fcinfo);
 // Until the end of the transaction. ExclusiveLock waits for batches in progress, and keeps new ones
 // out. Runners that share the shards hold RowExclusiveLock.
 void lock_sync(SyncId id, LOCKMODE mode);
+// Lets one session at a time change which topics and source tables feed the target.
+void lock_feeds_of(Oid target);
+
 // While one lives, lock_sync refuses the sync to this process, which locks alone would not. So a
 // trigger on the target cannot run or change the sync that fired it.
 class Applying {

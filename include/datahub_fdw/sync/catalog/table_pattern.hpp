@@ -32,6 +32,8 @@ public:
 
     bool matches(const SourceName &name) const;
     bool is_for_one_table() const { return table_.find('*') == std::string::npos; }
+    // Whether it matches the name and no other that the same stream could give.
+    bool matches_only(const SourceName &name) const;
     // Of two patterns that match, the longer wins, then the one with fewer wildcards, and then the
     // one that has the name's case.
     std::tuple<size_t, ptrdiff_t, bool> rank(const SourceName &name) const;

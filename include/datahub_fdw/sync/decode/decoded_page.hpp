@@ -1,6 +1,7 @@
 // A page of records with the events of each.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory_resource>
 #include <unordered_set>
@@ -23,17 +24,25 @@ public:
 
     // Every value of the new image is unchanged.
     std::span<client::Cell> new_image(size_t columns);
+    // Room for Image::sparse().
+    std::pair<std::span<client::Cell>, std::span<uint32_t>> new_sparse_image(size_t values);
     std::span<char> new_text(size_t bytes);
     std::string_view keep(std::string_view text);
 
-    // The memory of images, texts and tables: in all, and for the record being decoded.
-    size_t bytes() const { return bytes_; }
+    // Tells the buffers of one process apart, as their addresses do not.
+    uint64_t serial() const { return serial_; }
+    void note_new_member(const Member &member);
+
+    // The memory of events, images, texts and tables: in all, and for the record being decoded.
+    size_t bytes() const { return bytes_ + events_.capacity() * sizeof(Event); }
     size_t bytes_of_record() const { return bytes_ - bytes_before_record_; }
 
 private:
     friend class DecodedPage;
     void hold(const SourceTable &table);
 
+    static inline std::atomic<uint64_t> buffers_;
+    const uint64_t serial_ = ++buffers_;
     std::vector<Event> events_;
     std::map<size_t, DecodeError> errors_; // by index of event
     std::unordered_set<std::shared_ptr<const SourceTable>> tables_;
@@ -56,7 +65,10 @@ public:
 
 class DecodedPage : public client::Page {
 public:
-    DecodedPage(client::PagePtr page, Decoder &decoder);
+    // Events can take many times the memory of their messages. So it takes the records from `first`
+    // on only until they need `most_bytes`, but always one.
+    DecodedPage(client::PagePtr page, Decoder &decoder, size_t first = 0,
+                size_t most_bytes = SIZE_MAX);
 
     size_t size() const { return records_.size(); }
     std::span<const Event> events(size_t record) const

@@ -1,6 +1,7 @@
 // What a record says happened, in terms that are the same for every format.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -27,7 +28,8 @@ enum class Operation : uint8_t {
 // The upstream table of an event. Decoders share one object among the events that agree on it.
 // Its names are untrusted bytes, and are empty where the stream does not give them.
 //
-// It never changes. When a table's members, types or key change, its events get a new object.
+// It never changes once its page is decoded. When a table's members, types or key change, its
+// events get a new object.
 struct SourceTable : std::enable_shared_from_this<SourceTable> {
     std::string database;
     std::string name;
@@ -37,12 +39,8 @@ struct SourceTable : std::enable_shared_from_this<SourceTable> {
     std::vector<Member> members;
     // Unset if the stream does not say, and empty if the table has none.
     std::optional<std::vector<std::string>> key;
+    std::vector<size_t> key_members; // those of the key that are among the members
 };
-
-// A row before or after a change. Each value is present, NULL or unchanged.
-// In a flat format these are the record's own cells, and those past the end are NULL. Otherwise
-// there is a cell for each member of the table, and those past the end are unchanged.
-using Image = std::span<const client::Cell>;
 
 // To code that does not ask, an unchanged value looks like NULL.
 inline constexpr client::Cell unchanged_cell{{}, std::numeric_limits<uint32_t>::max()};
@@ -52,9 +50,51 @@ inline bool is_unchanged(const client::Cell &cell)
     return cell.is_null() && cell.size == unchanged_cell.size;
 }
 
+// A row before or after a change. Each value is present, NULL or unchanged.
+//
+// In a flat format these are the record's own cells. Otherwise there is a cell for each member of
+// the table, or, if the row has few of those, a cell for each that it has.
+class Image {
+public:
+    Image() = default;
+    Image(std::span<const client::Cell> cells) : cells_(cells.data()), size_(cells.size()) {}
+    // The cells are followed in memory by the numbers of their members, in ascending order.
+    static Image sparse(std::span<const client::Cell> cells)
+    {
+        Image image(cells);
+        image.is_sparse_ = true;
+        return image;
+    }
+
+    bool empty() const { return size_ == 0; }
+    std::span<const client::Cell> cells() const { return {cells_, size_}; }
+    size_t member_at(size_t cell) const { return is_sparse_ ? members()[cell] : cell; }
+
+    const client::Cell &operator[](size_t member) const
+    {
+        if (!is_sparse_)
+            return member < size_ ? cells_[member] : unchanged_cell;
+        const auto found = std::ranges::lower_bound(members(), member);
+        return found != members().end() && *found == member ? cells_[found - members().begin()]
+                                                            : unchanged_cell;
+    }
+
+    bool is_same(const Image &other) const { return cells_ == other.cells_; }
+
+private:
+    std::span<const uint32_t> members() const
+    {
+        return {reinterpret_cast<const uint32_t *>(cells_ + size_), size_};
+    }
+
+    const client::Cell *cells_ = nullptr;
+    uint32_t size_ = 0;
+    bool is_sparse_ = false;
+};
+
 inline const client::Cell &member_cell(Image image, size_t member)
 {
-    return member < image.size() ? image[member] : unchanged_cell;
+    return image[member];
 }
 
 struct Event {
@@ -65,6 +105,10 @@ struct Event {
     int64_t time = no_time;   // of the upstream change, in microseconds since 1970
     Image before{};
     Image after{};
+    // So many of the table's members had been met by then.
+    uint32_t known_members = UINT32_MAX;
+    // If not, only the key of `before` can be believed. The rest may be filler.
+    bool before_is_whole = true;
 };
 
 // A record that a format cannot read, or a topic that lacks what the format needs.

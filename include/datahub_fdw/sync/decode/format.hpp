@@ -52,8 +52,6 @@ struct Format {
     bool has_pairs = false;
     // Whether a record is a JSON message, whose tables have members.
     bool has_members = false;
-    // Whether a sync applies the changes of every table unless `tables` says otherwise.
-    bool takes_any_table = false;
 };
 
 // Whether the field describes the change, and so is not copied.

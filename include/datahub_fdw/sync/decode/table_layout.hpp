@@ -47,14 +47,16 @@ public:
 
 private:
     void set_types(DeclaredTypes types);
-    void forget_members_if_costly(size_t values, const EventBuffer &events);
-    uint32_t place_of(std::string_view name);
+    uint32_t place_of(std::string_view name, EventBuffer &events);
+    void find_key_members();
     Image make_image(const JsonValue &row, Image base, const Rows &rows, EventBuffer &events);
+    Image make_sparse_image(Image base, EventBuffer &events);
 
     SourceTable draft_;
-    std::shared_ptr<const SourceTable> table_; // a copy of draft_, or null if that has changed
+    std::shared_ptr<SourceTable> table_; // a copy of draft_, or null if that has changed
+    uint64_t table_made_for_ = 0;        // the serial of that buffer
     std::map<std::string, uint32_t, std::less<>> places_;
-    std::vector<uint32_t> row_places_;
+    std::vector<std::pair<uint32_t, client::Cell>> row_; // by place
     const MemberType undeclared_;
     DeclaredTypes types_;
     std::string types_text_, key_text_;

@@ -9,6 +9,9 @@ struct Change {
     Entry first;
     // In a pair. A split or merge can put it in another shard than `first`.
     Entry after{};
+    // The latest event time in its shard and the shard's ancestors, up to and with this change.
+    // MySQL stamps a change with the start of its statement, so the stamps can go back.
+    int64_t max_event_time = Event::no_time;
 
     const Entry &last() const { return after ? after : first; }
     int records() const { return after ? 2 : 1; }

@@ -73,6 +73,7 @@ private:
     int rank_of(ShardQueue &queue);
     bool take_change(ShardQueue &queue);
     void add(const Pairing::Release &release);
+    void note_event_time(Change &change, ShardQueue &queue);
     void keep_page(ShardQueue &queue);
     Entry take_record(ShardQueue &queue);
     bool is_full() const;

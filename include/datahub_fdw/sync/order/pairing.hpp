@@ -24,7 +24,7 @@ namespace datahub::sync {
 class Pairing {
 public:
     // `queues` has parents before children. `now` gives the service's clock, if that is known.
-    Pairing(std::span<ShardQueue> queues, std::vector<size_t> key_fields,
+    Pairing(std::span<ShardQueue> queues, bool has_pairs, std::vector<size_t> key_fields,
             std::chrono::milliseconds timeout, std::function<std::optional<int64_t>()> now);
 
     enum class Verdict {

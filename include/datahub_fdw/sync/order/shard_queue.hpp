@@ -33,6 +33,7 @@ struct ShardOutline {
     std::optional<int64_t> cut_off{};
     // Another worker reads it. This one only looks at its first record, for the end of a pair.
     bool borrowed = false;
+    int64_t max_event_time = Event::no_time; // see Change
 };
 
 std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey);
@@ -87,6 +88,12 @@ public:
     // If not, `recheck` is brought forward to when to call this again at the latest.
     using Clock = std::chrono::steady_clock;
     bool stays_empty(std::chrono::milliseconds patience, Clock::time_point &recheck);
+
+    // Returns the latest time that it has been given.
+    int64_t note_event_time(int64_t time)
+    {
+        return outline_.max_event_time = std::max(outline_.max_event_time, time);
+    }
 
     const ShardOutline &outline() const { return outline_; }
     int shard() const { return outline_.shard; }

@@ -35,7 +35,9 @@ public:
     // Whether another shard has such an image with the entry's key, no later than `until`.
     bool elsewhere(Operation operation, const Entry &entry, int64_t until) const;
 
-    // These two take any record that is one event.
+    // These take any record that is one event.
+    static bool same_table(const Entry &a, const Entry &b);
+    const std::vector<size_t> &key_places(const Entry &entry) const;
     bool same_key(const Entry &a, const Entry &b) const;
     std::string key_of(const Entry &entry) const;
 

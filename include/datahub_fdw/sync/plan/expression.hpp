@@ -16,9 +16,12 @@ inline constexpr int change_value_count = static_cast<int>(ChangeValue::Row);
 Oid type_of(ChangeValue value);
 std::vector<ChangeValue> change_values_read(Expr *expression);
 
-// The members that the expression takes from _row by name, as in _row ->> 'total'.
-// Unset if it also uses _row in another way, and so may read any.
-std::optional<std::vector<std::string>> members_named(Expr *expression);
+// What an expression reads of _row.
+struct RowUse {
+    std::vector<std::string> names; // as in _row ->> 'total'
+    bool reads_all;                 // it also uses _row in another way
+};
+RowUse use_of_row(Expr *expression);
 
 // All that can be checked without a source.
 void check_syntax(const std::string &text);

@@ -26,6 +26,11 @@ public:
     // The same for the sync's own target. A mirror is checked, and gives null.
     std::shared_ptr<const TablePlan> lock_and_check();
 
+    // One of these follows each subtransaction. A rollback takes the warnings of the plans that
+    // were made in it, so those must be made again.
+    void keep_new_plans() { new_plans_.clear(); }
+    void forget_new_plans();
+
 private:
     struct Cached {
         std::shared_ptr<const TablePlan> plan; // null while it is being made
@@ -41,6 +46,7 @@ private:
 
     const SyncConfig config_;
     std::map<Oid, Cached> plans_;
+    std::vector<Oid> new_plans_;
 };
 
 } // namespace datahub::sync

@@ -12,6 +12,9 @@ SourceName name_of(const SourceTable &table);
 // Whether `tables` and `exclude_tables` let the table in.
 bool is_wanted(const Properties &properties, const SourceName &name);
 
+// Whether the properties lead other source tables to the target too, be they met yet or not.
+bool admits_other_tables(const SyncConfig &config, const SourceName &name, Oid target);
+
 // For a sync with one target and no `tables`: whether the table is the one that the target is for.
 bool has_name_of_target(const Sync &sync, const SourceName &name);
 

@@ -29,6 +29,7 @@ public:
     struct Progress {
         Entry last;   // the last record that is behind
         Entry unread; // the next, if it has arrived
+        int64 max_event_time = Event::no_time;
         Totals counts;
         bool finished = false;
     };

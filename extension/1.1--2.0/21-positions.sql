@@ -1,0 +1,1 @@
+ALTER TABLE datahub.positions ADD COLUMN max_event_time bigint;
