@@ -1,6 +1,7 @@
 // What PostgreSQL looks for when it loads the library.
 #include "datahub_fdw/client/api/signing.hpp"
 
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/hologres/with_clause.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
@@ -16,6 +17,8 @@ PGDLLEXPORT void _PG_init(void);
 
 void _PG_init(void)
 {
+    // The first callback to be registered runs last, when the others can no longer fail a commit.
+    datahub::fdw::install_publishing_callbacks();
     datahub::pg::initialize_error_handling();
     datahub::client::prepare_signing();
     DefineCustomBoolVariable("datahub_fdw.direct_write",

@@ -4,6 +4,7 @@
 #include "datahub_fdw/fdw/range_reader.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/fdw/row_reader.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
@@ -155,6 +156,7 @@ bool begin_analyze(Relation table, AcquireSampleRowsFunc *acquire, BlockNumber *
 {
     const double sequences = pg::entry([&] {
         const Source source = source_for(table);
+        refuse_if_unpublished("read", source);
         return count_sequences(pg::await(pg::open_client(source.settings).survey(source.topic)));
     });
     const double width = get_rel_data_width(table, nullptr) + SizeofHeapTupleHeader;

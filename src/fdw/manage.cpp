@@ -3,6 +3,7 @@
 #include "datahub_fdw/client/subscriptions.hpp"
 #include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
@@ -222,6 +223,8 @@ DATAHUB_SQL_FUNCTION(datahub_create_topic)
 DATAHUB_SQL_FUNCTION(datahub_drop_topic)
 {
     const OwnedTopic owned(fcinfo);
+    // The rows would go to a topic that is created under the same name.
+    refuse_if_unpublished("drop", owned.source);
     pg::await(owned.client.drop_topic(owned.source.topic));
     PG_RETURN_VOID();
 }

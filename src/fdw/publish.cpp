@@ -1,14 +1,13 @@
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/client/write/publisher.hpp"
 
 #include "datahub_fdw/convert/column_writer.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/source/options.hpp"
 
 extern "C" {
@@ -47,14 +46,12 @@ std::string_view checked_cell(convert::ColumnWriter &writer, Datum value)
     return text;
 }
 
-// The rows that one statement sends to one foreign table.
+// Turns the rows that one statement gives to one foreign table into records.
 class TopicInserter {
 public:
     explicit TopicInserter(Source source);
 
     void add(TupleTableSlot *row);
-    // Returns once the service has accepted every row.
-    void finish();
 
 private:
     struct Column {
@@ -71,9 +68,8 @@ private:
     void forget_assigned(TupleTableSlot *row) const;
 
     Source source_;
-    client::Client client_;
-    client::Topic topic_;
-    client::Publisher publisher_;
+    std::shared_ptr<Destination> destination_;
+    const client::Topic &topic_;
     MemoryContext row_memory_;
     std::vector<Column> columns_;
     std::vector<const Column *> key_columns_;
@@ -85,10 +81,9 @@ private:
 };
 
 TopicInserter::TopicInserter(Source source)
-    : source_(std::move(source)), client_(pg::open_client(source_.settings)),
-      topic_(pg::await(client_.describe(source_.topic))),
-      publisher_(client_, source_.topic, topic_, load_publish_options(source_)),
-      row_memory_(pg::call([] {
+    : source_(std::move(source)),
+      destination_(open_destination(source_, load_publish_options(source_))),
+      topic_(topic_of(*destination_)), row_memory_(pg::call([] {
           return AllocSetContextCreate(CurrentMemoryContext, "datahub_fdw row",
                                        ALLOCSET_DEFAULT_SIZES);
       })),
@@ -194,9 +189,7 @@ void TopicInserter::add(TupleTableSlot *row)
     check_required_fields();
     if (!key_columns_.empty())
         make_shard_key();
-    while (publisher_.full())
-        pg::wait_for_news();
-    publisher_.add(record_);
+    publish_at_commit(destination_, record_);
     forget_assigned(row);
 }
 
@@ -217,13 +210,6 @@ void TopicInserter::forget_assigned(TupleTableSlot *row) const
         ExecMaterializeSlot(row);
         row->tts_tableOid = table;
     });
-}
-
-void TopicInserter::finish()
-{
-    publisher_.flush();
-    while (!publisher_.done())
-        pg::wait_for_news();
 }
 
 TopicInserter *inserter_of(ResultRelInfo *target)
@@ -247,12 +233,6 @@ TupleTableSlot *insert(EState *state, ResultRelInfo *target, TupleTableSlot *row
     return row;
 }
 
-void end_insert(EState * /*state*/, ResultRelInfo *target)
-{
-    if (inserter_of(target) != nullptr)
-        pg::entry([&] { inserter_of(target)->finish(); });
-}
-
 } // namespace
 
 client::PublishOptions load_publish_options(const Source &source)
@@ -266,8 +246,6 @@ void add_publishing(FdwRoutine &routine)
 {
     routine.IsForeignRelUpdatable = [](Relation) { return 1 << CMD_INSERT; };
     routine.ExecForeignInsert = insert;
-    routine.EndForeignModify = end_insert;
-    routine.EndForeignInsert = end_insert;
 }
 
 } // namespace datahub::fdw

@@ -2,6 +2,7 @@
 
 #include "datahub_fdw/fdw/plan.hpp"
 #include "datahub_fdw/fdw/scan.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/wait.hpp"
@@ -69,6 +70,7 @@ void Scan::survey()
     const std::optional<std::vector<int>> shards = named_shards();
     const Stopwatch stopwatch(waited_);
     const client::TopicSurvey found = pg::await(client_.survey(source_.topic, shards));
+    refuse_if_unpublished("read", source_, found.topic);
     for (const client::ShardExtent &extent : found.shards)
         if (extent.oldest_sequence < extent.end_sequence)
             cut_offs_.push_back({extent.shard.id,

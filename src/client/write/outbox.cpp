@@ -103,6 +103,21 @@ uint32_t fnv1a(std::string_view key)
 
 } // namespace
 
+void check_record(const OutgoingRecord &record, const CellMap &cell_map, const WriteFormat &format)
+{
+    // No format takes more: JSON's longest escape has six bytes, and each value has some framing.
+    const size_t most_bytes = 6 * text_bytes(record) +
+                              32 * (cell_map.width + record.attributes.size()) + limits::kilobyte;
+    if (most_bytes <= limits::write_bytes) {
+        choose_version(record, cell_map);
+        return;
+    }
+    Outbox trial;
+    trial.add(record, cell_map);
+    const std::array rows{trial.rows().data()};
+    encode_write(format, cell_map, record.shard.value_or(limits::shards), rows);
+}
+
 std::string_view Outbox::copy(std::string_view text)
 {
     return {text_.append(text), text.size()};

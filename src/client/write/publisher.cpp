@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "datahub_fdw/client/api/management.hpp"
 #include "datahub_fdw/client/io/loop.hpp"
 #include "datahub_fdw/client/write/outbox.hpp"
 #include "datahub_fdw/client/write/sender.hpp"
@@ -45,9 +46,10 @@ namespace {
 constexpr size_t most_outboxes = 2;
 
 // Sends one outbox at a time, so that no record overtakes one that had to be sent again.
-Task<> send_outboxes(PublishChannel &channel)
+Task<> send_outboxes(PublishChannel &channel, size_t earlier_rows)
 {
-    Sender sender(*channel.session, channel.ref, channel.topic, channel.cell_map, channel.options);
+    Sender sender(*channel.session, channel.ref, channel.topic, channel.cell_map, channel.options,
+                  earlier_rows);
     for (;;) {
         while (channel.unfinished() == 0)
             co_await channel.work.wait();
@@ -61,10 +63,10 @@ Task<> send_outboxes(PublishChannel &channel)
     }
 }
 
-Task<> run_publisher(std::shared_ptr<PublishChannel> channel)
+Task<> run_publisher(std::shared_ptr<PublishChannel> channel, size_t earlier_rows)
 {
     try {
-        co_await send_outboxes(*channel);
+        co_await send_outboxes(*channel, earlier_rows);
     } catch (...) {
         const std::lock_guard lock(channel->mutex);
         channel->error = std::current_exception();
@@ -72,11 +74,45 @@ Task<> run_publisher(std::shared_ptr<PublishChannel> channel)
     wake_caller();
 }
 
+Task<std::set<int>> list_once_active(Session &session, const TopicRef &ref, int wanted)
+{
+    for (ShardWait wait(session);;) {
+        const std::vector<Shard> shards = co_await fetch_shards(session, ref);
+        std::set<int> active;
+        for (const Shard &shard : shards)
+            if (shard.state == ShardState::Active)
+                active.insert(shard.id);
+        if (active.contains(wanted))
+            co_return active;
+        co_await wait_for_shard(wait, ref, wanted, find_shard(shards, wanted));
+    }
+}
+
 } // namespace
 
-Publisher::Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options)
+RecordChecker::RecordChecker(const Topic &topic, const PublishOptions &options)
+    : cell_map_(topic, topic.schema), format_(choose_format(options, topic))
+{
+    // The limit on a request's size applies before compression.
+    format_.batch_codec = Compression::None;
+    if (format_.protocol != Protocol::Batch)
+        cell_map_.positional_values();
+}
+
+void RecordChecker::check(const OutgoingRecord &record) const
+{
+    check_record(record, cell_map_, format_);
+}
+
+Future<std::set<int>> await_active_shard(const Client &client, TopicRef ref, int shard)
+{
+    return start(client.session(), list_once_active, std::move(ref), shard);
+}
+
+Publisher::Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options,
+                     size_t earlier_rows)
     : channel_(std::make_shared<PublishChannel>(client, std::move(ref), std::move(topic), options)),
-      job_(spawn(run_publisher(channel_)))
+      job_(spawn(run_publisher(channel_, earlier_rows)))
 {
 }
 

@@ -14,16 +14,6 @@ namespace {
 // With a shard key, the accepted rows can form thousands of runs.
 constexpr size_t most_runs_shown = 10;
 
-WriteFormat choose_format(const PublishOptions &options, const Topic &topic)
-{
-    Compression codec = choose_compression(options.compression);
-    // The Python SDK numbers the other codecs in its own way.
-    if (options.batch_version == 0 && codec != Compression::None)
-        codec = Compression::Lz4;
-    return {choose_protocol(options.protocol, topic), codec, options.batch_version,
-            topic.schema->fields.size()};
-}
-
 // Lists the accepted rows, as in "1 to 6, 8, 10 to 12". `earlier` rows came before these.
 std::string list_accepted(size_t earlier, std::span<const Row> rows)
 {
@@ -53,11 +43,31 @@ std::string list_accepted(size_t earlier, std::span<const Row> rows)
 
 } // namespace
 
+WriteFormat choose_format(const PublishOptions &options, const Topic &topic)
+{
+    Compression codec = choose_compression(options.compression);
+    // The Python SDK numbers the other codecs in its own way.
+    if (options.batch_version == 0 && codec != Compression::None)
+        codec = Compression::Lz4;
+    return {choose_protocol(options.protocol, topic), codec, options.batch_version,
+            topic.schema->fields.size()};
+}
+
+Task<> wait_for_shard(ShardWait &wait, const TopicRef &ref, int shard, const Shard *listed)
+{
+    if (listed != nullptr && listed->state == ShardState::Closed)
+        throw Error(ErrorKind::Rejected, fmt::format("DataHub {} is closed", label(ref, shard)),
+                    "It was split or merged, and takes no more records.",
+                    "Leave _shard out, or NULL, to have an active shard chosen. "
+                    "datahub.shards() lists them.");
+    return wait.pause(ref, shard, listed);
+}
+
 Sender::Sender(Session &session, const TopicRef &ref, const Topic &topic, const CellMap &cell_map,
-               PublishOptions options)
+               PublishOptions options, size_t earlier_rows)
     : session_(session), ref_(ref), topic_(topic), cell_map_(cell_map), options_(options),
       format_(choose_format(options, topic)),
-      router_(topic.extend_mode, random_below(limits::shards))
+      router_(topic.extend_mode, random_below(limits::shards)), rows_sent_(earlier_rows)
 {
 }
 
@@ -134,16 +144,10 @@ Task<Sender::Queues> Sender::route(const std::vector<Row *> &rows)
         if (stuck == nullptr)
             co_return queues;
 
-        if (shard != nullptr && shard->state == ShardState::Closed)
-            throw Error(ErrorKind::Rejected,
-                        fmt::format("DataHub {} is closed", label(ref_, shard->id)),
-                        "It was split or merged, and takes no more records.",
-                        "Leave _shard out, or NULL, to have an active shard chosen. "
-                        "datahub.shards() lists them.");
         if (shard != nullptr)
-            co_await wait.pause(ref_, shard->id, shard);
+            co_await wait_for_shard(wait, ref_, shard->id, shard);
         else if (stuck->named_shard)
-            co_await wait.pause(ref_, *stuck->named_shard, nullptr);
+            co_await wait_for_shard(wait, ref_, *stuck->named_shard, nullptr);
         else
             co_await wait.pause(
                 Error(ErrorKind::ShardUnavailable,

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/commands/call_transactions.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
@@ -15,7 +16,8 @@ namespace datahub::sync {
 CallTransactions::CallTransactions(FunctionCallInfo fcinfo)
     : commits_(fcinfo->context != nullptr && IsA(fcinfo->context, CallContext) &&
                !castNode(CallContext, fcinfo->context)->atomic && !IsSubTransaction()),
-      holds_callers_work_(TransactionIdIsValid(GetTopTransactionIdIfAny()))
+      holds_callers_work_(TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
+                          fdw::holds_unpublished_rows())
 {
     pg::call([&] { SPI_connect_ext(commits_ ? SPI_OPT_NONATOMIC : 0); });
 }

@@ -1,4 +1,5 @@
 #include "datahub_fdw/sync/run/pass_startup.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
@@ -34,6 +35,9 @@ bool PassStartup::ready()
 {
     if (surveying_.ready()) {
         survey_ = surveying_.get();
+        // Only the first pass fixes where a call ends.
+        if (!run_.memory)
+            fdw::refuse_if_unpublished("read", config_.source, survey_->topic);
         if (start_at_)
             start_.emplace(client_, config_.source.topic, *survey_, *start_at_);
     }

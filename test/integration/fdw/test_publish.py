@@ -103,13 +103,8 @@ def test_a_foreign_table_as_a_partition(db, emulator):
     assert db.column("SELECT v FROM parent ORDER BY id") == ["a", "b", "c"]
 
 
-def test_records_are_out_when_the_statement_ends_and_do_not_roll_back(db, emulator):
+def test_records_cannot_be_changed(db, emulator):
     create(db, emulator)
-    db.sql("BEGIN; INSERT INTO t VALUES (1)")
-    assert len(values(emulator)) == 1
-    db.sql("WITH sent AS (INSERT INTO t VALUES (2) RETURNING id) SELECT 1")
-    db.sql("ROLLBACK")
-    assert len(values(emulator)) == 2
     for statement in ["UPDATE t SET id = 1", "DELETE FROM t", "TRUNCATE t"]:
         assert db.error(statement).sqlstate == "0A000"
 

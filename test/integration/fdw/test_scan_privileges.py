@@ -30,7 +30,8 @@ def map_bob(db):
 def test_usage_on_the_server_is_enough_for_the_whole_job(db):
     with db.as_role("alice"):
         db.sql("CREATE FOREIGN TABLE mine (id int) SERVER hub")
-        db.sql("CALL datahub.create_topic('mine'); INSERT INTO mine VALUES (7); ANALYZE mine")
+        db.sql("CALL datahub.create_topic('mine'); INSERT INTO mine VALUES (7)")
+        db.sql("ANALYZE mine")
         assert db.column("SELECT id FROM mine") == [7]
         assert db.column("SELECT datahub.topics('hub')") == ["mine", "t"]
 

@@ -7,10 +7,14 @@
 
 #include "datahub_fdw/client/array.hpp"
 #include "datahub_fdw/client/codec/cell_map.hpp"
+#include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/codec/row.hpp"
 #include "datahub_fdw/client/write/outgoing.hpp"
 
 namespace datahub::client {
+
+// Throws what an Outbox or the encoding of a request would throw for the record.
+void check_record(const OutgoingRecord &record, const CellMap &cell_map, const WriteFormat &format);
 
 // Holds about as much as one request can.
 class Outbox {

@@ -13,6 +13,8 @@ struct PublishOptions {
     Compression compression = Compression::Auto;
     int batch_version = 0; // the Python SDK reads only 0, and the Go SDK only 1
     KeyHash key_hash = KeyHash::Md5;
+
+    bool operator==(const PublishOptions &) const = default;
 };
 
 struct OutgoingRecord {

@@ -5,11 +5,30 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "datahub_fdw/client/client.hpp"
+#include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/write/outgoing.hpp"
 
 namespace datahub::client {
+
+// Tells beforehand, and without the network, whether a Publisher would take a record.
+class RecordChecker {
+public:
+    // Throws Unsupported if the topic cannot be written with these options.
+    RecordChecker(const Topic &topic, const PublishOptions &options);
+
+    // Throws Rejected, also for a record that is too large only once it is encoded.
+    void check(const OutgoingRecord &record) const;
+
+private:
+    CellMap cell_map_;
+    WriteFormat format_;
+};
+
+// Waits until the shard takes records, or fails as publishing to it would. Gives all active shards.
+Future<std::set<int>> await_active_shard(const Client &client, TopicRef ref, int shard);
 
 struct PublishChannel;
 
@@ -17,7 +36,9 @@ struct PublishChannel;
 // throw that Error.
 class Publisher {
 public:
-    Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options);
+    // Errors number the rows as if `earlier_rows` had been published first.
+    Publisher(const Client &client, TopicRef ref, Topic topic, PublishOptions options,
+              size_t earlier_rows = 0);
     Publisher(const Publisher &) = delete;
     Publisher &operator=(const Publisher &) = delete;
     ~Publisher();

@@ -10,13 +10,19 @@
 
 namespace datahub::client {
 
+WriteFormat choose_format(const PublishOptions &options, const Topic &topic);
+
+// Pauses for a shard that a row needs and that is not active. Throws if it is closed, or if the
+// wait has lasted too long. `listed` is null for a shard that is missing.
+Task<> wait_for_shard(ShardWait &wait, const TopicRef &ref, int shard, const Shard *listed);
+
 class Sender {
 public:
     Sender(Session &session, const TopicRef &ref, const Topic &topic, const CellMap &cell_map,
-           PublishOptions options);
+           PublishOptions options, size_t earlier_rows);
 
     // Sends to all shards at once, one request at a time to each, and returns when all is accepted.
-    // An error says which rows were accepted, counting from 1 over all calls.
+    // An error says which rows were accepted, counting from 1 over the earlier rows and all calls.
     Task<> send(std::span<Row> rows);
 
 private:
@@ -50,7 +56,7 @@ private:
     bool shards_known_ = false;
     std::optional<Error> shard_error_;
     std::optional<Rejection> rejection_; // stops the other shards before their next request
-    size_t rows_sent_ = 0;               // by earlier calls of send()
+    size_t rows_sent_;                   // before the current call of send()
 };
 
 } // namespace datahub::client
