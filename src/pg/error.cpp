@@ -15,7 +15,7 @@ namespace {
 
 std::string or_empty(const char *text)
 {
-    return text != nullptr ? text : "";
+    return text != nullptr ? valid_text(text) : "";
 }
 
 void *allocate_or_null(size_t size)
@@ -78,7 +78,8 @@ bool try_running(void (*body)(void *), void *argument)
 
 } // namespace
 
-Error::Error(int sqlstate, std::string message) : sqlstate_(sqlstate), message_(std::move(message))
+Error::Error(int sqlstate, std::string message)
+    : sqlstate_(sqlstate), message_(valid_text(std::move(message)))
 {
 }
 
@@ -96,25 +97,25 @@ Error::Error(const ErrorData &data)
 
 Error &Error::detail(std::string text)
 {
-    detail_ = std::move(text);
+    detail_ = valid_text(std::move(text));
     return *this;
 }
 
 Error &Error::hint(std::string text)
 {
-    hint_ = std::move(text);
+    hint_ = valid_text(std::move(text));
     return *this;
 }
 
 Error &Error::context(const std::string &line)
 {
-    context_ = context_.empty() ? line : fmt::format("{}\n{}", context_, line);
+    context_ = valid_text(context_.empty() ? line : fmt::format("{}\n{}", context_, line));
     return *this;
 }
 
 Error &Error::prefix(const std::string &text)
 {
-    message_ = fmt::format("{}: {}", text, message_);
+    message_ = fmt::format("{}: {}", valid_text(text), message_);
     return *this;
 }
 

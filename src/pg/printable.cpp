@@ -36,6 +36,11 @@ size_t append_convertible(std::string &text, std::string_view bytes, Oid convers
     return used;
 }
 
+std::string escaped(char byte)
+{
+    return fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+}
+
 } // namespace
 
 std::string printable(std::string_view bytes)
@@ -49,12 +54,28 @@ std::string printable(std::string_view bytes)
     while (!bytes.empty()) {
         size_t used = append_convertible(text, bytes, conversion);
         if (used == 0) {
-            text += fmt::format("\\x{:02x}", static_cast<unsigned char>(bytes.front()));
+            text += escaped(bytes.front());
             used = 1;
         }
         bytes.remove_prefix(used);
     }
     return text;
+}
+
+std::string valid_text(std::string text)
+{
+    std::string valid;
+    for (std::string_view rest = text; !rest.empty();) {
+        const size_t good = pg_encoding_verifymbstr(GetDatabaseEncoding(), rest.data(),
+                                                    static_cast<int>(rest.size()));
+        if (good == text.size())
+            return text;
+        valid += rest.substr(0, good);
+        if (good < rest.size())
+            valid += escaped(rest[good]);
+        rest.remove_prefix(std::min(good + 1, rest.size()));
+    }
+    return valid;
 }
 
 } // namespace datahub::pg

@@ -17,6 +17,8 @@ class Error;
 namespace datahub::pg {
 
 // A whole error report. Texts are in the database's encoding; see printable() for foreign ones.
+// Each passes through valid_text(), since even PostgreSQL's own errors can quote part of a
+// character.
 //
 // An Error that came out of call() leaves locks and pins behind: let it reach entry(), or roll
 // back a subtransaction, before using PostgreSQL again. Destructors are bound by that too.
@@ -73,6 +75,8 @@ private:
 // Bytes from outside, presumably UTF-8, as text that is valid in the database's encoding.
 // What cannot be shown becomes \xNN. It never fails, so it is for messages.
 std::string printable(std::string_view bytes);
+// The same for text that is presumably in the database's encoding already. Valid text is unchanged.
+std::string valid_text(std::string text);
 
 // The exception being handled, whatever its type, as an Error. For use in a catch block.
 Error current_error();

@@ -18,7 +18,7 @@ void store(SyncId id, const std::string &subject, const pg::Error &warning)
         "INSERT INTO datahub.sync_warnings (sync_id, subject, message, hint)"
         " SELECT $1, $2, left($3, $5), NULLIF(left($4, $5), '') WHERE NOT EXISTS"
         " (SELECT FROM datahub.sync_warnings WHERE sync_id = $1 AND subject = $2)",
-        {id, subject, warning.message(), warning.hint(), max_text_length});
+        {id, pg::valid_text(subject), warning.message(), warning.hint(), max_text_length});
 }
 
 pg::Error overflow_warning(const Sync &sync)
@@ -39,7 +39,7 @@ void warn(SyncId id, const std::string &subject, const pg::Error &warning)
     const pg::ResultRow stored =
         pg::query_bookkeeping("SELECT count(*), count(*) FILTER (WHERE subject = $2) > 0"
                               " FROM datahub.sync_warnings WHERE sync_id = $1",
-                              {id, subject})
+                              {id, pg::valid_text(subject)})
             .front();
     if (stored.get<bool>(1))
         return;
@@ -58,14 +58,14 @@ void withdraw_warning(SyncId id, const std::string &subject)
     pg::query_bookkeeping("DELETE FROM datahub.sync_warnings WHERE ctid = ANY (ARRAY("
                           " SELECT ctid FROM datahub.sync_warnings"
                           " WHERE sync_id = $1 AND subject = $2 FOR UPDATE SKIP LOCKED))",
-                          {id, subject});
+                          {id, pg::valid_text(subject)});
 }
 
 void replace_warning(SyncId id, const std::string &subject, const pg::Error &warning)
 {
     if (!pg::query_bookkeeping("SELECT FROM datahub.sync_warnings"
                                " WHERE sync_id = $1 AND subject = $2 AND message <> left($3, $4)",
-                               {id, subject, warning.message(), max_text_length})
+                               {id, pg::valid_text(subject), warning.message(), max_text_length})
              .empty())
         withdraw_warning(id, subject);
     warn(id, subject, warning);
