@@ -8,6 +8,8 @@ extern "C" {
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/pg_extension.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
@@ -44,20 +46,18 @@ std::string installed_version()
 
 } // namespace
 
-bool extension_needs_update()
-{
-    return std::ranges::count(outdated_versions, installed_version()) > 0;
-}
-
 void require_updated_extension()
 {
-    if (extension_needs_update())
-        throw Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    fmt::format("extension \"datahub_fdw\" is at version {}, which is older than "
-                                "the installed library",
-                                installed_version()))
-            .detail("Started syncs keep their positions, and resume after the update.")
-            .hint("As a superuser, run in this database: ALTER EXTENSION datahub_fdw UPDATE");
+    const std::string version = installed_version();
+    if (std::ranges::count(outdated_versions, version) == 0)
+        return;
+    const std::string database = call([] { return get_database_name(MyDatabaseId); });
+    throw Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                fmt::format("extension \"datahub_fdw\" in database \"{}\" is at version {}, "
+                            "which is older than the installed library",
+                            database, version))
+        .detail("Started syncs keep their positions, and resume after the update.")
+        .hint("As a superuser, run in this database: ALTER EXTENSION datahub_fdw UPDATE");
 }
 
 } // namespace datahub::pg

@@ -111,14 +111,8 @@ Parameter::Parameter(const std::vector<std::string> &value) : type(TEXTARRAYOID)
 std::vector<ResultRow> query_bookkeeping(const char *sql,
                                          std::initializer_list<Parameter> parameters)
 {
-    require_updated_extension();
-    return query_any_version(sql, parameters);
-}
-
-std::vector<ResultRow> query_any_version(const char *sql,
-                                         std::initializer_list<Parameter> parameters)
-{
     Assert(IsTransactionState());
+    require_updated_extension();
     std::vector<Oid> types;
     std::vector<Datum> values;
     std::string nulls;

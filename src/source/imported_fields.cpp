@@ -1,6 +1,5 @@
 #include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/pg/extension.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 
@@ -16,8 +15,6 @@ std::string stored_name(const client::Field &field)
 
 void store_imported_fields(const std::string &table, const client::Schema &schema)
 {
-    if (pg::extension_needs_update())
-        return;
     std::vector<std::string> names(schema.fields.size());
     std::ranges::transform(schema.fields, names.begin(), stored_name);
     pg::query_bookkeeping("INSERT INTO datahub.imported_fields VALUES ($1::regclass::oid, $2)",

@@ -34,8 +34,17 @@ DATAHUB_PROCESS(datahub_scout_main)
         if (begin_child() && discover_syncs())
             shmem::mark_up_to_date(MyDatabaseId);
     } catch (const datahub::pg::Error &error) {
-        // Somebody has our tables locked, and the launcher will send another scout.
-        if (error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE)
+        switch (error.sqlstate()) {
+        case ERRCODE_LOCK_NOT_AVAILABLE:
+            // Somebody has our tables locked, and the launcher will send another scout.
+            break;
+        case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
+            // The extension awaits its update, whose commit will call for another scout.
+            error.report(WARNING);
+            shmem::mark_up_to_date(MyDatabaseId);
+            break;
+        default:
             throw;
+        }
     }
 }

@@ -129,6 +129,9 @@ void before_command(Node *command)
             syncs_changed |= is_raised(Flag::SyncsChanged, MyDatabaseId);
         return;
     }
+    // Started syncs wait for ALTER EXTENSION ... UPDATE.
+    if (IsA(command, AlterExtensionStmt))
+        note_change();
     databases_changed |= IsA(command, CreatedbStmt) || IsA(command, AlterDatabaseStmt);
     const Oid database = pg::call([&] { return database_to_reserve(command); });
     // Only a copy can be made of the database that one is connected to; the rest will be refused.

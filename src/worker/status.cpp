@@ -1,8 +1,8 @@
 // The part of the status views that comes from shared memory.
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/extension.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/catalog/registry.hpp"
 #include "datahub_fdw/sync/stats.hpp"
 #include "datahub_fdw/worker/process.hpp"
@@ -115,6 +115,8 @@ DATAHUB_SQL_FUNCTION(datahub_sync_counters)
 
 DATAHUB_SQL_FUNCTION(datahub_worker_states)
 {
+    // No worker starts before the update, so a started sync would seem to be starting for ever.
+    pg::require_updated_extension();
     fdw::ResultRows rows(fcinfo);
     const bool with_errors = may_see_errors(PG_GETARG_OID(1));
     if (!with_errors && !owns_target(PG_GETARG_INT32(0)))
@@ -128,23 +130,6 @@ DATAHUB_SQL_FUNCTION(datahub_worker_states)
                   time_or_null(progress.checked_at), time_or_null(progress.failed_at),
                   time_or_null(progress.next_retry_at),
                   Int32GetDatum(static_cast<int>(reports.size())), BoolGetDatum(throttled)});
-    return 0;
-}
-
-// The views of version 1.0 call this, and expect a row for each worker that the sync asks for.
-DATAHUB_SQL_FUNCTION(datahub_worker_reports)
-{
-    fdw::ResultRows rows(fcinfo);
-    if (!may_see_errors(PG_GETARG_OID(1)))
-        return 0;
-    const auto reports = reports_on(PG_GETARG_INT32(0), PG_GETARG_OID(1), PG_GETARG_BOOL(3));
-    for (int number = 0; number < PG_GETARG_INT32(2); number++) {
-        pg::check_for_interrupts();
-        const auto &[state, reason, pid, progress] = reports[number % reports.size()];
-        rows.add({Int32GetDatum(number), pg::text_datum(state), text_or_null(reason),
-                  pid_or_null(pid), time_or_null(progress.checked_at),
-                  time_or_null(progress.failed_at), time_or_null(progress.next_retry_at)});
-    }
     return 0;
 }
 

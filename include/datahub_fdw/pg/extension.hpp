@@ -7,10 +7,7 @@
 
 namespace datahub::pg {
 
-// False if the extension is not installed. Needs a transaction.
-bool extension_needs_update();
-
-// Throws, with the command as the hint, if it does.
+// Throws if they are older, with the command as the hint. Needs a transaction.
 void require_updated_extension();
 
 } // namespace datahub::pg

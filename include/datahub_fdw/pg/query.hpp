@@ -67,10 +67,6 @@ private:
 // It throws while the extension awaits ALTER EXTENSION ... UPDATE.
 std::vector<ResultRow> query_bookkeeping(const char *sql,
                                          std::initializer_list<Parameter> parameters = {});
-// The same for the few statements that must run before that update too, so that a started sync can
-// say why it waits. They may use only what version 1.0 has.
-std::vector<ResultRow> query_any_version(const char *sql,
-                                         std::initializer_list<Parameter> parameters = {});
 
 // Runs a statement as the current user, and returns how many rows it processed.
 uint64 execute(const std::string &sql);

@@ -11,7 +11,7 @@ namespace {
 
 void add_state_row(SyncId id)
 {
-    pg::query_any_version("INSERT INTO datahub.sync_states (sync_id)"
+    pg::query_bookkeeping("INSERT INTO datahub.sync_states (sync_id)"
                           " SELECT id FROM datahub.syncs WHERE id = $1 ON CONFLICT DO NOTHING",
                           {id});
 }
@@ -29,14 +29,14 @@ void set_started(SyncId id, bool started)
 void note_error(SyncId id, const std::optional<pg::Error> &error)
 {
     if (!error) {
-        pg::query_any_version("UPDATE datahub.sync_states"
+        pg::query_bookkeeping("UPDATE datahub.sync_states"
                               " SET last_error = NULL, last_error_at = NULL"
                               " WHERE sync_id = $1 AND last_error IS NOT NULL",
                               {id});
         return;
     }
     add_state_row(id);
-    pg::query_any_version("UPDATE datahub.sync_states"
+    pg::query_bookkeeping("UPDATE datahub.sync_states"
                           " SET last_error = $2, last_error_at = clock_timestamp()"
                           " WHERE sync_id = $1",
                           {id, error->full_text()});
@@ -47,7 +47,7 @@ std::vector<StartedSync> started_syncs()
     std::vector<StartedSync> syncs;
     if (pg::call([] { return get_extension_oid("datahub_fdw", true); }) == InvalidOid)
         return syncs;
-    for (const auto &row : pg::query_any_version(
+    for (const auto &row : pg::query_bookkeeping(
              "SELECT s.id, COALESCE(s.owner, 0), LEAST(COALESCE(p.value, '1')::integer,"
              "    (SELECT GREATEST(count(*), 1)::integer FROM datahub.positions"
              "     WHERE sync_id = s.id AND NOT finished))"

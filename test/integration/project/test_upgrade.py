@@ -1,6 +1,6 @@
 """What one version stored, the next must understand: of the extension and of PostgreSQL.
 
-The tests that need a build of the last release are in test/release.
+The tests that need builds of the releases are in test/release.
 """
 
 import os
@@ -13,19 +13,20 @@ import pytest
 from harness.cluster import running_cluster
 from harness.hub import attach_hub
 from harness.installation import SUPERUSER, private_installation
-from harness.system import run_as_server_user
+from harness.releases import RELEASES, create_old_extension
+from harness.system import run_as_server_user, wait_until
 
 DUMP_OF_1_0 = Path(__file__).with_name("dump_of_1_0.sql")
 DUMPED_AT = datetime(2026, 1, 1, tzinfo=timezone.utc)
 DESCRIBE_EXTENSION = Path(__file__).with_name("describe_extension.sql").read_text()
-RELEASES = ["1.0", "1.1"]
+UPDATE = "ALTER EXTENSION datahub_fdw UPDATE"
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_an_update_gives_the_catalog_of_a_fresh_install(cluster, db, release):
     with cluster.create_database("updated") as updated:
-        updated.sql(f"CREATE EXTENSION datahub_fdw VERSION '{release}'")
-        updated.sql("ALTER EXTENSION datahub_fdw UPDATE")
+        create_old_extension(cluster.installation, updated, release)
+        updated.sql(UPDATE)
         assert set(updated.rows(DESCRIBE_EXTENSION)) == set(db.rows(DESCRIBE_EXTENSION))
 
 
@@ -119,63 +120,104 @@ def test_an_update_that_loses_state_would_be_noticed(installation, cluster, emul
         assert all(now != then for now, then in zip(answers(db), before))
 
 
-def test_each_procedure_of_the_old_version_asks_for_the_update(cluster, emulator):
+@pytest.mark.parametrize("release", RELEASES)
+def test_what_needs_the_old_catalog_asks_for_the_update(cluster, emulator, release):
     emulator.create_topic("shop", "events", [("id", "BIGINT")])
     emulator.publish("shop", "events", [(1,)])
     arguments = {"set_table_property": "'t', 'datahub_batch_size', '1'",
                  "set_sync_property": "'events', 't', 'batch_size', '1'",
                  "reset_sync": "'events', 't', now()",
                  "skip_record": "'events', 't', 0, 0",
-                 "set_sync_owner": "'events', 't', 'postgres'"}
+                 "set_sync_owner": "'events', 't', 'postgres'",
+                 "move_sync": "'events', 't', 'other'",
+                 "sync_schema": "'src', 'public'"}
     with cluster.create_database("outdated") as db:
-        db.sql("CREATE EXTENSION datahub_fdw VERSION '1.0'")
+        create_old_extension(cluster.installation, db, release)
         attach_hub(db, emulator)
-        db.sql("IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public; CREATE TABLE t (id bigint)")
+        db.sql("""CREATE SCHEMA src; SET search_path = public, src;
+                  CREATE FOREIGN TABLE src.events (id bigint) SERVER hub;
+                  CREATE FOREIGN TABLE src.t (id bigint) SERVER hub OPTIONS (topic 'events');
+                  CREATE TABLE t (id bigint); CREATE TABLE other (id bigint)""")
         assert db.rows("SELECT id FROM events") == [(1,)]
         procedures = db.rows("""SELECT DISTINCT pronamespace::regnamespace::text, proname
             FROM pg_proc WHERE prokind = 'p' AND proname ~ 'sync|property|record|dead_letters'""")
-        assert len(procedures) == 11
-        for schema, name in procedures:
-            given = arguments.get(name, "'events', 't'")
-            failure = db.error(f"CALL {schema}.{name}({given})")
-            assert failure.sqlstate == "55000", name
-            assert failure.hint.endswith(": ALTER EXTENSION datahub_fdw UPDATE"), name
+        assert len(procedures) >= 11
+        statements = ["CALL {}.{}({})".format(schema, name, arguments.get(name, "'events', 't'"))
+                      for schema, name in procedures]
+        for statement in [*statements, "IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public"]:
+            failure = db.error(statement)
+            assert failure.sqlstate == "55000", statement
+            assert failure.hint.endswith(f": {UPDATE}"), statement
         assert db.column("SELECT DISTINCT hint FROM datahub.check('events', 't') "
                          "WHERE NOT ok") == [failure.hint]
 
-        db.sql(failure.hint.split(": ")[1])
+        db.sql(UPDATE)
         db.sql("CALL datahub.sync('events', 't')")
         assert db.rows("TABLE t") == [(1,)]
 
 
-@pytest.mark.parametrize("version", ["1.0", None], ids=["into its own tables", "into this version"])
-def test_what_1_0_dumped_goes_on(cluster, emulator, tmp_path, version):
-    """Needs no build of 1.0, so it also runs where git's history is absent."""
+@pytest.mark.parametrize("release", [*RELEASES, None])
+def test_what_1_0_dumped_goes_on(cluster, emulator, tmp_path, release):
+    """Needs no build of a release, so it also runs where git's history is absent."""
     emulator.set_clock(DUMPED_AT, frozen=True)
     fill_topic(emulator)
     emulator.set_clock(frozen=False)
     script = tmp_path / "dump.sql"
     script.write_text(DUMP_OF_1_0.read_text().replace("@ENDPOINT@", emulator.endpoint))
     with cluster.create_database("restored") as db:
-        if version:
-            db.sql(f"CREATE EXTENSION datahub_fdw VERSION '{version}'")
+        if release:
+            create_old_extension(cluster.installation, db, release)
         cluster.run("psql", "-X", "--set=ON_ERROR_STOP=1", "-f", script, database="restored")
         emulator.publish("shop", "events", [(5,), (6,), (7,), (-8,)])
-        if version:
+        if release:
             db.sql("INSERT INTO datahub.sync_states SELECT id, true FROM datahub.syncs")
-            cluster.restart()
+            cluster.stop()
+            logged = len(cluster.log())
+            cluster.start()
             db.reconnect()
-            db.wait_for("SELECT state FROM datahub.sync_status", "blocked")
-            db.wait_for("SELECT substring(last_error FROM 'ALTER .*') FROM datahub.sync_status",
-                        "ALTER EXTENSION datahub_fdw UPDATE")
+            wait_until(lambda: UPDATE in cluster.log()[logged:], what="the reason in the log")
+            assert db.error("TABLE datahub.sync_status").hint.endswith(UPDATE)
             assert db.column("SELECT id FROM t ORDER BY id") == [1, 2, 4]
-            db.sql("ALTER EXTENSION datahub_fdw UPDATE")
+            db.sql(UPDATE)
         else:
             db.sql("CALL datahub.start_sync('events', 't')")
         # The filter leaves out 6, and 7 is skipped.
         db.wait_for("SELECT array_agg(record->>'id' ORDER BY sequence) FROM datahub.dead_letters",
                     [(["-3", "7", "-8"],)])
         assert db.column("SELECT id FROM t ORDER BY id") == [1, 2, 4, 5]
+
+
+# The encoding, and texts as they were stored and as they must become.
+DAMAGED_TEXTS = {
+    "UTF8": [(b"\xed\xa0\x80x \xe4\xb8\xad\xf0\x9f\x98\x80", r"\xed\xa0\x80x 中😀"),
+             (b"a\\b \xe4\xb8", r"a\b \xe4\xb8"), (b"a\0b", r"a\x00b"), ("中".encode(), "中")],
+    "EUC_CN": [(b"\xd6\xd0\x80x\xce\xc4\xed", r"中\x80x文\xed"), (b"\xd6\xd0", "中")],
+    "LATIN1": [(b"\xed\xa0\x80x", "\xed\xa0\x80x"), (b"\xe9\0", r"é\x00")],
+}
+
+
+@pytest.mark.parametrize("encoding", DAMAGED_TEXTS)
+def test_the_update_repairs_error_texts_that_a_dump_could_not_restore(cluster, encoding):
+    with cluster.create_database("damaged", f"TEMPLATE template0 ENCODING '{encoding}'") as db:
+        create_old_extension(cluster.installation, db, "1.1")
+        db.sql("CREATE CAST (bytea AS text) WITHOUT FUNCTION; CREATE TABLE texts (n int, t text)")
+        for n, (stored, _) in enumerate(DAMAGED_TEXTS[encoding]):
+            db.sql("INSERT INTO texts VALUES (%s, %s::text)", n, stored)
+        db.sql("""DROP CAST (bytea AS text);
+            INSERT INTO datahub.rejected_records
+            SELECT n, n, 0, 0, 0, 0, false, '{}', NULL, '22023', t, now() FROM texts;
+            INSERT INTO datahub.sync_states (sync_id, last_error) TABLE texts;
+            INSERT INTO datahub.sync_warnings SELECT n, t, t, t FROM texts;
+            INSERT INTO datahub.sync_warnings VALUES (0, 'run_as_owner', 'its cause is gone');
+            DROP TABLE texts""")
+        db.sql(UPDATE)
+        expected = [text for _, text in DAMAGED_TEXTS[encoding]]
+        for table, column in (("rejected_records", "message"), ("sync_states", "last_error"),
+                              ("sync_warnings", "subject"), ("sync_warnings", "message"),
+                              ("sync_warnings", "hint")):
+            found = db.column(f"SELECT convert_to({column}, 'UTF8') FROM datahub.{table} "
+                              "ORDER BY sync_id")
+            assert [bytes(text).decode() for text in found] == expected, (table, column)
 
 
 def pg_upgrade(old, new):
