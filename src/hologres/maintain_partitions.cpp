@@ -73,10 +73,9 @@ LOCKMODE lock_for_maintenance(Oid table)
 pg::Error cannot_maintain(Oid table, const PartitionSettings &settings)
 {
     const std::string name = pg::qualified_name(table);
-    if (!settings.problems.empty())
-        return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                         settings.problems.back().message())
-            .hint(settings.problems.back().hint());
+    if (settings.problem)
+        return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, settings.problem->message())
+            .hint(settings.problem->hint());
     return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                      fmt::format("auto_partitioning is not enabled for {}", name))
         .hint(fmt::format(
@@ -121,8 +120,8 @@ DATAHUB_SQL_FUNCTION(datahub_maintain_partitions)
     const PartitionSettings settings = PartitionSettings::load(table);
     if (!settings.calendar)
         throw cannot_maintain(table, settings);
-    for (const pg::Error &problem : settings.problems)
-        problem.report(WARNING);
+    if (settings.problem)
+        settings.problem->report(WARNING);
     sync::fix_time_zone(table);
     if (lock == AccessExclusiveLock)
         sync::as_table_owner(table, [&] { drop_expired(settings); });

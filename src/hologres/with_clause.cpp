@@ -195,7 +195,7 @@ void set_properties(const Split &split)
     if (!partitioning_changed)
         return;
     if (const auto settings = sync::PartitionSettings::load(table); settings.is_inconsistent)
-        settings.problems.back().report(WARNING);
+        settings.problem->report(WARNING);
 }
 
 void process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,

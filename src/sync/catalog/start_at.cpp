@@ -29,23 +29,17 @@ void refuse_misleading_zone(const std::string &text)
                 .detail("PostgreSQL would take UTC+8 as west of Greenwich, and CST as American.");
 }
 
-// The options that the conversion's hints name do not apply to start_at.
-class StartReporter : public convert::Reporter {
-public:
-    bool has_warned(convert::Doubt) const override { return false; }
-    void warn(convert::Doubt, pg::Error warning) override
-    {
-        pg::Error(ERRCODE_WARNING, warning.message())
-            .prefix("start_at")
-            .hint(valid_forms)
-            .report(WARNING);
-    }
+// Notes that the conversion had to guess.
+struct DoubtReporter : convert::Reporter {
+    bool has_warned(convert::Doubt) const override { return has_doubt; }
+    void warn(convert::Doubt, pg::Error) override { has_doubt = true; }
+
+    bool has_doubt = false;
 };
 
 TimestampTz parse_time(const std::string &text)
 {
     const std::string utf8 = pg::to_utf8(text);
-    StartReporter reporter;
     TimestampTz time = 0;
     pg::with_settings({{"datestyle", "ISO, YMD"}}, [&] {
         time = DatumGetTimestampTz(pg::call([&] {
@@ -54,6 +48,16 @@ TimestampTz parse_time(const std::string &text)
         }));
     });
     return time;
+}
+
+// A wrong guess would skip records. It is judged in UTC, so that every session judges alike.
+void refuse_ambiguous_time(const std::string &text)
+{
+    DoubtReporter reporter;
+    pg::with_settings({{"timezone", "UTC"}}, [&] { parse_time(text); });
+    if (reporter.has_doubt)
+        throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
+                        fmt::format("the time {} is ambiguous", pg::quoted(text)));
 }
 
 } // namespace
@@ -81,7 +85,9 @@ StartAt parse_start_at(const std::string &text)
     try {
         refuse_full_width_sign(text);
         refuse_misleading_zone(text);
-        return start_at_time(parse_time(pg::half_width(text)));
+        const std::string time = pg::half_width(text);
+        refuse_ambiguous_time(time);
+        return start_at_time(parse_time(time));
     } catch (pg::Error &error) {
         error.hint(valid_forms);
         throw;

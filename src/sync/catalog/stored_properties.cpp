@@ -16,21 +16,55 @@ constexpr std::string_view keys_of_a_target[] = {
     "deleted_column",  "version_column", "keep_on_null", "on_truncate", "filter", "mapping",
     "binary_encoding", "zero_dates",     "date_order",   "invalid_text"};
 
-// `table` is the one that the property is set on, if any.
-void apply_stored(const std::string &key, const std::string &value, Oid table,
-                  Properties &properties)
+// Parses a value that an earlier version may have let pass. `fix` gives the lines of the hint that
+// replace it. The SQLSTATE keeps the error from being blamed on a record.
+void parse_stored(const PropertyKey &key, const std::string &value, Properties &properties,
+                  const std::function<std::string()> &fix)
 {
-    // These were checked when they were set, perhaps by an older version with laxer rules.
-    if (key == "timezone")
-        properties.timezone = value;
-    else if (key == "start_at")
-        properties.start_at = value;
-    else
-        parse_property(find_property_key(key), value, properties);
+    try {
+        key.parse(value, properties);
+    } catch (const pg::Error &error) {
+        if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_DATA_EXCEPTION)
+            throw;
+        throw pg::Error(
+            ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+            fmt::format("the sync's {} is {}, which is not valid", key.name, pg::quoted(value)))
+            .detail(error.detail())
+            .hint(fmt::format("{}{}{}", error.hint(), error.hint().empty() ? "" : "\n", fix()));
+    }
+}
+
+std::string fix_on_sync(const Sync &sync, std::string_view key)
+{
+    return fmt::format("Rows that are already written stay as they are. Fill in a valid value, and "
+                       "run: {}",
+                       set_sync_property_command(sync, key, "<value>"));
+}
+
+void apply_table_value(Oid table, const std::string &key, const std::string &value,
+                       Properties &properties)
+{
+    parse_stored(find_property_key(key), value, properties, [&] {
+        return fmt::format("Rows that are already written stay as they are. Fill in a valid value, "
+                           "and run as the table's owner: {}",
+                           set_table_property_command(table, key, "<value>"));
+    });
     if (key == "filter")
         properties.filter_table = table;
     if (key == "mapping")
         properties.mapping_table = table;
+}
+
+// The default of timezone is the zone of the session that created the sync.
+void apply_default_zone(const Sync &sync, Properties &properties)
+{
+    parse_stored(find_property_key("timezone"), sync.timezone, properties, [&] {
+        std::string fix = fix_on_sync(sync, "timezone");
+        if (!sync.topic_created)
+            fix += "\nIf this call creates the sync, you can first change the session's zone: "
+                   "SET TimeZone = '<value>'";
+        return fix;
+    });
 }
 
 } // namespace
@@ -55,12 +89,18 @@ Properties load_properties(const Sync &sync)
         " WHERE $1 = 0 AND relation = $2 AND relation <> 0 AND starts_with(key, 'datahub_')",
         {sync.id, sync.target});
     Properties properties;
-    properties.timezone = sync.timezone;
     properties.is_mirror = is_mirror_table(sync.target);
 
-    for (const pg::ResultRow &row : rows)
-        apply_stored(row.get<std::string>(0), row.get<std::string>(1),
-                     row.get<bool>(2) ? sync.target : InvalidOid, properties);
+    for (const pg::ResultRow &row : rows) {
+        const auto key = row.get<std::string>(0), value = row.get<std::string>(1);
+        if (row.get<bool>(2))
+            apply_table_value(sync.target, key, value, properties);
+        else
+            parse_stored(find_property_key(key), value, properties,
+                         [&] { return fix_on_sync(sync, key); });
+    }
+    if (properties.timezone.empty())
+        apply_default_zone(sync, properties);
     return properties;
 }
 
@@ -76,7 +116,7 @@ Properties with_target_properties(Properties mirror, Oid target)
              " WHERE relation = $1 AND relation <> 0 AND starts_with(key, 'datahub_')",
              {target}))
         if (const auto key = row.get<std::string>(0); a_target_can_set(key))
-            apply_stored(key, row.get<std::string>(1), target, mirror);
+            apply_table_value(target, key, row.get<std::string>(1), mirror);
     return mirror;
 }
 

@@ -6,6 +6,7 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/sync/apply/row_builder.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
+#include "datahub_fdw/sync/partitions/settings.hpp"
 #include "datahub_fdw/sync/plan/plan_cache.hpp"
 #include "datahub_fdw/sync/plan/plan_checks.hpp"
 #include "datahub_fdw/sync/plan/setup_warnings.hpp"
@@ -35,6 +36,8 @@ std::string check_columns(const TablePlan &plan, const client::Topic *topic)
 std::string describe_key(const TablePlan &plan)
 {
     check_key(plan);
+    if (plan.target.is_partitioned())
+        PartitionSettings::load(plan.target.relid()); // throws if a stored value is not valid
     std::vector<std::string> names;
     for (const Target::KeyColumn &key : plan.target.key())
         names.push_back(plan.target.column_name(key.number));

@@ -11,16 +11,12 @@ extern "C" {
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
 }
 
 namespace datahub::sync {
 namespace {
 
 using Value = const std::string &;
-
-constexpr const char *keep_alive = "keep_alive";
-constexpr const char *time_zone_key = "auto_partitioning.time_zone";
 
 // In the order of TimeUnit.
 struct UnitSpelling {
@@ -34,7 +30,7 @@ constexpr UnitSpelling units[] = {{"HOUR", "YYYYMMDDHH24", "YYYY-MM-DD-HH24"},
                                   {"QUARTER", "YYYYQ", "YYYY-Q"},
                                   {"YEAR", "YYYY", "YYYY"}};
 
-// What the valid ones among a table's properties say.
+// What a table's properties say.
 struct Parsed {
     bool enabled = false;
     const UnitSpelling *unit = nullptr;
@@ -43,6 +39,7 @@ struct Parsed {
     const pg_tz *zone = session_timezone;
     std::optional<int> num_precreate;
     std::optional<int> num_retention;
+    bool is_kept_alive = false;
 };
 
 bool spells(Value value, std::string_view word)
@@ -93,55 +90,67 @@ bool parse_count(Value value, std::optional<int> &result, int least, int most)
     return true;
 }
 
-constexpr const char *none_are_made = "no partitions are made";
-
 struct Key {
-    std::string_view name; // without the prefix
+    std::string_view name;
     bool (*parse)(Value value, Parsed &parsed);
     const char *valid_values;
-    const char *if_invalid;
 };
 
-const Key keys[] = {
-    {"enable", [](Value v, Parsed &p) { return parse_switch(v, p.enabled); }, "true or false",
-     none_are_made},
-    {"time_unit", parse_unit, "HOUR, DAY, MONTH, QUARTER or YEAR", none_are_made},
-    {"time_format", parse_format,
-     "YYYYMMDDHH24, YYYYMMDD, YYYYMM, YYYYQ or YYYY, or the same with hyphens", none_are_made},
-    {"time_zone", parse_zone, "a zone's name, such as Asia/Shanghai", none_are_made},
-    {"num_precreate",
+constexpr Key time_zone_key{"auto_partitioning.time_zone", parse_zone,
+                            "a zone's name, such as Asia/Shanghai"};
+
+constexpr Key keys[] = {
+    {"auto_partitioning.enable", [](Value v, Parsed &p) { return parse_switch(v, p.enabled); },
+     "true or false"},
+    {"auto_partitioning.time_unit", parse_unit, "HOUR, DAY, MONTH, QUARTER or YEAR"},
+    {"auto_partitioning.time_format", parse_format,
+     "YYYYMMDDHH24, YYYYMMDD, YYYYMM, YYYYQ or YYYY, or the same with hyphens"},
+    time_zone_key,
+    {"auto_partitioning.num_precreate",
      [](Value v, Parsed &p) { return parse_count(v, p.num_precreate, 0, most_periods_ahead); },
-     "a whole number from 0 to 512", "the default applies"},
-    {"num_retention",
+     "a whole number from 0 to 512"},
+    {"auto_partitioning.num_retention",
      [](Value v, Parsed &p) { return parse_count(v, p.num_retention, -1, INT_MAX); },
-     "a whole number, or -1 to keep all partitions", "no partitions are dropped"},
+     "a whole number, or -1 to keep all partitions"},
+    {"keep_alive", [](Value v, Parsed &p) { return parse_switch(v, p.is_kept_alive); },
+     "true or false"},
 };
 
 const Key *find_key(std::string_view name)
 {
-    if (!name.starts_with(partitioning_prefix))
-        return nullptr;
-    const Key *key = std::ranges::find(keys, name.substr(partitioning_prefix.size()), &Key::name);
+    const Key *key = std::ranges::find(keys, name, &Key::name);
     return key != std::end(keys) ? key : nullptr;
 }
 
 std::string set_command(Oid table, std::string_view key, std::string_view value)
 {
-    return fmt::format("CALL set_table_property({}, '{}{}', '{}')",
-                       pg::sql_literal(pg::qualified_name(table)), partitioning_prefix, key, value);
+    return fmt::format("CALL set_table_property({}, '{}', '{}')",
+                       pg::sql_literal(pg::qualified_name(table)), key, value);
 }
 
-pg::Error invalid_value(Oid table, const Key &key, Value value)
+// For a value that the user is not setting now. It must not make a sync reject a record.
+void parse_or_block(Oid table, const Key &key, Value value, Parsed &parsed)
 {
-    return pg::Error(ERRCODE_WARNING, fmt::format("{} is not valid for {}{} of {}, so {}",
-                                                  pg::quoted(value), partitioning_prefix, key.name,
-                                                  pg::qualified_name(table), key.if_invalid))
-        .hint(fmt::format("Set it to {}.", key.valid_values));
+    if (!key.parse(value, parsed))
+        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        fmt::format("{} is not valid for {} of {}", pg::quoted(value), key.name,
+                                    pg::qualified_name(table)))
+            .hint(fmt::format("Give {}.\nFill in a valid value, and run as the table's owner: {}",
+                              key.valid_values, set_command(table, key.name, "<value>")));
+}
+
+Parsed parse_stored(Oid table)
+{
+    Parsed parsed;
+    for (const auto &[name, value] : load_table_properties(table))
+        if (const Key *key = find_key(name))
+            parse_or_block(table, *key, value, parsed);
+    return parsed;
 }
 
 pg::Error cannot_make(Oid table, std::string_view reason, std::string hint)
 {
-    return pg::Error(ERRCODE_WARNING, fmt::format("{} for {}, because {}", none_are_made,
+    return pg::Error(ERRCODE_WARNING, fmt::format("no partitions are made for {}, because {}",
                                                   pg::qualified_name(table), reason))
         .hint(std::move(hint));
 }
@@ -166,14 +175,15 @@ std::optional<pg::Error> problem_with_periods(const PeriodKey &key, const Parsed
     const Oid table = key.table;
     const UnitSpelling &day = units[static_cast<size_t>(TimeUnit::Day)];
     std::string daily = fmt::format("For daily partitions, as the table's owner: {}",
-                                    set_command(table, "time_unit", day.name));
+                                    set_command(table, "auto_partitioning.time_unit", day.name));
     if (parsed.unit_of_format != nullptr && parsed.unit_of_format != &day)
-        daily += fmt::format("; {}", set_command(table, "time_format", day.format));
+        daily +=
+            fmt::format("; {}", set_command(table, "auto_partitioning.time_format", day.format));
     if (parsed.unit == nullptr)
         return cannot_make(table, "auto_partitioning.time_unit is not set", daily);
     const std::string plain_format =
         fmt::format("To use the default format, as the table's owner: {}",
-                    set_command(table, "time_format", parsed.unit->format));
+                    set_command(table, "auto_partitioning.time_format", parsed.unit->format));
     if (parsed.unit_of_format != nullptr && parsed.unit_of_format != parsed.unit)
         return cannot_make(table, "its time_format is that of another time_unit", plain_format);
     if (parsed.has_hyphens && key.is_integer())
@@ -204,13 +214,7 @@ void suggest_schedule(Oid table, std::string_view key)
 PartitionSettings PartitionSettings::load(Oid table)
 {
     PartitionSettings settings;
-    Parsed parsed;
-    bool periods_are_known = true;
-    for (const auto &[name, value] : load_table_properties(table))
-        if (const Key *key = find_key(name); key != nullptr && !key->parse(value, parsed)) {
-            settings.problems.push_back(invalid_value(table, *key, value));
-            periods_are_known &= key->if_invalid != none_are_made;
-        }
+    const Parsed parsed = parse_stored(table);
     settings.enabled = parsed.enabled;
     settings.num_precreate = parsed.num_precreate.value_or(settings.num_precreate);
     settings.num_retention = parsed.num_retention;
@@ -218,14 +222,13 @@ PartitionSettings PartitionSettings::load(Oid table)
         return settings;
 
     settings.key = PeriodKey::of(table);
-    if (const auto problem = problem_with_table(table, settings.key))
-        settings.problems.push_back(*problem);
-    if (!settings.key || !periods_are_known)
+    settings.problem = problem_with_table(table, settings.key);
+    if (!settings.key)
         return settings;
     const auto problem = problem_with_periods(*settings.key, parsed);
     settings.is_inconsistent = problem.has_value();
     if (problem)
-        settings.problems.push_back(*problem);
+        settings.problem = problem;
     else
         settings.calendar = {static_cast<TimeUnit>(parsed.unit - units), parsed.has_hyphens,
                              parsed.zone};
@@ -234,35 +237,27 @@ PartitionSettings PartitionSettings::load(Oid table)
 
 bool is_partitioning_property(std::string_view key)
 {
-    return key == keep_alive || find_key(key) != nullptr;
+    return find_key(key) != nullptr;
 }
 
 void partitioning_property_changed(Oid table, std::string_view name,
                                    const std::optional<std::string> &value)
 {
     Assert(is_partitioning_property(name));
-    const Key *key = find_key(name);
-    if (key == nullptr) {
-        if (bool unused = false; value && !parse_switch(*value, unused))
-            pg::Error(ERRCODE_WARNING,
-                      fmt::format("{} is not valid for keep_alive, and counts as true",
-                                  pg::quoted(*value)))
-                .hint("Set it to true or false.")
-                .report(WARNING);
-        return;
-    }
-
-    // The syncs into the table then make their plans again, and with them their warnings.
-    pg::call([&] { CacheInvalidateRelcacheByRelid(table); });
+    const Key &key = *find_key(name);
     Parsed parsed;
-    if (value && !key->parse(*value, parsed))
-        invalid_value(table, *key, *value).report(WARNING);
+    if (value && !key.parse(*value, parsed))
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        fmt::format("{} is not valid for {}", pg::quoted(*value), name))
+            .hint(fmt::format("Give {}.", key.valid_values));
     if (parsed.num_precreate || parsed.num_retention)
         suggest_schedule(table, name);
     if (!parsed.enabled)
         return;
     const std::optional<PeriodKey> period_key = PeriodKey::of(table);
-    if (period_key)
+    // If the session's zone is not valid, the script may yet set one. Else the first partition
+    // does.
+    if (period_key && parse_zone(pg_get_timezone_name(session_timezone), parsed))
         fix_time_zone(table);
     // Scripts set this key first, so it is too early to look at the others.
     if (const auto problem = problem_with_table(table, period_key))
@@ -271,26 +266,27 @@ void partitioning_property_changed(Oid table, std::string_view name,
 
 void fix_time_zone(Oid table)
 {
-    if (!load_table_properties(table).contains(time_zone_key))
-        store_table_property(table, time_zone_key, pg_get_timezone_name(session_timezone));
+    const std::string key(time_zone_key.name);
+    if (load_table_properties(table).contains(key))
+        return;
+    const std::string zone = pg_get_timezone_name(session_timezone);
+    Parsed unused;
+    parse_or_block(table, time_zone_key, zone, unused);
+    store_table_property(table, key, zone);
 }
 
 bool is_kept_alive(Oid partition)
 {
-    const auto properties = load_table_properties(partition);
-    const auto value = properties.find(keep_alive);
-    bool keep = false;
-    return value != properties.end() && (!parse_switch(value->second, keep) || keep);
+    return parse_stored(partition).is_kept_alive;
 }
 
 void warn_of_partitioning(SyncId id, Oid table)
 {
     const std::string subject = fmt::format("partitions of {}", pg::qualified_name(table));
-    const PartitionSettings settings = PartitionSettings::load(table);
-    if (settings.problems.empty())
-        withdraw_warning(id, subject);
+    if (const auto problem = PartitionSettings::load(table).problem)
+        replace_warning(id, subject, *problem);
     else
-        replace_warning(id, subject, settings.problems.back());
+        withdraw_warning(id, subject);
 }
 
 } // namespace datahub::sync

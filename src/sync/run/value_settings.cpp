@@ -1,6 +1,5 @@
 #include "datahub_fdw/sync/run/value_settings.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/convert/zones.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
@@ -59,27 +58,12 @@ void find_overridden_units(const SyncConfig &config, std::vector<pg::Error> &fou
     }
 }
 
-// A sync can have it from the session that created it, or from version 1.0.
-void find_westward_zone(const SyncConfig &config, std::vector<pg::Error> &found)
-{
-    if (convert::counts_westward(config.properties.timezone))
-        found.push_back(
-            pg::Error(ERRCODE_WARNING,
-                      fmt::format("the sync's time zone {} follows the POSIX rule, in which a "
-                                  "positive offset is west of Greenwich",
-                                  pg::quoted(config.properties.timezone)))
-                .hint(fmt::format(
-                    "Give it the name of the zone that you mean, for example: {}",
-                    set_sync_property_command(config.sync, "timezone", "Asia/Shanghai"))));
-}
-
 } // namespace
 
 std::vector<pg::Error> doubtful_value_settings(const SyncConfig &config)
 {
     std::vector<pg::Error> found;
     find_overridden_units(config, found);
-    find_westward_zone(config, found);
     return found;
 }
 

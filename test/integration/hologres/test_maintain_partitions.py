@@ -4,6 +4,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from harness.releases import store_unchecked
 from partitioned import partitions, with_clause
 
 MAINTAIN = "CALL datahub.maintain_partitions('t')"
@@ -41,7 +42,7 @@ def test_it_creates_and_drops_and_says_so(db, day):
     attach(db, f"t_{day(-11)}", day(2))
     db.sql(f"""ALTER TABLE t_{day(-4)} SET (keep_alive = 'true');
                ALTER TABLE t_{day(-5)} SET (keep_alive = 'false');
-               CALL set_table_property('t_{day(-6)}', 'keep_alive', 'for ever')""")
+               CALL set_table_property('t_{day(-6)}', 'keep_alive', 'yes')""")
     before = set(partitions(db))
     assert said(db.notices(MAINTAIN)) == [f"dropped partition public.t_{day(-5)}",
                                           f"dropped partition public.t_{day(-3)}",
@@ -95,16 +96,40 @@ def test_readers_wait_only_when_there_is_something_to_drop(db, day):
     assert db.error(MAINTAIN).sqlstate == "55P03"
 
 
-def test_an_invalid_value_is_a_warning_and_drops_nothing(db, day):
-    notices = said(create(db, num_retention="7 days", num_precreate=513))
-    assert notices == [
-        '"7 days" is not valid for auto_partitioning.num_retention of public.t, '
-        "so no partitions are dropped",
-        '"513" is not valid for auto_partitioning.num_precreate of public.t, '
-        "so the default applies"]
+INVALID = [("keep_alive", "for ever"), *((f"auto_partitioning.{key}", value) for key, value in [
+    ("enable", "maybe"), ("time_unit", "WEEK"), ("time_format", "DD/MM"), ("time_zone", "UTC+8"),
+    ("time_zone", "Mars"), ("num_precreate", "513"), ("num_retention", "7 days")])]
+
+
+def test_an_invalid_value_is_refused(db):
+    create(db)
+    stored = db.rows("TABLE hologres.hg_table_properties")
+    for key, value in INVALID:
+        for statement in (f"CALL set_table_property('t', '{key}', '{value}')",
+                          f"ALTER TABLE t SET ({key.replace('.', '_')} = '{value}')"):
+            assert db.error(statement).sqlstate == "22023", statement
+    assert db.rows("TABLE hologres.hg_table_properties") == stored
+
+
+def test_an_invalid_value_that_is_stored_drops_nothing(db):
+    create(db, num_retention=0)
     attach(db, "t_19990101", "19990101")
-    assert set(notices) < set(said(db.notices(MAINTAIN)))
-    assert len(partitions(db)) == 5
+    for key, value in INVALID:
+        db.sql("BEGIN")
+        store_unchecked(db, "t_19990101" if key == "keep_alive" else "t", key, value)
+        error = db.error(MAINTAIN)
+        assert error.sqlstate == "55000" and f"'{key}', '<value>')" in error.hint
+        db.sql("ROLLBACK")
+
+
+def test_a_sessions_posix_zone_does_not_become_the_tables(db):
+    db.sql("SET TimeZone = 'UTC+8'")
+    create(db)
+    error = db.error(MAINTAIN)
+    assert error.sqlstate == "55000" and partitions(db) == {}
+    db.sql(error.hint.rpartition(": ")[2].replace("<value>", "Asia/Shanghai"))
+    db.sql(MAINTAIN)
+    assert len(partitions(db)) == 4
 
 
 def test_each_problem_is_named_when_it_is_set_and_when_it_matters(db):
@@ -117,10 +142,6 @@ def test_each_problem_is_named_when_it_is_set_and_when_it_matters(db):
         ("(ds date) PARTITION BY LIST (ds)", {"time_unit": "HOUR"}, "cannot hold an hour"),
         ("(ds int) PARTITION BY LIST (ds)", {"time_format": "YYYY-MM-DD"}, "cannot hold hyphens"),
         ("(ds text) PARTITION BY LIST (ds)", {"time_format": "YYYYMM"}, "another time_unit"),
-        ("(ds text) PARTITION BY LIST (ds)", {"time_format": "DD/MM"}, '"DD/MM" is not valid'),
-        ("(ds text) PARTITION BY LIST (ds)", {"time_zone": "UTC+8"}, '"UTC+8" is not valid'),
-        ("(ds text) PARTITION BY LIST (ds)", {"time_zone": "Mars"}, '"Mars" is not valid'),
-        ("(ds text) PARTITION BY LIST (ds)", {"enable": "maybe"}, '"maybe" is not valid'),
     ]:
         (warning,) = db.notices(f"CREATE TABLE t {definition} {with_clause(**keys)}")
         assert warning.startswith("WARNING") and words in warning

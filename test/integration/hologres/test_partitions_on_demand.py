@@ -107,7 +107,7 @@ def test_the_time_zone_is_that_of_the_session_that_enabled_it(db, emulator):
     feed.sync()
     assert feed.homes() == ["t_20240502"]
 
-    # Version 1.0 stored no zone. The first partition then fixes it.
+    # With no zone stored, the first partition fixes it.
     db.sql("DROP TABLE t_20240502; ALTER TABLE t RESET (auto_partitioning_time_zone)")
     feed.send("2024-05-01 15:00Z")
     feed.sync()
@@ -268,11 +268,11 @@ def test_a_problem_is_a_warning_for_as_long_as_it_lasts(db, emulator):
     feed.send("20240102")
     db.wait_for(status("records = 2 AND warning IS NULL"))
 
-    db.sql("ALTER TABLE t SET (auto_partitioning_time_unit = 'WEEK')")
+    db.sql("ALTER TABLE t SET (auto_partitioning_time_format = 'YYYY')")
     feed.send("20240102")
-    db.wait_for(status("records = 3 AND warning ~ '\"WEEK\" is not valid'"))
-    db.sql("ALTER TABLE t RESET (auto_partitioning_time_unit)")
-    db.wait_for(status("warning ~ 'time_unit is not set' AND warning !~ 'WEEK'"))
+    db.wait_for(status("records = 3 AND warning ~ 'another time_unit'"))
+    db.sql("ALTER TABLE t RESET (auto_partitioning_time_unit, auto_partitioning_time_format)")
+    db.wait_for(status("warning ~ 'time_unit is not set' AND warning !~ 'another'"))
     feed.send("20240103")
     db.wait_for(status("state = 'blocked' AND last_error ~ 'no partition of relation'"))
     db.sql("ALTER TABLE t SET (auto_partitioning_time_unit = 'DAY')")

@@ -19,6 +19,7 @@ import pytest
 
 from harness import messages
 from harness.binlog import Binlog
+from harness.releases import create_old_extension, store_unchecked
 from harness.session import Failure
 from harness.stream import LAYOUTS, Stream, Sync, after, before, delete, insert, set_properties
 from harness.system import CHECKOUT
@@ -349,10 +350,20 @@ def unit_that_overrides_an_option(w, is_on_sync):
     yield statement
 
 
-@case("Give it the name of the zone that you mean")
+@case("Fill in a valid value, and run:")
+@case("you can first change the session's zone")
 def zone_that_counts_westward(w):
     w.app.sql("SET TimeZone = 'UTC+8'")
+    w.blanks = {"value": "Asia/Shanghai"}
     yield w.stream()
+
+
+@case("Fill in a valid value, and run as the table's owner")
+def invalid_stored_property(w):
+    statement = w.stream()
+    store_unchecked(w.db, TARGET, "datahub_timezone", "UTC8")
+    w.blanks = {"value": "Asia/Shanghai"}
+    yield statement
 
 
 # Privileges
@@ -859,7 +870,8 @@ def schedule(w):
 
 @case("As a superuser, run in this database")
 def old_extension(w):
-    w.db.sql("DROP EXTENSION datahub_fdw CASCADE; CREATE EXTENSION datahub_fdw VERSION '1.0'")
+    w.db.sql("DROP EXTENSION datahub_fdw CASCADE")
+    create_old_extension(w.cluster.installation, w.db, "1.1")
     w.app.sql(f"CREATE TABLE {TARGET} ({KEYED})")
     yield f"CALL set_table_property({literal(TARGET)}, 'datahub_batch_size', '1')"
 
@@ -895,7 +907,7 @@ def test_a_hint_runs_as_printed_and_fixes_the_cause(db, emulator, cluster, each)
 NOT_FOLLOWED = ["add the column first",  # test_adding_columns.py follows it
                 "ALLOW_CONNECTIONS", "INSERT ... SELECT", "Import field not found",
                 "IMPORT FOREIGN SCHEMA or CREATE", "add DROP {0} to",
-                "Restart the server, and run"]  # needs the 1.0 library, so test/release follows it
+                "Restart the server, and run"]  # needs an old library, so test/release follows it
 
 
 def texts_with_commands():

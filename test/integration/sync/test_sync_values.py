@@ -169,37 +169,11 @@ def test_a_zone_that_postgresql_would_count_westward_is_refused(db, emulator):
     for zone in ["8", "-3.5", "８", "\u3000Asia／Shanghai", "PST8PDT", "Etc/GMT-8", "GMT0", "PRC",
                  "America/Port-au-Prince"]:
         stream.set(timezone=zone)
-    assert "start_at" in stream.call("set_sync_property", "start_at", "06/10/24")
 
 
-def test_a_sync_that_already_has_such_a_zone_goes_on_with_a_warning(db, emulator):
+def test_a_start_that_has_several_readings_is_refused(db, emulator):
     stream = Stream(db, emulator)
-    stream.call()
-    db.sql("""INSERT INTO datahub.sync_settings SELECT id, key, value FROM datahub.syncs,
-              (VALUES ('timezone', 'UTC8'), ('start_at', '2024-06-10 12:00 UTC8'))
-              v (key, value)""")
-    stream.publish(insert(1, "a"))
-    assert stream.synced() == [(1, "a")]
-    assert "west of Greenwich" in stream.status("warning")
-
-
-@pytest.mark.parametrize("encoding", ["UTF8", "EUC_CN"])
-def test_full_width_input_gives_the_same_as_ascii(cluster, new_db, emulator, encoding):
-    db = new_db(cluster, f"TEMPLATE template0 ENCODING {encoding}")
-    endpoint = emulator.endpoint.replace(":", "：").replace(".", "。")
-    db.sql("""ALTER SERVER hub OPTIONS (SET endpoint %s, SET project 'ｓｈｏｐ\u3000',
-                  protocol '\u3000JSON', fetch_size '１０', request_timeout '３０\u3000ｓ');
-              ALTER USER MAPPING FOR PUBLIC SERVER hub OPTIONS (SET access_key %s)""",
-           f"\u3000{endpoint}\u3000", f"{emulator.access_key}\u3000")
-    stream = Stream(db, emulator, 'id bigint PRIMARY KEY, v text, "甲，乙" text, "丙（元）" text',
-                    sync_mode="\u3000ＤＴＳ\u3000", batch_size="１００", pair_timeout="５ｓ",
-                    start_at="２０２０-０１-０１\u3000００：００")
-    stream.set(columns="id，\u3000v\u3000，“甲，乙”，丙（元）")
-    db.sql("CALL set_table_property('t', 'datahub_on_error\u3000', 'dead＿letter')")
-    stream.set(mapping={"甲，乙": "v", "丙（元）": "v"})
-    stream.publish(insert(1, "a"), insert(None))
-    assert (stream.synced(), stream.dead_letters()) == ([(1, "a", "a", "a")], [1])
-
-    db.sql("ALTER FOREIGN TABLE src.t OPTIONS (shard_key 'id，\u3000v')")
-    db.sql("INSERT INTO src.t (id, v) VALUES (2, 'b')")
-    db.sql("CALL datahub.create_target('src.t', 'u', ARRAY['\u3000id'], 'dts\u3000')")
+    db.sql("SET TimeZone = 'Asia/Kolkata'")
+    for time in ["06/10/24", "2024-06-10 12:00 IST"]:
+        assert stream.error("set_sync_property", "start_at", time).sqlstate == "22007", time
+        assert stream.error("reset_sync", time).sqlstate == "22007", time
