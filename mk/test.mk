@@ -48,33 +48,39 @@ test-core: all
 	$(HARNESS) -m pytest -q -m 'not slow' --junitxml=$(REPORTS)/core.xml $(PYTEST_ARGS) \
 		$(CORE_TESTS)
 
-# Upgrades from the last release, which is built from git's history.
-RELEASE_COMMIT = 7d3a7de
-RELEASE = $(BUILD)/release-1.0
-RELEASE_LIBRARY = $(RELEASE)/build/$(notdir $(PG_BUILD))/datahub_fdw.so
+# Upgrades from each release, which is built unoptimized from git's history.
+RELEASES = 1.0 1.1
+COMMIT_OF_1.0 = 7d3a7de
+COMMIT_OF_1.1 = c3be194
+RELEASE_LIBRARY = build/$(notdir $(PG_BUILD))/datahub_fdw.so
+LAST_RELEASE = $(BUILD)/release-$(lastword $(RELEASES))
 
 has-release:
-	@git cat-file -e $(RELEASE_COMMIT)
+	@$(foreach release,$(RELEASES),git cat-file -e $(COMMIT_OF_$(release)) &&) true
 
-$(RELEASE)/Makefile:
+$(RELEASES:%=$(BUILD)/release-%/Makefile): $(BUILD)/release-%/Makefile:
 	@mkdir -p $(@D)
-	git archive --output=$(@D).tar $(RELEASE_COMMIT)
+	git archive --output=$(@D).tar $(COMMIT_OF_$*)
 	tar -xf $(@D).tar -C $(@D) && rm $(@D).tar
 
-RELEASE_MAKE = $(MAKE) -C $(RELEASE) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= \
+release_make = $(MAKE) -C $(1) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= QUICK= \
 	CXXFLAGS='$(call quick_flags,../$(notdir $(PRECOMPILED)))' SERVER_CXXFLAGS=
 
-$(RELEASE_LIBRARY): | $(RELEASE)/Makefile $(PRECOMPILED).gch
-	+$(RELEASE_MAKE) build/datahub_fdw--1.0.sql $(@:$(RELEASE)/%=%)
+RELEASE_LIBRARIES = $(RELEASES:%=$(BUILD)/release-%/$(RELEASE_LIBRARY))
 
-$(RELEASE)/build/dist: $(RELEASE_LIBRARY) | deb
-	+$(RELEASE_MAKE) deb
+$(RELEASE_LIBRARIES): $(BUILD)/release-%/$(RELEASE_LIBRARY): | \
+		$(BUILD)/release-%/Makefile $(PRECOMPILED).gch
+	+$(call release_make,$(BUILD)/release-$*) $(RELEASE_LIBRARY) \
+		$$(ls -d $(BUILD)/release-$*/extension/*/ | sed 's|.*/\(.*\)/|build/datahub_fdw--\1.sql|')
+
+$(LAST_RELEASE)/build/dist: $(LAST_RELEASE)/$(RELEASE_LIBRARY) | deb
+	+$(call release_make,$(LAST_RELEASE)) deb
 
 # Only Debian's and PGDG's PostgreSQL have packages.
-RELEASE_PACKAGES = $(if $(filter /usr/lib/postgresql/%,$(bindir)),$(RELEASE)/build/dist)
+RELEASE_PACKAGES = $(if $(filter /usr/lib/postgresql/%,$(bindir)),$(LAST_RELEASE)/build/dist)
 
-test-release: all $(RELEASE_LIBRARY) $(RELEASE_PACKAGES)
-	RELEASE=$(abspath $(RELEASE)) RELEASE_LIBRARY=$(abspath $(RELEASE_LIBRARY)) \
+test-release: all $(RELEASE_LIBRARIES) $(RELEASE_PACKAGES)
+	RELEASE_BUILDS=$(abspath $(BUILD)) RELEASE_LIBRARY=$(RELEASE_LIBRARY) \
 		PACKAGES=$(if $(RELEASE_PACKAGES),$(abspath $(PACKAGES))) \
 		$(HARNESS) -m pytest -q --junitxml=$(REPORTS)/release.xml $(PYTEST_ARGS) test/release
 
