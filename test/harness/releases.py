@@ -1,9 +1,11 @@
-"""What earlier releases left in a database, made with no build of them."""
+"""For tests of upgrades: what earlier releases left in a database, with no build of them."""
 
 from pathlib import Path
 
-from .installation import Installation
+from .cluster import Cluster
+from .installation import SUPERUSER, Installation
 from .session import Session
+from .system import run_as_server_user
 
 RELEASES = ("1.0", "1.1")
 SCRIPT_OF_1_0 = Path(__file__).with_name("script_of_1_0.sql")
@@ -27,3 +29,14 @@ def store_unchecked(db: Session, table: str, key: str, value: str) -> None:
               ON CONFLICT (relation, key) WHERE relation <> 0
               DO UPDATE SET value = excluded.value""",
            table, key, value)
+
+
+def pg_upgrade(old: Cluster, new: Cluster) -> None:
+    try:
+        run_as_server_user(new.installation.bindir / "pg_upgrade", f"--username={SUPERUSER}",
+                           "--no-sync", "-b", old.installation.bindir, "-d", old.data,
+                           "-D", new.data, "-p", str(old.port), "-P", str(new.port),
+                           cwd=new.directory)
+    finally:
+        for log in new.directory.rglob("pg_upgrade_dump_*.log"):
+            print(log.read_text()[-2000:])

@@ -23,7 +23,7 @@ from harness.demo import check_demo
 from harness.emulator import Emulator
 from harness.hub import PROJECT, attach_hub
 from harness.installation import private_installation, private_postgres
-from harness.releases import RELEASES, SCRIPT_OF_1_0
+from harness.releases import RELEASES, SCRIPT_OF_1_0, pg_upgrade
 from harness.stream import KEYED, KEYLESS, Stream, after, before, delete, insert, numbered
 from harness.system import CHECKOUT, hand_over, run, wait_until
 
@@ -190,6 +190,27 @@ def test_the_update_is_refused_while_the_old_library_is_loaded(old, db, current,
     assert error.sqlstate == "55000" and error.hint.startswith("Restart the server")
     upgrade_package(old, db)
     db.sql(UPDATE)
+
+
+@only_from_1_1
+def test_pg_upgrade_needs_the_update_first(old, db, shop, current, capsys):
+    @contextmanager
+    def after_pg_upgrade():
+        with running_cluster(current) as new:
+            old.stop()
+            new.stop()
+            pg_upgrade(old, new)
+            new.start()
+            yield new
+
+    with pytest.raises(RuntimeError), after_pg_upgrade():
+        pass
+    assert "could not find function" in capsys.readouterr().out
+    upgrade_package(old, db)
+    db.sql(UPDATE)
+    with after_pg_upgrade() as new, new.connect("shop") as moved:
+        shop.publish_more()
+        shop.assert_catches_up(moved)
 
 
 @only_from_1_0

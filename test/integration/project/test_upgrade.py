@@ -12,9 +12,9 @@ import pytest
 
 from harness.cluster import running_cluster
 from harness.hub import attach_hub
-from harness.installation import SUPERUSER, private_installation
-from harness.releases import RELEASES, create_old_extension
-from harness.system import run_as_server_user, wait_until
+from harness.installation import private_installation
+from harness.releases import RELEASES, create_old_extension, pg_upgrade
+from harness.system import wait_until
 
 DUMP_OF_1_0 = Path(__file__).with_name("dump_of_1_0.sql")
 DUMPED_AT = datetime(2026, 1, 1, tzinfo=timezone.utc)
@@ -218,17 +218,6 @@ def test_the_update_repairs_error_texts_that_a_dump_could_not_restore(cluster, e
             found = db.column(f"SELECT convert_to({column}, 'UTF8') FROM datahub.{table} "
                               "ORDER BY sync_id")
             assert [bytes(text).decode() for text in found] == expected, (table, column)
-
-
-def pg_upgrade(old, new):
-    try:
-        run_as_server_user(new.installation.bindir / "pg_upgrade", f"--username={SUPERUSER}",
-                           "--no-sync", "-b", old.installation.bindir, "-d", old.data,
-                           "-D", new.data, "-p", str(old.port), "-P", str(new.port),
-                           cwd=new.directory)
-    finally:
-        for log in new.directory.rglob("pg_upgrade_dump_*.log"):
-            print(log.read_text()[-2000:])
 
 
 @pytest.mark.skipif(not {"OLD_PG_CONFIG", "NEW_PG_CONFIG"} <= os.environ.keys(),
