@@ -194,12 +194,15 @@ void Target::read_key(Relation table, const KeyChoice &choice)
     for (const std::string &name : choice.columns)
         named = including(named, {require_column(name, "key")});
 
+    std::map<Oid, Columns> unique_indexes;
     // The primary key wins over any other index that would do.
     List *indexes = pg::call([&] { return RelationGetIndexList(table); });
     for (int i = 0; i < list_length(indexes); i++) {
         Relation index =
             pg::call([&] { return index_open(list_nth_oid(indexes, i), AccessShareLock); });
         const auto *form = index->rd_index;
+        if (form->indisunique)
+            unique_indexes[form->indexrelid] = key_columns(index);
         const bool is_wanted =
             named.empty()
                 ? form->indisprimary || (form->indisreplident && choice.may_use_replica_identity)
@@ -216,6 +219,9 @@ void Target::read_key(Relation table, const KeyChoice &choice)
             index_close(index, NoLock);
         });
     }
+    if (const auto own = unique_indexes.extract(key_index_))
+        key_has_rival_ = std::ranges::any_of(
+            unique_indexes, [&](const auto &other) { return other.second == own.mapped(); });
     if (named.empty() || !key_.empty())
         return;
 
@@ -238,7 +244,11 @@ void Target::use_key(Relation index)
     for (int k = 0; k < index->rd_index->indnkeyatts; k++) {
         const Oid family = index->rd_opfamily[k];
         const Oid type = index->rd_opcintype[k];
-        key_.push_back({index->rd_index->indkey.values[k], index->rd_indcollation[k],
+        const AttrNumber number = index->rd_index->indkey.values[k];
+        const bool takes_many_types = get_typtype(type) == TYPTYPE_PSEUDO;
+        key_.push_back({number, index->rd_indcollation[k],
+                        get_index_column_opclass(key_index_, k + 1),
+                        getBaseType(takes_many_types ? column(number)->atttypid : type),
                         get_opfamily_member(family, type, type, BTLessStrategyNumber),
                         get_opfamily_member(family, type, type, BTEqualStrategyNumber),
                         has_one_image(index, k)});

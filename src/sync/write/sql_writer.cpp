@@ -34,9 +34,7 @@ public:
         : target_(target), row_type_(target.descriptor()->tdtypeid)
     {
         pg::call([&] {
-            const Oid type = target.key().size() == 1
-                                 ? getBaseType(target.column(target.key().front().number)->atttypid)
-                                 : InvalidOid;
+            const Oid type = target.key().size() == 1 ? target.key().front().type : InvalidOid;
             if (type != InvalidOid && !type_is_rowtype(type) && !type_is_array_domain(type) &&
                 get_array_type(type) != InvalidOid)
                 listed_key_type_ = type;

@@ -5,6 +5,8 @@
 
 extern "C" {
 #include "access/htup_details.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_opclass.h"
 #include "catalog/pg_operator.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -56,18 +58,55 @@ std::string operator_name(Oid oid)
     });
 }
 
-// A domain is cast to its base, or a polymorphic operator such as an enum's would not be found.
-std::string operand(const Target &target, const char *row, AttrNumber number)
+// The name of a row of pg_collation or pg_opclass, with its schema.
+template <class Form>
+std::string qualified_name(SysCacheIdentifier cache, Oid oid, Oid Form::*schema,
+                           NameData Form::*name)
 {
-    const Oid type = target.column(number)->atttypid;
-    const Oid base = pg::call([&] { return getBaseType(type); });
+    return pg::call([&] {
+        HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(oid));
+        if (!HeapTupleIsValid(tuple))
+            elog(ERROR, "cache lookup failed for object %u", oid);
+        const auto *form = reinterpret_cast<Form *>(GETSTRUCT(tuple));
+        const char *text =
+            quote_qualified_identifier(get_namespace_name(form->*schema), NameStr(form->*name));
+        ReleaseSysCache(tuple);
+        return text;
+    });
+}
+
+std::string collate_clause(Oid collation)
+{
+    if (collation == InvalidOid)
+        return "";
+    return " COLLATE " + qualified_name(COLLOID, collation, &FormData_pg_collation::collnamespace,
+                                        &FormData_pg_collation::collname);
+}
+
+std::string column_as(const Target &target, const char *row, AttrNumber number, Oid type)
+{
     std::string text = row + ("." + column(target, number));
-    if (base != type)
+    if (type != target.column(number)->atttypid)
         text.append("::").append(pg::call([&] {
-            return format_type_extended(base, -1,
+            return format_type_extended(type, -1,
                                         FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
         }));
     return text;
+}
+
+// A domain is cast to its base, or a polymorphic operator such as an enum's would not be found.
+std::string operand(const Target &target, const char *row, AttrNumber number)
+{
+    return column_as(target, row, number,
+                     pg::call([&] { return getBaseType(target.column(number)->atttypid); }));
+}
+
+// An operator is named in SQL, so it is the index's only with the index's type and collation.
+std::string key_operand(const Target &target, const char *row, const Target::KeyColumn &key)
+{
+    const bool has_collation = key.collation == target.column(key.number)->attcollation;
+    return column_as(target, row, key.number, key.type) +
+           (has_collation ? "" : collate_clause(key.collation));
 }
 
 // Identity columns are integers.
@@ -110,7 +149,8 @@ std::string has_key(const Target &target, const char *row)
 {
     std::vector<std::string> conditions;
     for (const Target::KeyColumn &key : target.key())
-        conditions.push_back(compare(target, key.number, "t", key.equals, row));
+        conditions.push_back(key_operand(target, "t", key) + operator_name(key.equals) +
+                             key_operand(target, row, key));
     return client::join(conditions, " AND ");
 }
 
@@ -174,10 +214,17 @@ std::string identity_check(const Target &target, const Write &write, const char 
 
 std::string conflict_clause(const Target &target, const Write &write)
 {
-    std::vector<AttrNumber> key;
-    for (const Target::KeyColumn &part : target.key())
-        key.push_back(part.number);
-    std::string text = fmt::format(" ON CONFLICT ({}) DO ", column_list(target, key));
+    // By its columns alone, ON CONFLICT would take a match in any such index for the same key.
+    std::vector<std::string> key;
+    for (const Target::KeyColumn &part : target.key()) {
+        key.push_back(column(target, part.number));
+        if (target.key_has_rival())
+            key.back() +=
+                collate_clause(part.collation) + " " +
+                qualified_name(CLAOID, part.operator_class, &FormData_pg_opclass::opcnamespace,
+                               &FormData_pg_opclass::opcname);
+    }
+    std::string text = fmt::format(" ON CONFLICT ({}) DO ", client::join(key));
     if (write.updated.empty())
         return text + "NOTHING";
     text += "UPDATE SET " + assignments(target, write, "excluded");
@@ -222,7 +269,7 @@ std::string delete_by_list_statement(const Target &target)
 {
     const Target::KeyColumn &key = target.key().front();
     return fmt::format("DELETE FROM {} AS t WHERE {}{}ANY ($1)", target.name(),
-                       operand(target, "t", key.number), operator_name(key.equals));
+                       key_operand(target, "t", key), operator_name(key.equals));
 }
 
 std::string write_by_image_statement(const Target &target, const Write &write,

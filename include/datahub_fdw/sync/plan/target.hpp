@@ -63,14 +63,19 @@ public:
 
     struct KeyColumn {
         AttrNumber number;
+        // These are the index's, and can differ from the column's own.
         Oid collation;
-        Oid less; // operators of the key's index
+        Oid operator_class;
+        Oid type; // what the operators take, which is never a domain or a pseudo-type
+        Oid less;
         Oid equals;
         bool one_image; // equal values are identical, as they are not for numeric or citext
     };
     // In the order of the index. It is empty if the table has no key.
     const std::vector<KeyColumn> &key() const { return key_; }
     Oid key_index() const { return key_index_; }
+    // Whether another unique index has the same columns. Its idea of equality may be another.
+    bool key_has_rival() const { return key_has_rival_; }
     bool is_key(AttrNumber number) const;
     // Whether key() is the primary key.
     bool has_primary_key() const { return has_primary_key_; }
@@ -89,6 +94,7 @@ private:
     std::vector<Node *> defaults_;
     std::multimap<std::string, AttrNumber> by_lower_name_;
     bool has_primary_key_ = false;
+    bool key_has_rival_ = false;
     bool has_full_identity_;
     Oid key_index_ = InvalidOid;
     std::vector<KeyColumn> key_;
