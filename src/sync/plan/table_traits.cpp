@@ -115,16 +115,23 @@ bool policies_tell_upsert_from_update(Relation table)
            any_policy(table, [](const RowSecurityPolicy &policy) { return policy.polcmd != '*'; });
 }
 
+bool has_generated_columns(TupleDesc table)
+{
+    for (int i = 0; i < table->natts; i++)
+        if (TupleDescAttr(table, i)->attgenerated != '\0')
+            return true;
+    return false;
+}
+
 const char *why_trigger_needs_sql(Relation table, const Trigger &trigger)
 {
-    const TupleConstr *constraints = RelationGetDescr(table)->constr;
     if (!TRIGGER_FOR_ROW(trigger.tgtype))
         return trigger.tgtype & (TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE)
                    ? "it has statement triggers"
                    : nullptr;
     if (trigger.tgoldtable != nullptr || trigger.tgnewtable != nullptr)
         return "a trigger has transition tables";
-    if (trigger.tgnattr > 0 && constraints != nullptr && constraints->has_generated_stored)
+    if (trigger.tgnattr > 0 && has_generated_columns(RelationGetDescr(table)))
         return "it has generated columns and a trigger with UPDATE OF";
     return nullptr;
 }
@@ -305,6 +312,9 @@ private:
     {
         const auto *form = index->rd_index;
         traits_.has_deferrable_index |= !form->indimmediate;
+        // Until a primary key is valid, a partition may lack it, or be divided by other columns.
+        if (!form->indisvalid && form->indexrelid == target_.key_index())
+            require_sql("the index of its key is not valid");
         if ((form->indisunique || form->indisexclusion) && !is_key_index(form->indexrelid))
             limit(Reordering::InOrder);
         if (index->rd_rel->relam != BTREE_AM_OID || RelationGetIndexExpressions(index) != NIL ||

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.memory import MEGABYTE, memory_limit
 from write_paths import (FILLER, PLAIN, SHUFFLED_PARTITIONS, SYNC, both_ways, check_indexes, delete,
                          insert, make_source, make_target, paths_of, random_changes, update)
 
@@ -102,6 +103,59 @@ def test_both_paths_check_constraints_alike(db, emulator, constraint, records, s
     direct, through_sql = both_ways(db, definition, lambda _: db.error(SYNC))
     assert direct.sqlstate == sqlstate
     assert (direct.message, direct.detail) == (through_sql.message, through_sql.detail)
+
+
+@pytest.mark.parametrize("option", ["SET search_path = public", "SECURITY DEFINER"])
+@pytest.mark.parametrize("time", ["BEFORE", "AFTER"])
+def test_an_audit_trigger_with_settings_of_its_own(db, emulator, time, option):
+    make_source(db, emulator, [record for key in range(200) for record in insert(key, "a")])
+    make_target(db, f"""{PLAIN}; {LOG} {option};
+        CREATE TRIGGER audit {time} INSERT ON t FOR EACH ROW EXECUTE FUNCTION note()""")
+    with memory_limit(db.pid, 256 * MEGABYTE, "data"):
+        assert paths_of(db) == ["directly"]
+    assert db.row("SELECT count(*), (SELECT count(*) FROM log) FROM t") == (200, 200)
+
+
+@pytest.mark.parametrize("table", [
+    FILLED, SHUFFLED_PARTITIONS,
+    FILLED.replace(";", " PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT;"),
+], ids=["plain", "shuffled", "partitioned"])
+def test_an_old_row_that_a_trigger_keeps_has_its_later_columns(db, emulator, table):
+    make_source(db, emulator, update(3, "new") + update(6, "new") + FILLER)
+    make_target(db, f"""{table}; ALTER TABLE t ADD later int DEFAULT 5;
+        ALTER TABLE t ADD CHECK (later IS NOT NULL); {trigger("RETURN OLD", "BEFORE UPDATE")}""")
+    assert paths_of(db) == ["directly"]
+    assert db.rows("SELECT v, later FROM t WHERE id IN (3, 6)") == [("old", 5)] * 2
+
+
+def test_a_row_is_gone_that_a_triggers_last_command_deleted(db, emulator):
+    make_source(db, emulator, insert(3, "new") + insert(6, "new") + FILLER)
+    make_target(db, f"""{FILLED};
+        CREATE FUNCTION evict(bigint) RETURNS text LANGUAGE sql
+            AS 'DELETE FROM t WHERE id = $1 RETURNING v';
+        CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN NEW.v = NEW.v || evict(NEW.id); RETURN NEW; END';
+        CREATE TRIGGER act BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION act()""",
+                upsert_mode="ignore")
+    db.sql("SET statement_timeout = '30s'")
+    assert paths_of(db) == ["directly"]
+    assert db.column("SELECT v FROM t WHERE id IN (3, 6)") == ["newold"] * 2
+
+
+def test_an_update_draws_a_default_only_for_a_row_that_it_finds(db, emulator):
+    make_source(db, emulator, update(1, "missing") + update(3, "found") + FILLER)
+    make_target(db, f"""{FILLED}; CREATE SEQUENCE draws; {trigger("NULL")};
+        ALTER TABLE t ADD n bigint; ALTER TABLE t ALTER n SET DEFAULT -nextval('draws')""")
+    assert paths_of(db) == ["directly"]
+    assert db.rows("SELECT id, n FROM t WHERE n < 0 ORDER BY id") == [(1, -1), (3, -2)]
+
+
+def test_a_key_that_is_set_to_itself_needs_the_privilege(db, emulator):
+    make_source(db, emulator, insert(1, "a") + insert(2, "b"))
+    make_target(db, f"""CREATE TABLE t (id bigint PRIMARY KEY); INSERT INTO t VALUES (1), (2);
+        {trigger("NULL")}; CREATE ROLE clerk; ALTER TABLE t OWNER TO clerk;
+        REVOKE UPDATE ON t FROM clerk""", columns="id")
+    assert db.error(SYNC).sqlstate == "42501"
 
 
 def test_a_row_that_is_referenced_cannot_be_deleted(db, emulator):

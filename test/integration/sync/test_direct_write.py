@@ -108,6 +108,71 @@ def test_old_keys_are_found_among_runs_of_new_ones(db, emulator, key):
     assert db.value("SELECT count(*) FROM t") == (1500 if key == "id" else 4500)
 
 
+@pytest.mark.parametrize("definition", [
+    "; CREATE UNIQUE INDEX ON t (id DESC)",
+    "; CREATE UNIQUE INDEX ON t (id DESC NULLS LAST)",
+    """PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT;
+       CREATE UNIQUE INDEX ON part (id DESC); CREATE UNIQUE INDEX ON t (id)""",
+], ids=["descending", "nulls last", "a partition's own"])
+def test_deletes_find_their_rows_in_a_descending_index(db, emulator, definition):
+    make_source(db, emulator, [record for key in range(1, 1001) for record in delete(key)])
+    make_target(db, f"""CREATE TABLE t (id bigint, v text) {definition};
+                        INSERT INTO t SELECT generate_series(9, 1000) UNION SELECT NULL""",
+                key="id")
+    assert paths_of(db) == ["directly"]
+    assert db.column("SELECT id FROM t") == [None]
+
+
+CASELESS = """CREATE COLLATION caseless
+              (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"""
+
+
+@pytest.mark.parametrize("column, indexes, changes, left, rejected", [
+    ("text", ["v bpchar_ops"], "+a, -a ", [], 0),
+    ("text", ["v COLLATE caseless"], "+a, -A", [], 0),
+    ("text COLLATE caseless", ['v COLLATE "C"'], "+a, +A, -A", ["a"], 0),
+    ("text", ["v", "v COLLATE caseless"], "+a, +A", ["a"], 1),
+], ids=["operator class", "coarser collation", "finer collation", "second index"])
+def test_keys_are_equal_as_their_index_has_it(db, emulator, column, indexes, changes, left,
+                                              rejected):
+    if "caseless" in f"{column}{indexes}":
+        if not db.value("SELECT count(*) > 1 FROM pg_collation WHERE collprovider = 'i'"):
+            pytest.skip("this server lacks ICU")
+        db.sql(CASELESS)
+    make_source(db, emulator, [("I", "N", "Y", 1, each[1:]) if each[0] == "+" else
+                               ("D", "Y", "N", 1, each[1:]) for each in changes.split(", ")])
+
+    def observe(direct):
+        db.sql(f"CALL set_table_property('t', 'datahub_batch_size', '{100 if direct else 1}')")
+        db.sql(SYNC)
+        return db.column("SELECT v FROM t"), len(db.rows("TABLE datahub.dead_letters"))
+
+    definition = f"CREATE TABLE t (id bigint, v {column});" + "".join(
+        f"CREATE UNIQUE INDEX ON t ({each});" for each in indexes)
+    assert both_ways(db, definition, observe, key="v",
+                     on_error="dead_letter") == [(left, rejected)] * 2
+
+
+def test_a_primary_key_that_is_not_yet_valid_takes_sql(db, emulator):
+    """Its partitions can be divided by a column that a delete lacks."""
+    make_source(db, emulator, delete(1) + FILLER)
+    make_target(db, """CREATE TABLE t (id bigint NOT NULL, v text) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF t DEFAULT PARTITION BY LIST (v);
+        CREATE TABLE leaf PARTITION OF part FOR VALUES IN ('a');
+        INSERT INTO t VALUES (1, 'a'); ALTER TABLE ONLY t ADD PRIMARY KEY (id)""")
+    (path,) = paths_of(db)
+    assert path.startswith("through SQL")
+    assert db.rows("TABLE t") == []
+
+
+def test_a_check_cannot_change_a_default(db, emulator):
+    make_source(db, emulator, insert(1, "a") + FILLER)
+    make_target(db, PLAIN + """; ALTER TABLE t ADD list int[]
+        DEFAULT array_append('{1}', 0 * pg_backend_pid()) CHECK (list || 2 IS NOT NULL)""")
+    assert paths_of(db) == ["directly"]
+    assert db.column("SELECT list FROM t") == [[1, 0]]
+
+
 def test_a_bad_row_is_found_without_halving(db, emulator):
     make_source(db, emulator, [(n, "bad" if n == 100 else "a") for n in range(102)], mode="none")
     make_target(db, PLAIN + "; ALTER TABLE t ADD CHECK (v <> 'bad')", sync_mode="none",

@@ -20,6 +20,11 @@ constexpr size_t rows_at_once = 4096;
 // The default of wal_writer_flush_after: woken for less, the WAL writer would not flush.
 constexpr XLogRecPtr wal_worth_flushing = 1 << 20;
 
+bool may_insert(const Write &write)
+{
+    return write.kind == Write::Kind::Insert || write.kind == Write::Kind::Upsert;
+}
+
 class DirectWriter final : public Writer {
 public:
     explicit DirectWriter(const TablePlan &plan)
@@ -70,7 +75,8 @@ private:
         PushActiveSnapshot(GetTransactionSnapshot());
         statement_.estate()->es_snapshot = GetActiveSnapshot();
         statement_.estate()->es_output_cid = GetCurrentCommandId(true);
-        statement_.fill_defaults(rows, defaults_memory_);
+        if (may_insert(write))
+            statement_.fill_defaults(rows, defaults_memory_);
         if (statement_.is_partitioned())
             write_partitions(write, rows);
         else
@@ -90,20 +96,22 @@ private:
         wal_handed_over_ = XactLastRecEnd;
     }
 
-    // No constraint spans partitions, so their order shows only to a subscriber.
+    // No constraint spans partitions, so their order shows only to a subscriber, and to the
+    // defaults that an update evaluates.
     void write_partitions(const Write &write, std::span<const Row> rows)
     {
-        const bool may_insert =
-            write.kind == Write::Kind::Insert || write.kind == Write::Kind::Upsert;
+        const TableTraits &traits = statement_.plan().traits;
+        const bool keeps_order = traits.is_published ||
+                                 (write.kind == Write::Kind::Update && traits.order_shows_outside);
         for (const Row &row : rows) {
             CHECK_FOR_INTERRUPTS();
             statement_.row_in_hand = row;
             ResultRelInfo *partition =
-                may_insert ? statement_.route(row) : statement_.route_key(row);
+                may_insert(write) ? statement_.route(row) : statement_.route_key(row);
             if (partition == nullptr)
                 continue;
             Destination &to = destination(partition);
-            if (to.rows.empty() && statement_.plan().traits.is_published)
+            if (to.rows.empty() && keeps_order)
                 write_routed(write);
             if (to.rows.empty())
                 routed_.emplace_back(RelationGetRelid(partition->ri_RelationDesc), &to);

@@ -34,11 +34,12 @@ void Heap::insert(TupleTableSlot *proposed)
     List *to_recheck = pg::index_inserted_row(table_, proposed, estate_);
     if (fires_triggers)
         ExecARInsertTriggers(estate_, table_, proposed, to_recheck, nullptr);
+    list_free(to_recheck);
 }
 
 bool Heap::update(TupleTableSlot *old, TupleTableSlot *row, Snapshot snapshot, bool was_proposed)
 {
-    const bool has_before = has(&TriggerDesc::trig_update_before_row);
+    const bool has_before = has_before_update();
     if (has_before) {
         if (!lock(&old->tts_tid, ExecUpdateLockMode(estate_, table_), snapshot))
             return false;
@@ -53,6 +54,7 @@ bool Heap::update(TupleTableSlot *old, TupleTableSlot *row, Snapshot snapshot, b
         return false;
     if (fires_triggers)
         pg::queue_after_update(table_, &old->tts_tid, row, estate_, to_recheck);
+    list_free(to_recheck);
     return true;
 }
 

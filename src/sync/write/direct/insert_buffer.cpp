@@ -54,12 +54,15 @@ void InsertBuffer::flush()
 {
     if (rows_ == 0)
         return;
+    // As in COPY, only this call runs in short-lived memory, since it leaks.
+    MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate_));
     table_multi_insert(table_->ri_RelationDesc, slots_.data(), static_cast<int>(rows_),
                        estate_->es_output_cid, 0, bulk_);
+    MemoryContextSwitchTo(caller);
     for (TupleTableSlot *slot : std::span(slots_).first(rows_)) {
         if (table_->ri_NumIndices > 0) {
             CHECK_FOR_INTERRUPTS();
-            pg::index_inserted_row(table_, slot, estate_);
+            list_free(pg::index_inserted_row(table_, slot, estate_));
             ResetPerTupleExprContext(estate_);
         }
         ExecClearTuple(slot);

@@ -2,6 +2,7 @@
 
 extern "C" {
 #include "access/nbtree.h"
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -38,6 +39,9 @@ void KeyGap::prepare(Relation table, Relation index)
         return;
     table_ = table;
     index_ = index;
+    // A partition's index can have another order than that of its parent.
+    upward_ =
+        index->rd_indoption[0] & INDOPTION_DESC ? BackwardScanDirection : ForwardScanDirection;
     compare_ = index_getprocinfo(index, 1, BTORDER_PROC);
     ScanKeyEntryInitialize(&above_, 0, 1, BTGreaterStrategyNumber, InvalidOid,
                            index->rd_indcollation[0], get_opcode(greater), 0);
@@ -62,7 +66,7 @@ void KeyGap::note_miss(Datum value, Snapshot snapshot)
     IndexScanDesc scan = pg::begin_index_scan(table_, index_, snapshot, 1);
     scan->xs_want_itup = true;
     index_rescan(scan, &above_, 1, nullptr, 0);
-    if (bool null = false; index_getnext_tid(scan, ForwardScanDirection) != nullptr)
+    if (bool null = false; index_getnext_tid(scan, upward_) != nullptr)
         high_ = index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &null);
     index_endscan(scan);
     low_ = value;
@@ -80,7 +84,6 @@ void KeyProbe::prepare(const Statement &statement, ResultRelInfo *table)
     target_ = &statement.target();
     table_ = table->ri_RelationDesc;
     index_ = key_index_of(table, target_->key_index());
-    memory_ = statement.estate()->es_query_cxt;
     found_ = table_slot_create(table_, &statement.estate()->es_tupleTable);
 
     gap_.prepare(table_, index_);
@@ -98,15 +101,14 @@ TupleTableSlot *KeyProbe::find(const Row &row)
     const int columns = static_cast<int>(key.size());
     for (int i = 0; i < columns; ++i)
         keys_[i].sk_argument = row.values[key[i].number - 1];
-    // A trigger can make a key NULL, which equals no other.
+    // A trigger can make a key NULL, which equals no other. Under NULLS NOT DISTINCT the index then
+    // refuses the row if it has such a key, and SQL takes over.
     if (std::ranges::any_of(key, [&](const auto &part) { return row.nulls[part.number - 1]; }) ||
         gap_.holds(keys_[0].sk_argument))
         return nullptr;
 
     // A page can only be pruned on the way if we hold no second pin on it.
     ExecClearTuple(found_);
-    // The scan allocates as it goes, and expects that memory to last.
-    MemoryContext caller = MemoryContextSwitchTo(memory_);
     if (scan_ == nullptr) {
         snapshot_ = RegisterSnapshot(GetTransactionSnapshot());
         scan_ = pg::begin_index_scan(table_, index_, snapshot_, columns);
@@ -117,7 +119,6 @@ TupleTableSlot *KeyProbe::find(const Row &row)
         gap_.note_hit();
     else
         gap_.note_miss(keys_[0].sk_argument, snapshot_);
-    MemoryContextSwitchTo(caller);
     return found ? found_ : nullptr;
 }
 
@@ -129,6 +130,14 @@ void KeyProbe::release()
     ExecClearTuple(found_);
     index_endscan(std::exchange(scan_, nullptr));
     UnregisterSnapshot(std::exchange(snapshot_, nullptr));
+}
+
+void KeyProbe::catch_up()
+{
+    release();
+    CHECK_FOR_INTERRUPTS();
+    // A function in SQL leaves its last command unfinished, so a snapshot would not show it.
+    CommandCounterIncrement();
 }
 
 } // namespace datahub::sync::direct

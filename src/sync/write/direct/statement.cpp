@@ -9,6 +9,7 @@ extern "C" {
 #include "parser/parse_coerce.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
+#include "utils/expandeddatum.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 }
@@ -22,6 +23,17 @@ Bitmapset *column_set(const std::vector<AttrNumber> &columns)
     for (AttrNumber number : columns)
         set = bms_add_member(set, number - FirstLowInvalidHeapAttributeNumber);
     return set;
+}
+
+// The plan has checked the other privileges. It does not ask for this one on a key column that an
+// update sets to itself. The change is tried again through SQL, which has its own error.
+void check_may_update(Oid table, const Columns &columns)
+{
+    if (pg_class_aclcheck(table, GetUserId(), ACL_UPDATE) == ACLCHECK_OK)
+        return;
+    for (const AttrNumber number : columns)
+        if (pg_attribute_aclcheck(table, number, GetUserId(), ACL_UPDATE) != ACLCHECK_OK)
+            elog(ERROR, "no privilege to update column %d", number);
 }
 
 // The place in a PartitionDesc of the partition whose bounds hold these values, or -1.
@@ -152,6 +164,7 @@ void Statement::turn_to(const Write &write)
     const auto [found, is_new] = writes_.try_emplace(&write);
     if (is_new) {
         MemoryContext caller = MemoryContextSwitchTo(estate_->es_query_cxt);
+        check_may_update(target_.relid(), write.updated);
         found->second.updated = column_set(write.updated);
         if (write.kind != Write::Kind::Delete)
             prepare_defaults(write, found->second.defaults);
@@ -166,8 +179,13 @@ void Statement::fill_defaults(std::span<const Row> rows, MemoryContext memory)
     ExprContext *context = GetPerTupleExprContext(estate_);
     MemoryContext caller = MemoryContextSwitchTo(memory);
     for (const Row &row : rows)
-        for (const Default &each : current_->defaults)
-            row.values[each.index] = ExecEvalExpr(each.expression, context, &row.nulls[each.index]);
+        for (const Default &each : current_->defaults) {
+            bool &isnull = row.nulls[each.index];
+            const Datum value = ExecEvalExpr(each.expression, context, &isnull);
+            // A function in a constraint could change a writable array in place.
+            const int length = TupleDescAttr(layout(), each.index)->attlen;
+            row.values[each.index] = MakeExpandedObjectReadOnly(value, isnull, length);
+        }
     MemoryContextSwitchTo(caller);
 }
 

@@ -46,7 +46,9 @@ void TableWriter::begin()
     }
     if (!statement_.target().key().empty()) {
         probe_.prepare(statement_, table_);
-        merged_ = ExecInitExtraTupleSlot(estate, layout_, &TTSOpsHeapTuple);
+        // A trigger may put the old row here, which lacks the columns that were added since. Only
+        // the table's own descriptor has their values.
+        merged_ = ExecInitExtraTupleSlot(estate, RelationGetDescr(relation), &TTSOpsHeapTuple);
         for (Relation index : std::span(table_->ri_IndexRelationDescs, table_->ri_NumIndices))
             order_shows_ |= index != probe_.index() &&
                             (index->rd_index->indisunique || index->rd_index->indisexclusion);
@@ -59,7 +61,7 @@ void TableWriter::prepare_for(const Write &write)
     const Target &target = statement_.target();
     write_ = &write;
     overwritten_.clear();
-    overwrites_whole_row_ = true;
+    overwrites_whole_row_ = !heap_.has_before_update();
     version_ = mark_ = 0;
     for (int i = 0; i < layout_->natts; ++i) {
         const AttrNumber number = root_columns_ != nullptr ? root_columns_->attnums[i] : i + 1;
@@ -89,7 +91,9 @@ size_t TableWriter::write(const Write &write, std::span<const Row> rows)
     Assert(!heap_.fires_triggers || rows.size() == 1);
     if (heap_.fires_triggers)
         AfterTriggerBeginQuery();
-    MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+    // The executor is called in the query's context. A trigger's function keeps its cache in the
+    // context that is current at its first call, and finds it there for every later row.
+    MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
     for (size_t i = 0; i < rows.size(); ++i) {
         CHECK_FOR_INTERRUPTS();
         if (write.kind != Write::Kind::Insert)
@@ -128,7 +132,7 @@ void TableWriter::write_one(const Row &row)
 
 void TableWriter::insert_if_absent(TupleTableSlot *proposed, const Row &row)
 {
-    for (; TupleTableSlot *found = probe_.find(row); probe_.release())
+    for (; TupleTableSlot *found = probe_.find(row); probe_.catch_up())
         if (heap_.is_settled(found))
             return;
     insert(proposed);
@@ -136,7 +140,7 @@ void TableWriter::insert_if_absent(TupleTableSlot *proposed, const Row &row)
 
 void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 {
-    for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
+    for (; TupleTableSlot *old = probe_.find(row); probe_.catch_up()) {
         // For example, an earlier insert must meet the unique value that this update gives up.
         if (order_shows_)
             buffer_.flush();
@@ -151,18 +155,21 @@ void TableWriter::overwrite(TupleTableSlot *proposed, const Row &row)
 
 void TableWriter::update(const Row &row)
 {
-    for (; TupleTableSlot *old = probe_.find(row); probe_.release()) {
-        if (leaves_alone(old, row) ||
-            heap_.update(old, merge(old, slot_of(row)), probe_.snapshot(), false)) {
-            found_++;
-            return;
+    for (; TupleTableSlot *old = probe_.find(row); probe_.catch_up()) {
+        if (!leaves_alone(old, row)) {
+            // UPDATE evaluates a default only for a row that it changes.
+            statement_.fill_defaults({&row, 1}, GetPerTupleMemoryContext(statement_.estate()));
+            if (!heap_.update(old, merge(old, slot_of(row)), probe_.snapshot(), false))
+                continue;
         }
+        found_++;
+        return;
     }
 }
 
 void TableWriter::remove(const Row &row)
 {
-    for (; TupleTableSlot *old = probe_.find(row); probe_.release())
+    for (; TupleTableSlot *old = probe_.find(row); probe_.catch_up())
         if (leaves_alone(old, row) || heap_.remove(old, probe_.snapshot()))
             return;
 }
@@ -212,8 +219,9 @@ Row TableWriter::row_of(TupleTableSlot *slot) const
     if (root_columns_ == nullptr)
         return {slot->tts_values, slot->tts_isnull};
     const int columns = statement_.layout()->natts;
-    const Row row{static_cast<Datum *>(palloc0(columns * sizeof(Datum))),
-                  static_cast<bool *>(palloc0(columns * sizeof(bool)))};
+    MemoryContext memory = GetPerTupleMemoryContext(statement_.estate());
+    const Row row{static_cast<Datum *>(MemoryContextAllocZero(memory, columns * sizeof(Datum))),
+                  static_cast<bool *>(MemoryContextAllocZero(memory, columns * sizeof(bool)))};
     for (int i = 0; i < layout_->natts; ++i) {
         if (const int number = root_columns_->attnums[i]; number > 0) {
             row.values[number - 1] = slot->tts_values[i];

@@ -15,6 +15,7 @@ public:
     bool fires_triggers = false;
 
     bool has_before_insert() const { return has(&TriggerDesc::trig_insert_before_row); }
+    bool has_before_update() const { return has(&TriggerDesc::trig_update_before_row); }
     // Makes the row what INSERT would store. False if a trigger drops it.
     bool propose(TupleTableSlot *row);
     void insert(TupleTableSlot *proposed);

@@ -19,6 +19,7 @@ public:
     void aim_at(ResultRelInfo *table, TupleDesc layout);
     // An empty slot, in which to build a row that may then be kept. A flush leaves it as it is.
     TupleTableSlot *next_slot();
+    // These may reset the per-tuple memory, if the buffer has rows.
     void keep(TupleTableSlot *slot);
     void flush();
 

@@ -25,8 +25,9 @@ private:
     Relation index_ = nullptr; // null if the type of the column is not supported
     FmgrInfo *compare_ = nullptr;
     ScanKeyData above_{};
-    std::optional<Datum> low_;  // both ends are exclusive
-    std::optional<Datum> high_; // none at the end of the index
+    ScanDirection upward_ = ForwardScanDirection; // toward greater values
+    std::optional<Datum> low_;                    // both ends are exclusive
+    std::optional<Datum> high_;                   // none at the end of the index
     int misses_ = 0;
 };
 
@@ -36,10 +37,13 @@ class KeyProbe {
 public:
     void prepare(const Statement &statement, ResultRelInfo *table);
 
-    // The row with the same key, or null. It lasts until the next call.
+    // The row with the same key, or null. It lasts until the next call. The scan allocates in the
+    // current context, which must last until release().
     TupleTableSlot *find(const Row &row);
-    // Gives up the snapshot and the pins. The next find() sees what has been committed since.
+    // Gives up the snapshot and the pins.
     void release();
+    // The next find() sees what others have committed since the last, and what triggers have done.
+    void catch_up();
 
     Snapshot snapshot() const { return snapshot_; }
     Relation index() const { return index_; }
@@ -50,7 +54,6 @@ private:
     Relation index_ = nullptr;
     ScanKey keys_ = nullptr;
     TupleTableSlot *found_ = nullptr;
-    MemoryContext memory_ = nullptr;
     Snapshot snapshot_ = nullptr;
     IndexScanDesc scan_ = nullptr;
     KeyGap gap_;

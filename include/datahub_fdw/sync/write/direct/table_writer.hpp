@@ -18,9 +18,9 @@ public:
     }
 
     void begin();
-    // The rows have their defaults, and come singly if there are triggers. No pin or snapshot is
-    // held afterwards, so that any number of partitions can be open. For an Update, it returns how
-    // many of the keys were there.
+    // Rows to insert have their defaults. Rows come singly if there are triggers. No pin or
+    // snapshot is held afterwards, so that any number of partitions can be open. For an Update, it
+    // returns how many of the keys were there.
     size_t write(const Write &write, std::span<const Row> rows);
 
 private:
