@@ -27,6 +27,8 @@ def _check_targets(scene: Scene) -> None:
     missing = sum(number not in copies for number in range(producer.event_count))
     repeated = sum(count > 1 for count in copies.values())
     assert (missing, repeated) == (0, 0), f"{missing} events are missing, {repeated} repeated"
+    audited = Counter(scene.db.column("SELECT id FROM audit WHERE id >= 0"))
+    assert audited == copies, "the trigger did not record each event once"
     orders = scene.db.rows("SELECT id, v FROM orders WHERE id >= 0")
     differences = set(orders) ^ set(producer.model.items())
     assert not differences, f"orders differs from its model in {sorted(differences)}"

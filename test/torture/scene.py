@@ -22,6 +22,20 @@ SETTINGS = {"max_wal_size": "48MB", "min_wal_size": "32MB", "wal_keep_size": "32
 
 BACKLOG = 600  # records for each topic: enough that a fault finds the syncs still at work
 
+# The triggers' functions keep state between rows, and the key's index descends. `orders` has no
+# trigger, so that its rows are written in sets.
+FURNITURE = """
+    CREATE UNIQUE INDEX ON orders (id DESC);
+    CREATE INDEX ON events (id DESC NULLS LAST);
+    CREATE TABLE audit (id bigint);
+    CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog
+        AS 'BEGIN RETURN NEW; END';
+    CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql
+        SECURITY DEFINER SET search_path = public
+        AS 'BEGIN INSERT INTO audit VALUES (NEW.id); RETURN NULL; END';
+    CREATE TRIGGER pass BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION pass();
+    CREATE TRIGGER audit AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION audit()"""
+
 
 class Scene:
     def __init__(self, installation: Installation, seed: int, stack: ExitStack) -> None:
@@ -35,8 +49,9 @@ class Scene:
         # Small batches make many commits to strike between. A fault must never be a dead letter.
         self.events = Stream(self.db, self.emulator, KEYLESS, name="events", layout="none",
                              shards=3, batch_size=5, workers=2, on_error="dead_letter")
-        self.orders = Stream(self.db, self.emulator, name="orders", shards=2, batch=True,
-                             batch_size=23, upsert_mode="ignore", on_error="dead_letter")
+        self.orders = Stream(self.db, self.emulator, KEYLESS, name="orders", shards=2, batch=True,
+                             key="id", batch_size=23, upsert_mode="ignore", on_error="dead_letter")
+        self.db.sql(FURNITURE)
         self.streams = (self.events, self.orders)
         for stream in self.streams:
             stream.call("start_sync")
