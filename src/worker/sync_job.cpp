@@ -81,8 +81,8 @@ Clock::time_point SyncJob::step(size_t read_ahead)
                                                  static_cast<sync::Transactions &>(*this));
     }
     runner_->limit_read_ahead(read_ahead);
-    const sync::Runner::Step step = runner_->step();
-    if (step.outcome == sync::Runner::Step::Outcome::Done) {
+    const std::optional<std::chrono::milliseconds> wait = runner_->step();
+    if (!wait) {
         // The next discovery removes the job, unless the sync has been started again by then.
         runner_.reset();
         return paused_until_ = Clock::now() + backoff_.next();
@@ -91,7 +91,7 @@ Clock::time_point SyncJob::step(size_t read_ahead)
     if (runner_->healthy() && (progress_.state != State::Running || failures_ > 0))
         recover();
     progress_.throttled = runner_->throttled();
-    return Clock::now() + step.timeout;
+    return Clock::now() + *wait;
 }
 
 void SyncJob::look_up_name()

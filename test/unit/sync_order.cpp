@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "datahub_fdw/sync/decode/formats.hpp"
-#include "datahub_fdw/sync/order/merger.hpp"
+#include "datahub_fdw/sync/order/stream.hpp"
 #include "sync_pages.hpp"
 
 namespace datahub::sync {
@@ -39,7 +39,8 @@ public:
     {
     }
 
-    void open() override {}
+    std::optional<int64_t> end_sequence() const override { return std::nullopt; }
+    int64_t end_seen_time() const override { return 0; }
     void hurry() override {}
     client::FeedState state() const override
     {
@@ -154,24 +155,30 @@ public:
     // Starts from the positions. Returns whether it got to the end within so many batches.
     bool run(size_t batch_size, size_t batches, std::set<RecordId> postponed = {})
     {
-        std::deque<TestFeed> feeds;
-        std::vector<ShardQueue> queues;
-        queues.reserve(shards_.size());
-        for (int id = 0; id < std::ssize(shards_); id++)
-            queues.emplace_back(ShardOutline{.shard = id,
-                                             .ancestors = shards_[id].ancestors,
-                                             .start = {next_[id], 0},
-                                             .end_sequence = std::ssize(shards_[id].records),
-                                             .closed = shards_[id].closed},
-                                feeds.emplace_back(id, shards_[id], next_[id], random_));
-        Merger merger(std::move(queues), {true, true, {0}, batch_size, std::chrono::seconds(1)},
-                      {[] { return INT64_MAX; }, [&] { note_interrupt_check(); }},
-                      std::move(postponed));
-        queues_ = merger.queues();
+        client::TopicSurvey survey;
+        Positions positions;
+        for (int id = 0; id < std::ssize(shards_); id++) {
+            client::ShardExtent &extent = survey.shards.emplace_back();
+            extent.shard.id = positions[id].shard = id;
+            extent.shard.parents.assign(shards_[id].ancestors.begin(), shards_[id].ancestors.end());
+            extent.shard.state =
+                shards_[id].closed ? client::ShardState::Closed : client::ShardState::Active;
+            extent.end_sequence = std::ssize(shards_[id].records);
+            positions[id].next = {next_[id], 0};
+        }
+        const auto open_feed = [&](const ShardPosition &from, std::optional<int64_t>) {
+            return std::make_unique<TestFeed>(from.shard, shards_[from.shard], from.next.sequence,
+                                              random_);
+        };
+        StreamMemory memory{.postponed = std::move(postponed)};
+        Stream stream(survey, positions, {}, {true, true, {0}, batch_size, std::chrono::seconds(1)},
+                      {open_feed, [] { return INT64_MAX; }, [&] { note_interrupt_check(); }},
+                      memory);
+        queues_ = stream.queues();
         for (; batches > 0; batches--) {
-            const Batch batch = merger.next_batch();
+            const Batch batch = stream.next_batch();
             note_interrupt_check();
-            if (batch.empty() && merger.idle())
+            if (batch.empty() && stream.idle())
                 return true;
             apply(batch, batch_size);
         }
@@ -231,7 +238,7 @@ private:
     const std::vector<TestShard> &shards_;
     Random &random_;
     std::vector<int64_t> next_;
-    std::span<ShardQueue> queues_; // of the run under way
+    std::span<const ShardQueue> queues_; // of the run under way
     int64_t taken_at_check_ = 0;
     std::set<int> finished_;
 };

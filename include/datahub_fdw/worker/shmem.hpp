@@ -7,9 +7,13 @@
 #include <compare>
 #include <set>
 
-#include "datahub_fdw/sync/run/runner.hpp"
+#include "datahub_fdw/sync/types.hpp"
 #include "datahub_fdw/worker/backoff.hpp"
 #include "datahub_fdw/worker/block_reason.hpp"
+
+extern "C" {
+#include "datatype/timestamp.h"
+}
 
 struct Latch;
 

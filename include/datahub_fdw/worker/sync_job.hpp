@@ -1,6 +1,7 @@
 // One job in a worker: its runner, and what is done when that fails.
 #pragma once
 
+#include "datahub_fdw/sync/run/runner.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
 
 namespace datahub::worker {

@@ -46,7 +46,8 @@ Router::Router(PlanCache &plans, const client::Topic &topic) : plans_(plans), to
     merge_rules_ = {.by_time = true,
                     .has_pairs = format.has_pairs,
                     .batch_size = static_cast<size_t>(properties.batch_size),
-                    .pair_timeout = properties.pair_timeout};
+                    .pair_timeout = properties.pair_timeout,
+                    .truncates_wait = properties.workers == 1};
     if (properties.is_mirror) {
         plans.lock_and_check();
         merge_rules_.most_tables = most_tables_in_batch;

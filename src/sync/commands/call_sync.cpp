@@ -36,11 +36,11 @@ void run_to_end(Runner &runner, const std::string &name, const CallTransactions 
         pg::check_for_interrupts();
         const int64 committed = runner.totals().transactions;
         try {
-            const Runner::Step step = runner.step();
-            if (step.outcome == Runner::Step::Outcome::Done)
+            const std::optional<std::chrono::milliseconds> wait = runner.step();
+            if (!wait)
                 return;
-            if (step.outcome == Runner::Step::Outcome::Waiting)
-                pg::wait_for_news(pg::WaitEvent::Reply, step.timeout);
+            if (*wait > 0ms)
+                pg::wait_for_news(pg::WaitEvent::Reply, *wait);
         } catch (const pg::Error &error) {
             if (!transactions.may_retry_after(error) || ++retries > CallTransactions::max_retries)
                 throw;

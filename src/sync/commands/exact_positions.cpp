@@ -12,7 +12,7 @@
 #include "datahub_fdw/sync/catalog/warnings.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/reset.hpp"
-#include "datahub_fdw/sync/order/shard_queue.hpp"
+#include "datahub_fdw/sync/order/stream.hpp"
 #include "datahub_fdw/sync/run/start.hpp"
 
 extern "C" {

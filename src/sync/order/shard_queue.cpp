@@ -8,25 +8,14 @@
 
 namespace datahub::sync {
 
-std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey)
-{
-    std::map<int, std::set<int>> ancestors;
-    for (const client::ShardExtent &extent : survey.shards) {
-        std::set<int> &own = ancestors[extent.shard.id];
-        for (const int parent : extent.shard.parents) {
-            own.insert(parent);
-            own.insert(ancestors[parent].begin(), ancestors[parent].end());
-        }
-    }
-    return ancestors;
-}
-
 ShardQueue::State ShardQueue::state()
 {
+    if (stored.finished)
+        return State::Finished;
     const bool at_surveyed_end = next_.sequence >= outline_.end_sequence;
     if (at_surveyed_end && (outline_.closed || outline_.cut_off))
         return outline_.closed ? State::Finished : State::Idle;
-    if (!is_open_)
+    if (!feed_)
         return State::Unopened;
     if (peek())
         return State::Ready;
@@ -46,8 +35,15 @@ ShardQueue::State ShardQueue::state()
 
 void ShardQueue::open()
 {
-    if (!std::exchange(is_open_, true))
-        feed_->open();
+    if (!feed_)
+        feed_ = open_feed_(stored, outline_.is_followed ? std::nullopt
+                                                        : std::optional(outline_.end_sequence));
+}
+
+int64_t ShardQueue::end_sequence() const
+{
+    const int64_t heard = feed_ ? feed_->end_sequence().value_or(0) : 0;
+    return std::max({outline_.end_sequence, heard, stored.end_sequence.value_or(0)});
 }
 
 Entry ShardQueue::peek_further(size_t ahead)
@@ -63,7 +59,7 @@ Entry ShardQueue::peek_further(size_t ahead)
 
 bool ShardQueue::take_page()
 {
-    if (!is_open_ || failure_)
+    if (!feed_ || failure_)
         return false;
     // The state is read first and once: if it is not Ready, it describes the end of what we hold.
     feed_state_ = feed_->state();
@@ -108,7 +104,7 @@ ShardQueue::Lookahead ShardQueue::look_beyond(int64_t time, size_t most_bytes)
         if (bytes_ >= most_bytes)
             return Lookahead::TooFar;
         if (!take_page())
-            return is_open_ && !failure_ && feed_state_ == client::FeedState::Fetching
+            return feed_ && !failure_ && feed_state_ == client::FeedState::Fetching
                        ? Lookahead::Pending
                        : Lookahead::Complete;
     }

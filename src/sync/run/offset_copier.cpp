@@ -77,11 +77,11 @@ void OffsetCopier::step()
         start_copy();
 }
 
-void OffsetCopier::finish()
+void OffsetCopier::finish(bool commits)
 {
-    if (!run_.commits() && copying_.ready())
+    if (!commits && copying_.ready())
         record(copying_.get());
-    if (!to_ || !run_.commits())
+    if (!to_ || !commits)
         return;
     // A copy that is in progress has older positions, but may bring sessions that we need.
     const Clock::time_point deadline = Clock::now() + patience;
@@ -110,7 +110,7 @@ void OffsetCopier::await_copy(Clock::time_point deadline)
 void OffsetCopier::transact(const std::function<void(const Sync &)> &body)
 {
     try {
-        run_.transact([&](const Sync &sync) {
+        transact_([&](const Sync &sync) {
             if (load_properties(sync).subscription == to_->subscription)
                 body(sync);
         });
@@ -128,7 +128,7 @@ void OffsetCopier::start_copy()
             return report(sync, failed_copy(to_->subscription, "permission denied")
                                     .hint("The sync's owner must own the source, or have USAGE on "
                                           "its foreign server."));
-        client::OffsetCommit commit = load_offset_commit(sync.id, run_.shards);
+        client::OffsetCommit commit = load_offset_commit(sync.id, shards_);
         commit.topic_created = sync.topic_created.value_or(0);
         sessions_ = commit.sessions;
         if (!commit.offsets.empty())

@@ -8,7 +8,7 @@
 
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/apply/row_builder.hpp"
-#include "datahub_fdw/sync/order/merger.hpp"
+#include "datahub_fdw/sync/order/stream.hpp"
 #include "datahub_fdw/sync/plan/plan_cache.hpp"
 #include "datahub_fdw/sync/write/policy.hpp"
 
@@ -77,7 +77,7 @@ public:
 
     const SyncConfig &config() const { return plans_.config(); }
     const client::Topic &topic() const { return topic_; }
-    const MergeRules &merge_rules() const { return merge_rules_; }
+    const StreamRules &merge_rules() const { return merge_rules_; }
 
     bool retries = false; // the events are dead letters
 
@@ -96,7 +96,7 @@ private:
 
     PlanCache &plans_;
     const client::Topic &topic_;
-    MergeRules merge_rules_;
+    StreamRules merge_rules_;
     pg::ScratchMemory memory_;
 
     std::map<SourceName, Feed> feeds_; // of the current attempt

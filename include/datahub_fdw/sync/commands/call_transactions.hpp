@@ -2,7 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/pg/error.hpp"
-#include "datahub_fdw/sync/run/transactions.hpp"
+#include "datahub_fdw/sync/run/runner.hpp"
 
 namespace datahub::sync {
 

@@ -3,11 +3,13 @@
 
 #include <chrono>
 #include <deque>
+#include <functional>
 #include <set>
 
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/sync/order/change.hpp"
+#include "datahub_fdw/sync/types.hpp"
 
 namespace datahub::sync {
 
@@ -15,33 +17,36 @@ namespace datahub::sync {
 class PageFeed {
 public:
     virtual ~PageFeed() = default;
-    virtual void open() = 0;
     virtual client::FeedState state() const = 0;
     virtual DecodedPagePtr take() = 0;
     virtual void hurry() = 0;
+    virtual std::optional<int64_t> end_sequence() const = 0;
+    virtual int64_t end_seen_time() const = 0;
 };
+
+// Without `until`, the feed follows the shard.
+using FeedOpener = std::function<std::unique_ptr<PageFeed>(const ShardPosition &from,
+                                                           std::optional<int64_t> until)>;
 
 // A shard as the survey found it.
 struct ShardOutline {
-    int shard = 0;
     // Not only its parents: an empty shard is finished at once, perhaps before its own parent.
     std::set<int> ancestors{};
-    client::Position start{};
     int64_t end_sequence = 0;
     bool closed = false;
     // A sync that is catching up is done with the shard at this sequence.
     std::optional<int64_t> cut_off{};
     // Another worker reads it. This one only looks at its first record, for the end of a pair.
     bool borrowed = false;
-    int64_t max_event_time = Event::no_time; // see Change
+    // Whether to read on past end_sequence.
+    bool is_followed = true;
 };
-
-std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey);
 
 class ShardQueue {
 public:
-    ShardQueue(ShardOutline outline, PageFeed &feed)
-        : outline_(std::move(outline)), feed_(&feed), next_(outline_.start)
+    ShardQueue(const ShardPosition &position, ShardOutline outline, const FeedOpener &open_feed)
+        : stored(position), max_event_time(position.max_event_time), outline_(std::move(outline)),
+          open_feed_(open_feed), next_(position.next)
     {
     }
 
@@ -89,14 +94,16 @@ public:
     using Clock = std::chrono::steady_clock;
     bool stays_empty(std::chrono::milliseconds patience, Clock::time_point &recheck);
 
-    // Returns the latest time that it has been given.
-    int64_t note_event_time(int64_t time)
-    {
-        return outline_.max_event_time = std::max(outline_.max_event_time, time);
-    }
+    // One past the newest sequence that it has heard of.
+    int64_t end_sequence() const;
+    // When a read last showed that end, or 0. Call it before end_sequence(), which only grows.
+    int64_t end_seen_time() const { return feed_ ? feed_->end_seen_time() : 0; }
+
+    ShardPosition stored;                  // as of the last commit
+    std::optional<int64_t> max_event_time; // of the records that were taken
 
     const ShardOutline &outline() const { return outline_; }
-    int shard() const { return outline_.shard; }
+    int shard() const { return stored.shard; }
     client::Position next() const { return next_; }
     bool reached_cut_off() const { return outline_.cut_off && next_.sequence >= *outline_.cut_off; }
 
@@ -105,8 +112,8 @@ private:
     bool take_page();
 
     ShardOutline outline_;
-    PageFeed *feed_;
-    bool is_open_ = false;
+    const FeedOpener &open_feed_;
+    std::unique_ptr<PageFeed> feed_;                             // null until it is opened
     client::FeedState feed_state_ = client::FeedState::Fetching; // when take_page() last failed
     std::optional<client::Error> failure_;
     std::deque<DecodedPagePtr> pages_;

@@ -6,13 +6,18 @@
 #pragma once
 
 #include "datahub_fdw/client/subscriptions.hpp"
-#include "datahub_fdw/sync/run/run.hpp"
+#include "datahub_fdw/sync/catalog/sync_config.hpp"
 
 namespace datahub::sync {
 
 class OffsetCopier {
 public:
-    explicit OffsetCopier(Run &run) : run_(run) {}
+    // `transact` runs a body in a transaction, with the sync locked.
+    using Transact = std::function<void(const std::function<void(const Sync &)> &)>;
+    OffsetCopier(ShardSubset shards, Transact transact)
+        : shards_(shards), transact_(std::move(transact))
+    {
+    }
 
     // Needs as_sync(). Call it at the start of each pass.
     void configure(const SyncConfig &config);
@@ -22,7 +27,7 @@ public:
 
     // Copies once more at the end of a call, and waits a few seconds at most. It does not wait in
     // the caller's transaction, whose commit that would delay.
-    void finish();
+    void finish(bool commits);
 
 private:
     using Clock = std::chrono::steady_clock;
@@ -43,7 +48,8 @@ private:
     void report(const Sync &sync, const std::optional<pg::Error> &failure);
     void await_copy(Clock::time_point deadline);
 
-    Run &run_;
+    const ShardSubset shards_;
+    const Transact transact_;
     std::optional<Destination> to_;
     std::optional<client::Client> client_;
     client::Future<client::CommitOutcome> copying_;
