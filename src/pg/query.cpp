@@ -108,6 +108,15 @@ Parameter::Parameter(const std::vector<std::string> &value) : type(TEXTARRAYOID)
     }));
 }
 
+Parameter::Parameter(std::span<const Oid> value) : type(OIDARRAYOID)
+{
+    std::vector<Datum> elements(value.begin(), value.end());
+    this->value = PointerGetDatum(call([&] {
+        return construct_array(elements.data(), static_cast<int>(elements.size()), OIDOID,
+                               sizeof(Oid), true, TYPALIGN_INT);
+    }));
+}
+
 std::vector<ResultRow> query_bookkeeping(const char *sql,
                                          std::initializer_list<Parameter> parameters)
 {

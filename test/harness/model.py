@@ -15,6 +15,7 @@ Values = tuple[Value, ...]
 
 FOREIGN_KEY_VIOLATION = "23503"
 BAD_RECORD = "22000"
+WOULD_RUN_ACTION = "09000"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Shape:
     defaulted: Sequence[str] = ()  # unfilled columns that a replacement resets
     observe: Sequence[str] = ("SELECT t::text FROM {s}.t",)
     between_rounds: str = ""
-    referenced: bool = False  # by a foreign key, so that a change of key is an UPDATE
+    # Selects the rows that refer to the row `t`, by a foreign key with an ON DELETE action.
+    referrers: str = ""
 
 
 def random_unit(random: Random, shape: Shape, *, flawed: bool = True) -> Unit:
@@ -57,6 +59,7 @@ class Model:
     def __init__(self, db: Session, schema: str, shape: Shape, upsert_mode: str) -> None:
         self.db, self.shape, self.upsert_mode = db, shape, upsert_mode
         self.table = f"{schema}.t"
+        self.referrers = shape.referrers.replace("{s}", schema)
         self.filled = [name for name, _ in shape.fields]
         self.key = self.filled[:len(shape.key_types)]
         self.has_key = " AND ".join(f"{name} = %s" for name in self.key)
@@ -68,6 +71,8 @@ class Model:
             return BAD_RECORD
         try:
             statements = self._statements(unit)
+            if self._would_run_action(unit, statements):
+                return WOULD_RUN_ACTION
             self.db.sql("; ".join(text for text, _ in statements),
                         *(value for _, values in statements for value in values))
         except psycopg2.Error as error:
@@ -75,6 +80,13 @@ class Model:
                 raise
             return str(error.pgcode)
         return None
+
+    def _would_run_action(self, unit: Unit, statements: list[tuple[str, Values]]) -> bool:
+        """Whether an update would delete a row that another refers to."""
+        return bool(self.referrers and unit[0].operation == "U"
+                    and self._delete(unit[0]) in statements
+                    and self.db.rows(f"SELECT FROM {self.table} t WHERE {self.has_key} "
+                                     f"AND EXISTS ({self.referrers})", *self._key(unit[0])))
 
     def _is_well_formed(self, change: Change) -> bool:
         known = change.operation in ("I", "F", "D") or (
@@ -85,7 +97,7 @@ class Model:
         if len(unit) == 2 and self._have_one_key(*unit):
             new = unit[1]
             return [self._update(new) if self._exists(new) else self._write(new, overwrite=True)]
-        if len(unit) == 2 and self.shape.referenced and self._exists(unit[0]) \
+        if len(unit) == 2 and self.shape.referrers and self._exists(unit[0]) \
                 and not self._exists(unit[1]):
             return [self._update(unit[1], unit[0])]
         return [self._delete(each) if each.before == "Y" else self._write(each) for each in unit]

@@ -31,6 +31,8 @@ class PolicyModel(Model):
                  policy: Policy) -> None:
         super().__init__(db, schema, shape, upsert_mode)
         self.policy = policy
+        if policy.apply_as == "replica":
+            self.referrers = ""
         kept = policy.keep_on_null or ""
         self.kept = _NAMES[1:] if kept == "*" else kept.split(",")
 
@@ -63,8 +65,7 @@ class PolicyModel(Model):
         if first.values[0] == last.values[0] or (is_partial and not old):
             return self._store(there, given, True)
 
-        cascades = self.shape.referenced and self.policy.apply_as != "replica"
-        if cascades and self.policy.on_delete == "delete" and old and not there \
+        if self.referrers and self.policy.on_delete == "delete" and old and not there \
                 and not self._is_newer(old, given.get("version")):
             return self._store(old, given, True)
         whole = {name: given.get(name, (old or {}).get(name)) for name in _NAMES}
@@ -150,6 +151,7 @@ POLICY_SHAPES = {
     "referenced": _shape(
         tail=""");
         CREATE TABLE {s}.child (id bigint REFERENCES {s}.t ON UPDATE CASCADE ON DELETE CASCADE)""",
-        observe=[_ROWS, "SELECT id::text FROM {s}.child"], referenced=True,
+        observe=[_ROWS, "SELECT id::text FROM {s}.child"],
+        referrers="SELECT FROM {s}.child WHERE id = t.id",
         between_rounds="INSERT INTO {s}.child SELECT id FROM {s}.t"),
 }

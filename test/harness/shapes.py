@@ -80,11 +80,12 @@ SHAPES = {
     "referenced": Shape(
         f"{_TABLE}); CREATE TABLE {{s}}.child (id bigint REFERENCES {{s}}.t ON DELETE CASCADE)",
         ID_AND_V, _plain, observe=[ROWS, "SELECT id::text FROM {s}.child"],
-        between_rounds="INSERT INTO {s}.child SELECT id FROM {s}.t", referenced=True),
+        between_rounds="INSERT INTO {s}.child SELECT id FROM {s}.t",
+        referrers="SELECT FROM {s}.child WHERE id = t.id"),
     "self_referencing": Shape(
         f"{_TABLE}, parent bigint REFERENCES {{s}}.t ON DELETE SET NULL)",
         [*ID_AND_V, ("parent", "BIGINT")], lambda r: (*_plain(r), r.choice([None, _key(r)])),
-        referenced=True),
+        referrers="SELECT FROM {s}.t child WHERE parent = t.id"),
     "unfilled_default": Shape(
         f"{_TABLE}, d text DEFAULT 'default', e text)", ID_AND_V, _plain, defaulted=["d", "e"],
         between_rounds="UPDATE {s}.t SET d = 'local', e = 'local'"),
@@ -140,12 +141,14 @@ RARE_SHAPES = {
     "one_partition_referenced": Shape(
         f"{_PARTITIONS}; CREATE TABLE {{s}}.child (id int REFERENCES {{s}}.low ON DELETE CASCADE)",
         ID_AND_V, _plain, observe=[ROWS, "SELECT id::text FROM {s}.child"],
-        between_rounds="INSERT INTO {s}.child SELECT id FROM {s}.low", referenced=True),
+        between_rounds="INSERT INTO {s}.child SELECT id FROM {s}.low",
+        referrers="SELECT FROM {s}.child WHERE id = t.id"),
     "referenced_by_value": Shape(
         f"""{_TABLE} UNIQUE); CREATE TABLE {{s}}.child (
             v text REFERENCES {{s}}.t (v) ON UPDATE CASCADE ON DELETE SET NULL)""",
         ID_AND_V, _few_values, observe=[ROWS, "SELECT child::text FROM {s}.child"],
-        between_rounds="INSERT INTO {s}.child SELECT v FROM {s}.t", referenced=True),
+        between_rounds="INSERT INTO {s}.child SELECT v FROM {s}.t",
+        referrers="SELECT FROM {s}.child WHERE v = t.v"),
     "trigger_rewrites_rows": Shape(
         f"""{_TABLE});
         CREATE FUNCTION {{s}}.rewrite() RETURNS trigger LANGUAGE plpgsql

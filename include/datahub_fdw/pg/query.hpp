@@ -24,6 +24,7 @@ struct Parameter {
     Parameter(const std::string &value);
     Parameter(const Bytes &value);
     Parameter(const std::vector<std::string> &value);
+    Parameter(std::span<const Oid> value);
     template <class T>
     Parameter(const std::optional<T> &given) : Parameter(given.value_or(T{}))
     {

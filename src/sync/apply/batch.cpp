@@ -6,6 +6,7 @@
 #include "datahub_fdw/sync/catalog/skips.hpp"
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/error_policy.hpp"
+#include "datahub_fdw/sync/order/unpaired_images.hpp"
 #include "datahub_fdw/sync/plan/related_tables.hpp"
 
 namespace datahub::sync {
@@ -41,6 +42,36 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
     return error.prefix(fmt::format("could not apply the record at {}", place)).hint(hint);
 }
 
+// Whether the first change is a lone before image whose after image is surely among the others.
+// With another lone image of the table in between, or at the same time, keys may have been swapped.
+bool has_late_partner(std::span<const Change> changes, const MergeRules &rules)
+{
+    const UnpairedImages images(rules.key_fields);
+    const Entry &before = changes.front().first;
+    if (changes.front().after || !before.is(Operation::BeforeImage) ||
+        images.key_places(before).empty())
+        return false;
+    Entry partner;
+    for (const Change &later : changes.subspan(1)) {
+        const Entry &entry = later.first;
+        if (partner && entry->system_time > partner->system_time)
+            break;
+        if (entry.events().size() > 1 || entry.is(Operation::Invalid))
+            return false;
+        if (entry.events().empty() || !UnpairedImages::same_table(before, entry))
+            continue;
+        const bool is_lone =
+            !later.after && (entry.is(Operation::BeforeImage) || entry.is(Operation::AfterImage));
+        const bool has_key =
+            images.same_key(before, entry) || images.same_key(before, later.last());
+        if (!partner && has_key && entry.is(Operation::AfterImage))
+            partner = entry;
+        else if (is_lone || (has_key && !partner))
+            return false;
+    }
+    return static_cast<bool>(partner);
+}
+
 class BatchRun {
 public:
     BatchRun(Router &router, Pace &pace, const std::function<bool(const Change &)> &is_in_turn)
@@ -71,8 +102,9 @@ public:
                 done++;
                 continue;
             }
-            done += applier.apply(rest.first(ordinary),
-                                  [&](const Failure &failure) { return handle(failure); });
+            done += applier.apply(rest.first(ordinary), [&](const Failure &failure) {
+                return is_superseded(failure, changes) || handle(failure);
+            });
             // The applier does not count the failure that it stopped at, though that was rejected.
             if (filled_last_room_)
                 done++;
@@ -92,6 +124,18 @@ private:
     {
         return router_.merge_rules().by_time && change.first.is(Operation::Truncate) &&
                config_.properties.workers == 1 && !is_in_turn_(change);
+    }
+
+    // A before image whose delete would cascade is left out if its after image comes later in the
+    // batch, and is sure to overwrite the row.
+    bool is_superseded(const Failure &failure, std::span<const Change> changes) const
+    {
+        const Properties &properties = config_.properties;
+        return failure.error.sqlstate() == ERRCODE_TRIGGERED_ACTION_EXCEPTION &&
+               !properties.is_mirror && properties.filter.empty() &&
+               properties.upsert_mode != UpsertMode::Ignore &&
+               has_late_partner(changes.subspan(&failure.change - changes.data()),
+                                router_.merge_rules());
     }
 
     // Returns whether to go on.

@@ -235,7 +235,8 @@ bool RowBuilder::turn_to(BuildPlace &place, Side side)
             lacks_members(term, true);
         bool unknown = false;
         const Datum verdict = evaluator_.evaluate(term, &unknown);
-        if (unknown ? side == Side::After : !DatumGetBool(verdict))
+        // With no key, a before image is whole, and so was excluded when it was written.
+        if (unknown ? side == Side::After || plan_.finds_rows_by_image() : !DatumGetBool(verdict))
             return false;
     }
     return true;

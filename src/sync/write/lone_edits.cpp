@@ -1,6 +1,6 @@
 #include "datahub_fdw/sync/write/lone_edits.hpp"
 #include "datahub_fdw/pg/memory.hpp"
-#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/write/citus.hpp"
 #include "datahub_fdw/sync/write/statements.hpp"
 
@@ -11,6 +11,12 @@ extern "C" {
 }
 
 namespace datahub::sync {
+namespace {
+
+constexpr const char *move_referrers =
+    "Give the row its new key yourself, or let the rows that refer to it refer to the new one.";
+
+} // namespace
 
 void LoneEdits::apply(const Edit &edit)
 {
@@ -24,8 +30,10 @@ void LoneEdits::apply(const Edit &edit)
     } else if (edit.after) {
         change_key(edit);
     } else {
-        if (fetch(edit.before))
-            warn_of_cascade("a before image whose after image did not follow");
+        if (const Oid table = table_affected_by_removal(edit); table != InvalidOid)
+            throw action_would_run(table, "a before image without its after image",
+                                   "The sync goes on by itself when the after image is published. "
+                                   "If the update changed the key, make that change yourself.");
         remove(edit);
     }
 }
@@ -36,12 +44,19 @@ void LoneEdits::apply_by_image(const Edit &edit)
             ? update_by_image(edit)
             : plan_.properties.on_delete == OnDelete::Ignore || write_by_image(delete_, edit))
         return;
-    warn_once("no match",
-              pg::Error(ERRCODE_WARNING,
-                        fmt::format("an update or delete matched no row of {}, and was passed over",
-                                    plan_.target.name()))
-                  .detail("The table has no key, so a row must equal the whole before image.")
-                  .hint("The table differs from its original. Load it again, or give it a key."));
+    // A trigger or a rule has kept the row from changing.
+    const CmdType command = edit.after && !policy_.is_distributed() ? CMD_UPDATE : CMD_DELETE;
+    if (reaches_equal_row(plan_, command, edit.before))
+        return;
+    refuse_any_hidden_row(plan_, command);
+    // Only an empty table is sure to hold no other version of the row, unless a dead letter does.
+    if (!edit.after && !plan_.properties.dead_letter && is_empty(plan_))
+        return;
+    throw pg::Error(ERRCODE_NO_DATA_FOUND,
+                    fmt::format("the {} matches no row of {}", edit.after ? "update" : "delete",
+                                plan_.target.name()))
+        .detail("The table has no key, so a row must equal the whole before image.")
+        .hint("The table differs from its original. Load it again, or give it a key.");
 }
 
 // Returns whether there was a row.
@@ -64,27 +79,67 @@ bool LoneEdits::update_by_image(const Edit &edit)
 
 void LoneEdits::change_key(const Edit &edit)
 {
-    const WritePolicy::Writes &writes = policy_.writes_without(edit.absent);
-    if (policy_.updates_keys() && !fetch(edit.after)) {
-        const std::optional<Oid> partition = fetch(edit.before);
-        if (partition && write_by_image(writes.rekey, edit)) {
-            if (*partition != InvalidOid && fetch(edit.after) != partition)
-                warn_of_cascade("a change of key that moves a row to another partition");
-            return;
-        }
-    }
+    if (policy_.updates_keys() && !fetch(edit.after) && update_key(edit))
+        return;
 
-    const bool was_there = fetch(edit.before, edit.absent, edit.after).has_value();
-    if (!was_there && edit.keeps_values()) {
+    if (!fetch(edit.before, edit.absent, edit.after) && edit.keeps_values()) {
         // The new key may be there already, as after an initial load.
-        if (writes.for_update != nullptr)
-            writer_.write(*writes.for_update, {&edit.after, 1});
+        if (const Write *update = policy_.writes_without(edit.absent).for_update)
+            writer_.write(*update, {&edit.after, 1});
         return;
     }
+    if (const Oid table = table_affected_by_removal(edit); table != InvalidOid)
+        throw action_would_run(table, "a change of key that cannot be an UPDATE", move_referrers);
     remove(edit);
-    if (was_there && policy_.deletes_cascade() && !fetch(edit.before))
-        warn_of_cascade("a change of key that could not be an UPDATE");
     writer_.write(*policy_.writes_without({}).for_insert, {&edit.after, 1});
+}
+
+// Returns whether it changed a row.
+bool LoneEdits::update_key(const Edit &edit)
+{
+    const std::optional<Oid> partition = fetch(edit.before);
+    if (!partition)
+        return false;
+    const Oid table = *partition != InvalidOid ? table_affected_by_removal(edit) : InvalidOid;
+    if (!write_by_image(policy_.writes_without(edit.absent).rekey, edit))
+        return false;
+    if (table != InvalidOid && fetch(edit.after) != partition)
+        throw action_would_run(table, "a change of key that moves a row to another partition",
+                               move_referrers);
+    return true;
+}
+
+// A table in which remove() would run an ON DELETE action, or InvalidOid. It locks the row, so that
+// no other comes to refer to it.
+Oid LoneEdits::table_affected_by_removal(const Edit &edit)
+{
+    if (!policy_.deletes_cascade())
+        return InvalidOid;
+    if (!actions_)
+        actions_.emplace(plan_.target);
+    const pg::ScratchMemory memory;
+    const pg::UseMemory use(memory.get());
+    const size_t width = plan_.target.descriptor()->natts;
+    const Row stored = pg::call([&] {
+        return Row{static_cast<Datum *>(palloc0(width * sizeof(Datum))),
+                   static_cast<bool *>(palloc0(width))};
+    });
+    const Step removal = policy_.removal(edit).value();
+    return fetch(removal.row, actions_->columns(), stored, removal.write)
+               ? actions_->affected_table(stored)
+               : InvalidOid;
+}
+
+pg::Error LoneEdits::action_would_run(Oid table, const char *cause, const char *way_on) const
+{
+    return pg::Error(ERRCODE_TRIGGERED_ACTION_EXCEPTION,
+                     fmt::format("{} would run an ON DELETE action on {}", cause,
+                                 pg::qualified_name(table)))
+        .detail(fmt::format("It would delete a row of {} that upstream only updated.",
+                            plan_.target.name()))
+        .hint(fmt::format("{}\nTo have foreign keys neither checked nor cascaded, which needs the "
+                          "right to set session_replication_role: {}",
+                          way_on, plan_.set_command("apply_as", "replica")));
 }
 
 void LoneEdits::remove(const Edit &edit)
@@ -106,16 +161,20 @@ void LoneEdits::truncate(const Row &scratch, TimestampTz time)
     run(
         statement, [&] { return truncate_statement(plan_.target, plan_.deleted_column); }, scratch,
         scratch);
+    refuse_any_hidden_row(plan_,
+                          plan_.deleted_column == InvalidAttrNumber ? CMD_DELETE : CMD_UPDATE);
 }
 
-// Locks the row that has the key, if there is one, and copies `columns` of it. The result is the
-// row's partition where foreign keys can tell that it moved, and otherwise InvalidOid.
-std::optional<Oid> LoneEdits::fetch(const Row &key, const Columns &columns, const Row &into)
+// Locks the row that has the key, if there is one that `write` would change, and copies `columns`
+// of it. The result is its partition where foreign keys can tell that it moved, or else InvalidOid.
+std::optional<Oid> LoneEdits::fetch(const Row &key, const Columns &columns, const Row &into,
+                                    const Write *write)
 {
-    if (run(
-            fetches_[columns], [&] { return fetch_statement(plan_.target, columns); }, key, key) ==
-        0)
+    const auto text = [&] { return fetch_statement(plan_.target, columns, write); };
+    if (run(fetches_[{columns, write}], text, key, key) == 0) {
+        refuse_hidden_rows(plan_, CMD_UPDATE, {&key, 1});
         return std::nullopt;
+    }
 
     return pg::call([&] {
         HeapTuple tuple = result_->vals[0];
@@ -160,26 +219,6 @@ uint64 LoneEdits::run(std::optional<Prepared> &statement, const std::function<st
         result_ = SPI_tuptable;
         return processed;
     });
-}
-
-void LoneEdits::warn_once(const char *subject, const pg::Error &warning)
-{
-    if (warned_.insert(subject).second)
-        warn(plan_.config.sync.id, fmt::format("{} {}", subject, plan_.target.name()), warning);
-}
-
-void LoneEdits::warn_of_cascade(const char *cause)
-{
-    if (!policy_.deletes_cascade())
-        return;
-    warn_once(cause,
-              pg::Error(ERRCODE_WARNING,
-                        fmt::format("{} was applied as a delete from {}, so ON DELETE actions ran",
-                                    cause, plan_.target.name()))
-                  .hint(fmt::format("Compare the tables that refer to it with their originals. To "
-                                    "have foreign keys neither checked nor cascaded, which needs "
-                                    "the right to set session_replication_role: {}",
-                                    plan_.set_command("apply_as", "replica"))));
 }
 
 } // namespace datahub::sync

@@ -291,14 +291,16 @@ std::string write_by_image_statement(const Target &target, const Write &write,
         write.immutable.empty() ? "" : " RETURNING " + identity_check(target, write, "($1)"));
 }
 
-std::string fetch_statement(const Target &target, const Columns &columns)
+std::string fetch_statement(const Target &target, const Columns &columns, const Write *write)
 {
     // Citus cannot select a system column, so it is read only where it is needed.
     const bool shows_partition = target.is_partitioned() && pg::moving_a_row_deletes_it;
-    return fmt::format("SELECT {}{}{} FROM {} AS t WHERE {} FOR UPDATE",
-                       shows_partition ? "t.tableoid" : "0::pg_catalog.oid",
-                       columns.empty() ? "" : ", ", column_list(target, columns, "t."),
-                       target.name(), has_key(target, "($2)"));
+    return fmt::format(
+        "SELECT {}{}{} FROM {} AS t WHERE {} FOR UPDATE",
+        shows_partition ? "t.tableoid" : "0::pg_catalog.oid", columns.empty() ? "" : ", ",
+        column_list(target, columns, "t."), target.name(),
+        all_of(has_key(target, "($2)"),
+               write != nullptr ? guards(target, *write, "($1)") : std::vector<std::string>()));
 }
 
 std::string truncate_statement(const Target &target, AttrNumber deleted_column)
@@ -307,6 +309,26 @@ std::string truncate_statement(const Target &target, AttrNumber deleted_column)
         return fmt::format("DELETE FROM {}", target.name());
     return fmt::format("UPDATE {0} AS t SET {1} = ($1).{1} WHERE NOT ({2})", target.name(),
                        column(target, deleted_column), is_marked(target, deleted_column));
+}
+
+std::string select_by_key_statement(const Target &target, bool takes_array)
+{
+    return fmt::format("SELECT FROM {} AS t{} WHERE {}", target.name(),
+                       takes_array ? ", " + rows_from(target, Parameters::ArrayOfRows) : "",
+                       has_key(target, takes_array ? "r" : "($1)"));
+}
+
+std::string select_by_image_statement(const Target &target, const Columns &compared)
+{
+    return fmt::format("SELECT FROM {} AS t WHERE {}", target.name(),
+                       has_values(target, compared, "($1)"));
+}
+
+std::string select_all_statement(const Target &target, AttrNumber deleted_column)
+{
+    return fmt::format("SELECT FROM {} AS t WHERE NOT ({})", target.name(),
+                       deleted_column == InvalidAttrNumber ? "false"
+                                                           : is_marked(target, deleted_column));
 }
 
 } // namespace datahub::sync

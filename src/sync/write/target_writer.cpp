@@ -4,11 +4,8 @@
 #include "datahub_fdw/sync/stats.hpp"
 #include "datahub_fdw/sync/write/direct/direct_writer.hpp"
 #include "datahub_fdw/sync/write/missing_partitions.hpp"
+#include "datahub_fdw/sync/write/probes.hpp"
 #include "datahub_fdw/sync/write/sql_writer.hpp"
-
-extern "C" {
-#include "utils/rls.h"
-}
 
 namespace datahub::sync {
 namespace {
@@ -18,15 +15,11 @@ pg::Error no_old_row(const TablePlan &plan, const Write &write)
     std::vector<std::string> names;
     for (const AttrNumber column : excluding(plan.filled, write.filled))
         names.push_back(plan.target.column_name(column));
-    const bool has_policies = pg::call(
-        [&] { return check_enable_rls(plan.target.relid(), InvalidOid, true) == RLS_ENABLED; });
     return pg::Error(
                ERRCODE_NO_DATA_FOUND,
                fmt::format("the update leaves columns unchanged, but {} has no row with its key",
                            plan.target.name()))
-        .detail(fmt::format("It has no value for: {}.{}", client::join(names),
-                            has_policies ? " Row security may hide the row, or forbid its update."
-                                         : ""))
+        .detail(fmt::format("It has no value for: {}.", client::join(names)))
         .hint("Load the row from upstream. If those columns were dropped upstream, drop them here "
               "too. If they are your own, list the others in the property \"columns\", which also "
               "leaves out any that are added upstream later.");
@@ -72,6 +65,10 @@ void TargetWriter::write(const Write &write, std::span<const Row> rows)
     if (write.needs_row && !plan_.keyed())
         throw no_old_row(plan_, write);
     const size_t found = writer().write(write, rows);
+    const bool deletes = write.kind == Write::Kind::Delete;
+    // Row security takes SQL, where it passes over a hidden row without an error.
+    if (!writes_directly_ && found < rows.size() && (deletes || write.kind == Write::Kind::Update))
+        refuse_hidden_rows(plan_, deletes ? CMD_DELETE : CMD_UPDATE, rows);
     if (write.fallback != nullptr && found == 0)
         this->write(*write.fallback, rows);
     if (write.needs_row && found < rows.size())

@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from harness.model import FOREIGN_KEY_VIOLATION, Model, observe, random_unit
+from harness.model import FOREIGN_KEY_VIOLATION, WOULD_RUN_ACTION, Model, observe, random_unit
 from harness.policies import POLICY_SHAPES, Policy, PolicyModel
 from harness.shapes import KEYLESS, RARE_SHAPES, SHAPES
 from harness.stream import LAYOUTS, UPSERT_MODES, Stream, Sync, delete, insert
@@ -64,7 +64,7 @@ class Trial:
         changes, stops = [], []
         for unit in self.units(random, count):
             sqlstate = self.model.apply(unit)
-            if sqlstate == FOREIGN_KEY_VIOLATION:
+            if sqlstate in (FOREIGN_KEY_VIOLATION, WOULD_RUN_ACTION):
                 continue  # not the record's fault, so the sync would wait for ever
             sequences = range(self.published, self.published + len(unit))
             self.published += len(unit)

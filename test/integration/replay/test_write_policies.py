@@ -53,8 +53,25 @@ def test_under_full_identity_one_of_equal_rows_changes(db, emulator, partition_b
     t.set(on_error="dead_letter")
     t.publish(delete(1, "a", "[]"), after(1, "c", None))
     assert len(t.synced()) == 3
-    assert "matched no row" in t.status("warning")
-    assert "no before image" in t.dead_letters("message")[0]
+    assert t.dead_letters("sqlstate") == ["P0002", "22000"]
+
+
+@pytest.mark.parametrize("changes, rows", [
+    ([delete(2, "b")], [(1, "a")]), ([before(2, "b"), after(2, "c")], [(1, "a"), (2, "c")])])
+def test_under_full_identity_a_change_that_matches_no_row_stops(db, emulator, changes, rows):
+    t = Stream(db, emulator, "id bigint, v text")
+    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    t.publish(delete(0, "the table is empty"), insert(1, "a"), *changes)
+    assert t.error().sqlstate == "P0002" and t.rows() == [(1, "a")]
+    db.sql("INSERT INTO t VALUES (2, 'b')")
+    assert t.synced() == rows
+
+
+def test_under_full_identity_a_filter_that_is_null_excludes_both_images(db, emulator):
+    t = Stream(db, emulator, "id bigint, v text", filter="v <> 'x'")
+    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    t.publish(insert(1, "a"), insert(2), insert(3), delete(2), before(3), after(3, "c"))
+    assert t.synced() == [(1, "a"), (3, "c")]
 
 
 def test_a_lower_version_is_passed_over_also_in_a_retry(db, emulator):
@@ -121,6 +138,7 @@ def test_an_impossible_combination_is_refused_before_any_record(db, emulator, co
 
 def test_expressions_see_the_change(db, emulator):
     t = Stream(db, emulator, "id bigint PRIMARY KEY, v text, at timestamptz")
+    t.set(tables="*")
     t.set(mapping={"v": "concat_ws(' ', _operation, _source_database, _source_table, '$1')",
                    "at": "_event_time"}, filter="_source_table IS DISTINCT FROM 'other'")
     assert "_source_table" in db.value(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from write_paths import (FILLER, PLAIN, SHUFFLED_PARTITIONS, SYNC, both_ways, delete, insert,
+from write_paths import (FILLER, PLAIN, SHUFFLED_PARTITIONS, SYNC, both_ways, insert,
                          make_source, make_target, random_changes, update)
 
 DENIED = "42501"
@@ -72,24 +72,6 @@ def test_a_policy_refuses_a_change(db, emulator, case, table):
     make_target(db, guarded(f"{table}; {ROWS}", policies))
     assert db.error(SYNC).sqlstate == DENIED
     assert db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "open"), (2, "secret")]
-
-
-@pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
-@pytest.mark.parametrize("policies", [NO_SECRETS, only("DELETE", "USING"), only("SELECT", "USING")],
-                         ids=["all", "delete", "select"])
-def test_a_delete_passes_over_a_hidden_row(db, emulator, policies, table):
-    make_source(db, emulator, delete(1) + delete(2) + insert(3, "a"))
-    make_target(db, guarded(f"{table}; {ROWS}", policies))
-    db.sql(SYNC)
-    assert db.rows("SELECT id, v FROM t ORDER BY id") == [(2, "secret"), (3, "a")]
-
-
-def test_a_mark_passes_over_a_hidden_row(db, emulator):
-    make_source(db, emulator, delete(1) + delete(2) + FILLER)
-    make_target(db, guarded(f"{PLAIN}; {ROWS}; ALTER TABLE t ADD _deleted bool DEFAULT false",
-                            NO_SECRETS), on_delete="mark")
-    db.sql(SYNC)
-    assert db.rows("SELECT id, _deleted FROM t ORDER BY id") == [(1, True), (2, False)]
 
 
 @pytest.mark.parametrize("policies, commands", [

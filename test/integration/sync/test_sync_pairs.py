@@ -97,6 +97,46 @@ def test_a_waiting_before_image_follows_its_shard_through_a_split(db, emulator, 
     assert (stream.rows()[0], child()) == ((1, "b"), [1, 2])
 
 
+def wait_past_timeout(db, stream, child, procedure):
+    stream.set(pair_timeout="100ms", on_error="dead_letter")
+    stream.publish(before(1))
+    if procedure == "sync":
+        assert stream.error().sqlstate == "09000"
+    else:
+        stream.call(procedure)
+        db.wait_for("SELECT state FROM datahub.sync_status", "blocked")
+    assert (stream.ids(), child(), stream.dead_letters()) == ([1, 2], [1, 2], [])
+
+
+@pytest.mark.parametrize("procedure", ["sync", "start_sync"])
+@pytest.mark.parametrize("where", ["next", "later", "other shard", "child shard"])
+def test_a_before_image_whose_delete_would_cascade_waits_for_its_after_image(
+        db, emulator, stream, child, procedure, where):
+    wait_past_timeout(db, stream, child, procedure)
+    shard = emulator.split(*stream.topic, 0)[0] if where == "child shard" else (
+        int(where == "other shard"))
+    changes = [insert(3)] * (where != "next") + [after(1, "b")]
+    stream.publish(*changes, shard=shard)
+    finish(db, stream, procedure, 1 + len(changes))
+    assert (stream.rows()[0], child(), stream.dead_letters()) == ((1, "b"), [1, 2], [])
+
+
+def test_a_before_image_whose_delete_would_cascade_can_be_skipped(db, stream, child):
+    wait_past_timeout(db, stream, child, "sync")
+    stream.call("skip_record", 0, 0)
+    stream.publish(insert(3))
+    assert (stream.synced("id"), child()) == ([(1,), (2,), (3,)], [1, 2])
+
+
+@pytest.mark.parametrize("later", [[after(5)], [after(5), after(1)], [delete(1), after(1)]])
+def test_a_change_of_key_across_shards_loses_no_child(db, stream, child, later):
+    wait_past_timeout(db, stream, child, "sync")
+    stream.publish(*later, shard=1)
+    assert stream.error().sqlstate == "09000" and child() == [1, 2]
+    db.sql("UPDATE child SET id = 2")
+    finish(db, stream, "sync", 1 + len(later))
+
+
 def test_a_divided_pair_is_rejected_as_one(db, emulator, stream):
     db.sql("ALTER TABLE t ADD CONSTRAINT c CHECK (v <> 'b')")
     stream.set(on_error="dead_letter")

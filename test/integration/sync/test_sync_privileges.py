@@ -114,9 +114,10 @@ def test_row_security_holds_also_when_a_superuser_calls(db, alice, granted):
     db.sql("""INSERT INTO t VALUES (100, 'hidden'); ALTER TABLE t ENABLE ROW LEVEL SECURITY;
               CREATE POLICY low ON t USING (id < 10)""")
     granted.by(alice).call()
-    granted.publish(insert(1, "a"), delete(100))
-    assert granted.synced() == [(1, "a"), (100, "hidden")]
-    granted.publish(insert(100, "b"))
+    granted.publish(insert(1, "a"), delete(99), delete(100))
+    assert granted.error().sqlstate == DENIED
+    assert granted.status("records") == 2
+    db.sql("CREATE POLICY reading ON t FOR SELECT USING (true)")
     assert granted.error().sqlstate == DENIED
     assert (granted.rows(), granted.dead_letters()) == ([(1, "a"), (100, "hidden")], [])
 

@@ -4,12 +4,14 @@
 //   - a change of key that foreign keys must see as an UPDATE, or that keeps some old values;
 //   - a before image without its after image, if deleting its row cascades;
 //   - a truncate.
+//
+// An update never runs an ON DELETE action. Where it would, the error has the SQLSTATE
+// ERRCODE_TRIGGERED_ACTION_EXCEPTION.
 #pragma once
-
-#include <set>
 
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/sync/write/prepared.hpp"
+#include "datahub_fdw/sync/write/probes.hpp"
 #include "datahub_fdw/sync/write/target_writer.hpp"
 
 namespace datahub::sync {
@@ -30,21 +32,23 @@ private:
     void apply_by_image(const Edit &edit);
     bool update_by_image(const Edit &edit);
     void change_key(const Edit &edit);
+    bool update_key(const Edit &edit);
+    Oid table_affected_by_removal(const Edit &edit);
+    pg::Error action_would_run(Oid table, const char *cause, const char *way_on) const;
     void remove(const Edit &edit);
-    std::optional<Oid> fetch(const Row &key, const Columns &columns = {}, const Row &into = {});
+    std::optional<Oid> fetch(const Row &key, const Columns &columns = {}, const Row &into = {},
+                             const Write *write = nullptr);
     bool write_by_image(const Write &write, const Edit &edit);
     uint64 run(std::optional<Prepared> &statement, const std::function<std::string()> &text,
                const Row &row, const Row &before);
-    void warn_once(const char *subject, const pg::Error &warning);
-    void warn_of_cascade(const char *cause);
 
     WritePolicy &policy_;
     const TablePlan &plan_;
     TargetWriter &writer_;
     const Write delete_{Write::Kind::Delete};
     std::map<const Write *, std::optional<Prepared>> writes_;
-    std::map<Columns, std::optional<Prepared>> fetches_;
-    std::set<std::string> warned_;
+    std::map<std::pair<Columns, const Write *>, std::optional<Prepared>> fetches_;
+    std::optional<DeleteActions> actions_; // read at the first need
     pg::ScratchMemory scratch_;
     SPITupleTable *result_ = nullptr; // of the last statement
 };

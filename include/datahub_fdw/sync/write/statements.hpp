@@ -21,9 +21,16 @@ std::string delete_by_list_statement(const Target &target);
 // finds one of the rows that have its values in `compared`.
 std::string write_by_image_statement(const Target &target, const Write &write,
                                      const Columns &compared);
-// Selects and locks the row with the key of $2. The result is its tableoid, and then `columns`.
-std::string fetch_statement(const Target &target, const Columns &columns);
+// Selects and locks the row with the key of $2, unless `write` of $1 would leave it alone. The
+// result is its tableoid, and then `columns`.
+std::string fetch_statement(const Target &target, const Columns &columns, const Write *write);
 // Deletes every row, or else gives each row that is not marked yet the mark of $1.
 std::string truncate_statement(const Target &target, AttrNumber deleted_column);
+
+// These select no column. $1 is a row, or with `takes_array` an array of rows.
+std::string select_by_key_statement(const Target &target, bool takes_array);
+std::string select_by_image_statement(const Target &target, const Columns &compared);
+// Selects the rows that are not marked.
+std::string select_all_statement(const Target &target, AttrNumber deleted_column);
 
 } // namespace datahub::sync
