@@ -129,7 +129,8 @@ CREATE TABLE datahub.sync_states (
     sync_id integer PRIMARY KEY,
     started boolean NOT NULL DEFAULT false,
     last_error text,
-    last_error_at timestamptz
+    last_error_at timestamptz,
+    last_sqlstate text
 );
 COMMENT ON TABLE datahub.sync_states IS 'internal: see datahub.sync_status';
 

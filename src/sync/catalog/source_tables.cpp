@@ -22,6 +22,15 @@ std::optional<TimestampTz> last_change_applied(SyncId id, const SourceName &name
         .nullable<TimestampTz>(0);
 }
 
+std::optional<Oid> last_target(SyncId id, const SourceName &name)
+{
+    return pg::query_bookkeeping("SELECT max(target::oid) FROM datahub.source_tables"
+                                 " WHERE (sync_id, source_database, source_table) = ($1, $2, $3)",
+                                 {id, name.database, name.table})
+        .front()
+        .nullable<Oid>(0);
+}
+
 void note_passed_over(SyncId id, const SourceName &name)
 {
     pg::query_bookkeeping("INSERT INTO datahub.source_tables AS t SELECT $1, $2, $3, NULL, true"

@@ -30,16 +30,17 @@ void note_error(SyncId id, const std::optional<pg::Error> &error)
 {
     if (!error) {
         pg::query_bookkeeping("UPDATE datahub.sync_states"
-                              " SET last_error = NULL, last_error_at = NULL"
+                              " SET last_error = NULL, last_sqlstate = NULL, last_error_at = NULL"
                               " WHERE sync_id = $1 AND last_error IS NOT NULL",
                               {id});
         return;
     }
     add_state_row(id);
-    pg::query_bookkeeping("UPDATE datahub.sync_states"
-                          " SET last_error = $2, last_error_at = clock_timestamp()"
-                          " WHERE sync_id = $1",
-                          {id, error->full_text()});
+    pg::query_bookkeeping(
+        "UPDATE datahub.sync_states"
+        " SET last_error = $2, last_sqlstate = $3, last_error_at = clock_timestamp()"
+        " WHERE sync_id = $1",
+        {id, error->full_text(), unpack_sql_state(error->sqlstate())});
 }
 
 std::vector<StartedSync> started_syncs()

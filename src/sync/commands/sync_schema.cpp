@@ -13,6 +13,8 @@
 #include "datahub_fdw/sync/commands/call_sync.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/commands/validate.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/sync/plan/table_plan.hpp"
 
 extern "C" {
 #include "catalog/namespace.h"
@@ -143,16 +145,51 @@ void set_property(const Sync &sync, const GivenProperty &property)
                             property.value ? pg::sql_literal(*property.value) : "NULL"));
 }
 
+// Whoever may create a foreign table in the schema could name it after any table, and fill that
+// from a topic of their own. The caller has chosen only the schema, and so trusts only its owner.
+void check_source_owner(const Sync &sync)
+{
+    const Oid owner = owner_of(sync.source);
+    if (pg::query_bookkeeping("SELECT pg_has_role($1, $2, 'USAGE') OR pg_has_role($1, $3, 'USAGE')"
+                              " OR pg_has_role($1, n.nspowner, 'USAGE') FROM pg_class c"
+                              " JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $4",
+                              {owner, GetUserId(), owner_of(sync.target), sync.source})
+            .at(0)
+            .get<bool>(0))
+        return;
+    throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                    fmt::format("the owner of {} would choose what is written to {}",
+                                sync.source_name, sync.target_name))
+        .detail("That role owns neither the table nor the foreign table's schema.")
+        .hint(fmt::format("If you trust it, create this sync by name, and repeat the call: CALL "
+                          "datahub.set_sync_property({}, 'sync_mode', NULL)",
+                          call_arguments(sync)));
+}
+
+// The syncs that are yet to be set up count too, and so do those that were refused for this.
+void check_foreign_keys(const Sync &sync, std::span<const Oid> targets)
+{
+    with_config(sync, [&](const SyncConfig &config) {
+        if (!config.properties.is_mirror && !config.properties.apply_as)
+            refuse_unordered_actions(config, foreign_keys_of(Target(sync.target).family()),
+                                     targets);
+    });
+}
+
 // Throws only for a mistake in the properties. After any other, the table's sync is as it was.
-void set_up(Table &table, const std::vector<GivenProperty> &properties)
+void set_up(Table &table, const std::vector<GivenProperty> &properties,
+            std::span<const Oid> targets)
 {
     bool is_setting_properties = false;
     table.failure = pg::attempt([&] {
+        if (!find_sync(table.sync.source, table.sync.target))
+            check_source_owner(table.sync);
         table.sync = find_or_create_sync(table.sync.source, table.sync.target);
         is_setting_properties = true;
         for (const GivenProperty &property : properties)
             set_property(table.sync, property);
         is_setting_properties = false;
+        check_foreign_keys(table.sync, targets);
         validate(table.sync);
     });
     if (table.failure && is_setting_properties)
@@ -242,8 +279,11 @@ DATAHUB_SQL_FUNCTION(datahub_sync_schema)
     std::vector<Table> tables;
     transactions.run_with_retries([&] {
         tables = match_tables(source_schema, target_schema);
+        std::vector<Oid> targets;
+        for (const Table &table : tables)
+            targets.push_back(table.sync.target);
         for (Table &table : tables)
-            set_up(table, properties);
+            set_up(table, properties, targets);
         if (in_background)
             std::ranges::for_each(tables, start);
         // With nothing to keep, we must not commit what the caller did before.

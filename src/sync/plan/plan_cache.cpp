@@ -87,6 +87,8 @@ std::shared_ptr<const TablePlan> PlanCache::lock_and_get(Oid target)
         cached = {};
         new_plans_.push_back(target);
         make_plan(target, cached);
+    } else {
+        refuse_unordered_actions(config_, cached.plan->foreign_keys);
     }
     return cached.plan;
 }
@@ -116,11 +118,10 @@ void PlanCache::make_plan(Oid target, Cached &cached) const
     auto plan = std::make_unique<const TablePlan>(config_, target);
     check_key(*plan);
     check_privileges(*plan);
-    warn_of_forced_policies(plan->config, target, plan->role);
     if (plan->target.is_partitioned())
         warn_of_partitioning(config_.sync.id, target);
 
-    cached.relations = plan->target.family();
+    cached.relations = plan->governing;
     cached.relations.push_back(config_.sync.source);
     cached.relations.push_back(config_.sync.target); // in a mirror, for its owner
     std::ranges::sort(cached.relations);

@@ -97,30 +97,96 @@ void check_write_privileges(const TablePlan &plan)
         require_privilege(table, ACL_DELETE);
 }
 
-// All partitions are written as one role, so each of their owners must have its rights.
-void check_partition_owners(const TablePlan &plan)
+std::string role_name(Oid role)
 {
-    for (const Oid member : plan.target.family())
-        if (const Oid owner = owner_of(member);
-            pg::call([&] { return !has_privs_of_role(owner, plan.role); }))
-            throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                            fmt::format("the owner of {} would gain the rights of the owner of "
-                                        "another part of {}",
-                                        pg::qualified_name(member), plan.target.name()))
-                .hint("Give the table and all its partitions one owner.");
+    return pg::sql_identifier(pg::call([&] { return GetUserNameFromId(role, false); }));
+}
+
+// One role does the writing, so each owner that has a say in it must have that role's rights.
+void check_owners(const TablePlan &plan)
+{
+    const Sync &sync = plan.config.sync;
+    for (const Oid table : plan.governing) {
+        const Oid owner = owner_of(table);
+        if (pg::call([&] { return has_privs_of_role(owner, plan.role); }))
+            continue;
+        const bool mirror_table_differs =
+            plan.properties.is_mirror && plan.governing.back() == sync.target &&
+            (table == sync.target || plan.role == owner_of(sync.target));
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        fmt::format("the owner of {} would gain the rights of {}, as which {} is "
+                                    "written",
+                                    pg::qualified_name(table), role_name(plan.role),
+                                    plan.target.name()))
+            .hint(
+                mirror_table_differs
+                    ? fmt::format("The owner of a mirror table chooses its targets. To leave that "
+                                  "to the sync's owner, as a superuser: ALTER TABLE {} OWNER TO {}",
+                                  sync.target_name, role_name(sync.owner))
+                    : "Give the table and all its partitions one owner.");
+    }
 }
 
 void check_privileges_of_writer(const TablePlan &plan)
 {
-    check_partition_owners(plan);
+    check_owners(plan);
+    const bool is_mirror_owner =
+        plan.properties.is_mirror && plan.role == owner_of(plan.config.sync.target);
+    const bool is_owner =
+        pg::call([&] { return pg::owns_relation(plan.target.relid(), plan.role); });
     try {
         check_write_privileges(plan);
+        // That role could otherwise have the triggers and foreign keys of any table passed over.
+        if (is_mirror_owner && !is_owner && plan.properties.apply_as == ApplyAs::Replica)
+            require_replica_right(plan.role);
     } catch (pg::Error &error) {
-        if (plan.role != owner_of(plan.target.relid()))
-            error.detail(fmt::format("{} That role owns a partition.", error.detail()))
+        if (is_mirror_owner)
+            error.detail(fmt::format("{} {} owns the mirror table, and so chooses its targets.",
+                                     error.detail(), role_name(plan.role)));
+        else if (!is_owner)
+            error.detail(fmt::format("{} That role owns a partition or a parent.", error.detail()))
                 .hint("Give the table and all its partitions one owner.");
         throw;
     }
+}
+
+// The sync's own `columns`, `filter` and `mapping` can keep part of the source from a table's
+// owner. That role must not get at it with a property of the table.
+void check_may_see_source(const TablePlan &plan, Oid table, const char *key)
+{
+    const Sync &sync = plan.config.sync;
+    const Oid owner = owner_of(table);
+    if (pg::call([&] {
+            return has_privs_of_role(owner, sync.owner) ||
+                   pg_class_aclcheck(sync.source, owner, ACL_SELECT) == ACLCHECK_OK;
+        }) ||
+        !(sets_own_property(sync.id, key) || sets_own_property(sync.id, "columns")))
+        return;
+    throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                    fmt::format("property {} of {} could show its owner what the sync leaves out",
+                                pg::quoted(key), pg::qualified_name(table)))
+        .detail(
+            fmt::format("The sync's own properties limit what it copies, and {} may not read {}.",
+                        role_name(owner), sync.source_name))
+        .hint(fmt::format("Unset the table's property. Or, to let that role read the whole topic, "
+                          "as the source's owner: GRANT SELECT ON {} TO {}",
+                          sync.source_name, role_name(owner)));
+}
+
+void check_table_properties(const TablePlan &plan)
+{
+    const Properties &properties = plan.properties;
+    const Oid target = plan.target.relid();
+    if (properties.run_as_owner)
+        return;
+    if (properties.filter_table != InvalidOid)
+        check_may_see_source(plan, properties.filter_table, "filter");
+    if (properties.mapping_table != InvalidOid)
+        check_may_see_source(plan, properties.mapping_table, "mapping");
+    // Only in a mirror does a target's value win over the sync's.
+    if (properties.is_mirror && !properties.columns.empty() &&
+        load_table_properties(target).contains("datahub_columns"))
+        check_may_see_source(plan, target, "columns");
 }
 
 // A decoder sees the whole record, but the sync may use only what its source shows.
@@ -185,6 +251,7 @@ void check_key(const TablePlan &plan)
             .hint(fmt::format("Add the constraint again as NOT DEFERRABLE. Or let triggers fire "
                               "and foreign keys be checked: {}",
                               plan.set_command("apply_as", "origin")));
+    refuse_unordered_actions(plan.config, plan.foreign_keys);
 }
 
 // The direct writer checks nothing itself, so the writing role's privileges are checked here too.
@@ -203,9 +270,7 @@ void check_privileges(const TablePlan &plan)
     check_write_privileges(plan);
     if (plan.role != config.sync.owner)
         plan.as_writer([&] { check_privileges_of_writer(plan); });
-    // The owner of a mirror table can choose its targets.
-    if (plan.properties.is_mirror)
-        as_mirror_owner(config, [&] { check_write_privileges(plan); });
+    check_table_properties(plan);
 }
 
 void check_mirror(const SyncConfig &config)

@@ -1,15 +1,19 @@
-#include "datahub_fdw/sync/plan/rights.hpp"
+#include <set>
+
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
-#include "datahub_fdw/sync/catalog/warnings.hpp"
+#include "datahub_fdw/sync/plan/rights.hpp"
 
 extern "C" {
+#include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/rls.h"
 #include "utils/syscache.h"
 }
 
@@ -18,7 +22,7 @@ namespace {
 
 Oid least_role(Oid role, std::span<const Oid> relations)
 {
-    for (const Oid relation : relations)
+    for (const Oid relation : with_ancestors(relations))
         role = lesser_role(role, owner_of(relation));
     return role;
 }
@@ -47,6 +51,30 @@ Oid owner_of(Oid relation)
         ReleaseSysCache(tuple);
         return owner;
     });
+}
+
+std::vector<Oid> with_ancestors(std::span<const Oid> relations)
+{
+    std::vector<Oid> all(relations.begin(), relations.end());
+    std::set<Oid> known(all.begin(), all.end());
+    pg::call([&] {
+        Relation catalog = table_open(InheritsRelationId, AccessShareLock);
+        for (size_t i = 0; i < all.size(); i++) {
+            ScanKeyData child;
+            ScanKeyInit(&child, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
+                        ObjectIdGetDatum(all[i]));
+            SysScanDesc scan =
+                systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, nullptr, 1, &child);
+            while (HeapTuple tuple = systable_getnext(scan))
+                if (const Oid parent =
+                        reinterpret_cast<Form_pg_inherits>(GETSTRUCT(tuple))->inhparent;
+                    known.insert(parent).second)
+                    all.push_back(parent);
+            systable_endscan(scan);
+        }
+        table_close(catalog, AccessShareLock);
+    });
+    return all;
 }
 
 Oid role_for(const Sync &sync, const Properties &properties, std::span<const Oid> relations)
@@ -136,26 +164,6 @@ void as_author(const SyncConfig &config, Oid table, const std::function<void()> 
 void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body)
 {
     run_as(config.sync, role_for(config.sync, config.properties, config.sync.target), body);
-}
-
-void warn_of_forced_policies(const SyncConfig &config, Oid table, Oid role)
-{
-    const auto is_bound = [&](Oid user) {
-        return pg::call([&] { return check_enable_rls(table, user, true) == RLS_ENABLED; });
-    };
-    // A write that a policy forbids is an error, but a hidden row is passed over in silence.
-    if (!config.format().has_changes || config.properties.run_as_owner || !is_bound(role) ||
-        is_bound(config.sync.owner))
-        return;
-    const std::string name = pg::qualified_name(table);
-    warn(config.sync.id, fmt::format("policies of {}", name),
-         pg::Error(ERRCODE_WARNING,
-                   fmt::format("deletes do not reach the rows of {} that row security hides from "
-                               "the table's owner",
-                               name))
-             .hint(fmt::format("To bypass its policies, if you trust that role with all the rights "
-                               "of the sync's owner: {}",
-                               set_sync_property_command(config.sync, "run_as_owner", "on"))));
 }
 
 } // namespace datahub::sync

@@ -18,7 +18,8 @@ std::optional<pg::Error> keyless_upsert_warning(const TablePlan &plan)
 // By subject.
 std::map<std::string, std::optional<pg::Error>> setup_warnings(const TablePlan &plan)
 {
-    return {{"apply_as", foreign_key_warning(plan.config)}, {"key", keyless_upsert_warning(plan)}};
+    return {{"apply_as", foreign_key_warning(plan.config, plan.foreign_keys)},
+            {"key", keyless_upsert_warning(plan)}};
 }
 
 } // namespace

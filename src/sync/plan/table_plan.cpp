@@ -83,12 +83,21 @@ bool is_repeatable(const ColumnSource &source, const Source &table)
            !pg::call([&] { return varies_between_calls(source.expression); });
 }
 
+std::vector<Oid> governing_tables(const SyncConfig &config, const Target &target)
+{
+    std::vector<Oid> tables = with_ancestors(target.family());
+    const Sync &sync = config.sync;
+    if (config.properties.is_mirror && role_for(sync, config.properties, sync.target) != sync.owner)
+        tables.push_back(sync.target);
+    return tables;
+}
+
 } // namespace
 
 TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
     : config(sync_config.for_target(relid)), properties(config.properties),
-      target(relid, key_choice(properties)),
-      role(role_for(config.sync, properties, target.family())),
+      target(relid, key_choice(properties)), governing(governing_tables(config, target)),
+      role(role_for(config.sync, properties, governing)),
       deleted_column(find_deleted_column(target, properties))
 {
     if (!properties.filter.empty())
@@ -111,6 +120,8 @@ TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
                 check_may_go_unfilled(target, column);
         traits = TableTraits::of(target, always_filled, properties.apply_as);
     });
+    if (!properties.apply_as && (traits.has_foreign_keys || traits.is_referenced))
+        foreign_keys = foreign_keys_of(target.family());
     check_mode_was_chosen(config, field_names(config.source));
 }
 

@@ -44,13 +44,15 @@ public:
     {
         const std::optional<Oid> listed = listing_.target_of(source_);
         const Oid listed_schema = listed ? lock_and_get_schema(*listed) : InvalidOid;
-        // A target that was renamed is still the target.
-        if (route_ == nullptr && listed_schema == home_)
+        // A target that was renamed is still the target. But whoever may update the mirror table
+        // can list any other, so the sync's own record must agree.
+        if (route_ == nullptr && listed_schema == home_ &&
+            (listed == look_up() || listed == last_target(config_.sync.id, source_)))
             return checked(*listed);
         if (route_ == nullptr && listed_schema != InvalidOid)
-            throw stop(
-                fmt::format("{} is the target of {}, but no route leads out of the mirror's schema",
-                            pg::qualified_name(*listed), source_.quoted()))
+            throw stop(fmt::format("{} is the target of {}, but no route leads {}",
+                                   pg::qualified_name(*listed), source_.quoted(),
+                                   listed_schema == home_ ? "to it" : "out of the mirror's schema"))
                 .hint(fmt::format(
                     "Name it in the property \"routes\". Or, to leave it as it is and start again "
                     "with a table in the mirror's schema, as the mirror table's owner: {}",

@@ -115,7 +115,7 @@ class World:
                 return [hint for hint in self.app.column(statement) if hint]
             return self.app.notices(statement)
         except psycopg2.Error as error:
-            return [f"ERROR: {Failure.of(error)}"]
+            return [f"ERROR: {Failure.of(error)}", *self.app.connection.notices]
 
     def session_for(self, words):
         if re.search("superuser|right to set session_replication_role|owns both", words):
@@ -577,25 +577,24 @@ def related_tables(w, actions=""):
     return statement
 
 
-@case("To leave foreign keys unchecked and not cascaded")
-@case("To keep them checked")
-def foreign_key_between_syncs(w):
-    statement = related_tables(w)
+@case("To leave foreign keys unchecked and not cascaded", "")
+@case("To keep them checked", "")
+@case("To leave foreign keys unchecked and not cascaded", "ON DELETE CASCADE")
+@case("To have the actions run, which can lose such rows", "ON DELETE CASCADE")
+def foreign_key_between_syncs(w, actions):
+    statement = related_tables(w, actions)
     Stream(w.db, w.emulator, None, name="child", fields=[("id", "BIGINT")])
     Sync(w.db, "src.child", OTHER).set(sync_mode="dts")
     yield statement
 
 
 @case("To have foreign keys neither checked nor cascaded")
-def update_that_cascaded_as_a_delete(w):
+def update_that_would_cascade_as_a_delete(w):
     statement = related_tables(w, "ON DELETE CASCADE")
-    w.sync.set(apply_as="origin")
-    w.topic.publish(before(1), insert(2))
+    w.owner.sql(f"INSERT INTO {OTHER} VALUES (0)")
+    w.topic.publish(before(0), insert(2))
     yield statement
-    w.owner.sql(f"INSERT INTO {OTHER} VALUES (2)")
-    w.topic.publish(before(2), insert(3))
-    w.sync.call()
-    assert w.db.column(f"TABLE {OTHER}") == [2]
+    assert w.db.column(f"TABLE {OTHER}") == [0]
 
 
 # Mirrors
@@ -665,16 +664,51 @@ def value_of_no_declared_type(w, column_type, given, unit, meant):
     assert w.values()[-1] == meant
 
 
-@case("To bypass its policies, if you trust that role")
-def forced_row_security(w):
-    w.app, w.sync = w.db, w.sync.by(w.db)
+@case("To exempt the table's owner from its policies", "postgres", "")
+@case("Code that a table's owner controls runs as that owner", "postgres", "")
+@case("To let that role read and change every row", APP_NAME, "")
+@case("to exempt that role from the policies of all tables", APP_NAME, "AS RESTRICTIVE")
+def hidden_row(w, role, kind):
+    w.app = w.db.connect(role)
+    w.sync = w.sync.by(w.app)
     statement = w.stream()
     w.owner.sql(f"""ALTER TABLE {TARGET} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
-                    CREATE POLICY p ON {TARGET} USING (id > 0)""")
-    yield statement
+                    CREATE POLICY shown ON {TARGET} USING (id > 0);
+                    CREATE POLICY p ON {TARGET} {kind} USING (id > 0)""")
     w.topic.publish(delete(0))
-    w.sync.call()
+    yield statement
     assert w.values() == ["a"]
+
+
+@case("To leave that to the sync's owner")
+def mirror_table_of_a_third_role(w):
+    w.app = w.db
+    statement = w.mirror()
+    w.sync.call()
+    target = w.db.value(f"SELECT target::text FROM {OTHER}")
+    w.db.sql(f"ALTER TABLE {target} OWNER TO {OWNER}; ALTER TABLE {OTHER} OWNER TO {APP}")
+    w.log.publish(message(2))
+    yield statement
+
+
+@case("to let that role read the whole topic")
+def mapping_of_a_role_that_may_not_read_the_source(w):
+    w.app, w.sync = w.db, w.sync.by(w.db)
+    statement = w.stream(mapping={V_NAME: V})
+    w.sync.set(columns="id")
+    w.db.sql(f"REVOKE ALL ON {SOURCE} FROM {APP}; ALTER TABLE {TARGET} OWNER TO {APP}")
+    yield statement
+
+
+@case("If you trust it, create this sync by name")
+def source_of_another_role_in_a_schema(w):
+    w.app = w.db
+    w.stream()
+    w.db.sql(f"""ALTER FOREIGN TABLE {SOURCE} OWNER TO {APP};
+                 ALTER FOREIGN TABLE {SOURCE} SET SCHEMA src;
+                 ALTER FOREIGN TABLE src.{SOURCE.removeprefix(SCHEMA + ".")}
+                     RENAME TO {quoted(T_NAME)}""")
+    yield f"CALL datahub.sync_schema('src', {literal(SCHEMA)})"
 
 
 @case("To use one worker")

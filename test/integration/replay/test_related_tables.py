@@ -2,9 +2,12 @@
 
 import pytest
 
-from harness.stream import Stream, after, before, delete, insert
+from harness import messages
+from harness.binlog import Binlog
+from harness.stream import KEYED, Stream, Sync, after, before, delete, insert
 
 CHILD_FIELDS = (("id", "BIGINT"), ("pid", "BIGINT"))
+REFUSED, WOULD_RUN_ACTION = "55000", "09000"
 
 
 def family(db, emulator, actions="", parent="id bigint PRIMARY KEY, v text", **properties):
@@ -84,32 +87,140 @@ def test_a_change_of_key_runs_on_update_actions(db, emulator):
     assert p.status("warning") is None
 
 
-@pytest.mark.parametrize("key, changes, cause", [
-    ("PRIMARY KEY", [before(1), after(2)], "could not be an UPDATE"),
-    ("GENERATED ALWAYS AS IDENTITY PRIMARY KEY", [before(1), after(3)], "could not be an UPDATE"),
-    ("PRIMARY KEY", [before(1), insert(3)], "after image did not follow")])
-def test_an_update_that_cascades_as_a_delete_draws_a_warning(db, emulator, key, changes, cause):
-    p, c = family(db, emulator, "ON UPDATE CASCADE ON DELETE CASCADE", f"id bigint {key}, v text",
-                  apply_as="origin")
+@pytest.mark.parametrize("key, changes, ids", [
+    ("PRIMARY KEY", [before(1), after(2)], [2]),
+    ("GENERATED ALWAYS AS IDENTITY PRIMARY KEY", [before(1), after(3)], [2, 3]),
+    ("PRIMARY KEY", [before(1), insert(3)], [2, 3])])
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL", "SET DEFAULT"])
+def test_an_update_stops_before_an_on_delete_action(db, emulator, key, changes, ids, action):
+    p, c = family(db, emulator, f"ON UPDATE CASCADE ON DELETE {action} NOT NULL",
+                  f"id bigint {key}, v text", apply_as="origin", on_error="dead_letter")
     db.sql("INSERT INTO p OVERRIDING SYSTEM VALUE VALUES (1), (2); INSERT INTO c VALUES (10, 1)")
     p.publish(*changes)
+    assert p.error().sqlstate == WOULD_RUN_ACTION
+    assert (p.ids(), c.rows(), p.dead_letters()) == ([1, 2], [(10, 1)], [])
+    db.sql("UPDATE c SET pid = 2")
     p.call()
-    assert 1 not in p.ids() and c.rows() == []
-    assert cause in p.status("warning")
+    assert (p.ids(), c.rows(), p.status("warning")) == (ids, [(10, 2)], None)
 
 
-def test_a_key_that_moves_to_another_partition_keeps_its_children_or_warns(db, emulator):
+def test_a_child_that_the_sync_may_not_read_is_kept_too(db, emulator):
+    p, c = family(db, emulator, "ON DELETE CASCADE", apply_as="origin")
+    db.sql("""INSERT INTO p VALUES (1), (2); INSERT INTO c VALUES (10, 1);
+        CREATE ROLE ann; CREATE ROLE bob; ALTER TABLE p OWNER TO ann;
+        ALTER TABLE c OWNER TO bob, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+    p.publish(before(2), insert(3), before(1), insert(4))
+    assert p.error().sqlstate == WOULD_RUN_ACTION
+    assert (p.ids(), c.ids()) == ([1, 3], [10])
+
+
+def test_a_key_that_moves_to_another_partition_keeps_its_children(db, emulator):
     p = Stream(db, emulator, name="p", partition_by="RANGE (id)")
     db.sql("""CREATE TABLE low PARTITION OF p FOR VALUES FROM (0) TO (5);
-        CREATE TABLE high PARTITION OF p DEFAULT; INSERT INTO p VALUES (1);
+        CREATE TABLE high PARTITION OF p DEFAULT; INSERT INTO p VALUES (1), (3);
         CREATE TABLE c (pid bigint REFERENCES p ON UPDATE CASCADE ON DELETE CASCADE);
         INSERT INTO c VALUES (1)""")
-    p.publish(before(1), after(9))
-    assert p.synced("id") == [(9,)]
+    p.publish(before(3), after(8), before(1), after(2), before(2), after(9))
     if db.value("SELECT current_setting('server_version_num')::int < 150000"):
-        assert "another partition" in p.status("warning")
+        assert p.error().sqlstate == WOULD_RUN_ACTION
+        assert (p.ids(), db.column("TABLE c")) == ([2, 8], [2])
     else:
-        assert db.column("SELECT pid FROM c") == [9] and p.status("warning") is None
+        assert (p.synced("id"), db.column("TABLE c")) == ([(8,), (9,)], [9])
+
+
+@pytest.mark.parametrize("action", ["ON DELETE CASCADE", "ON DELETE SET NULL",
+                                    "ON UPDATE CASCADE", "ON UPDATE SET DEFAULT"])
+def test_syncs_that_an_action_joins_are_refused_until_apply_as_is_set(db, emulator, action):
+    p, c = family(db, emulator, action)
+    p.publish(insert(1), delete(1), insert(1))
+    c.publish(insert(10, 1))
+    for each in c, p:
+        assert {each.error(call).sqlstate for call in ("sync", "start_sync")} == {REFUSED}
+        assert db.rows(f"SELECT FROM datahub.check('{each.source}', '{each.target}') "
+                       "WHERE NOT ok AND hint LIKE '%%apply_as%%'")
+    for each in c, p:
+        each.set(apply_as="replica")
+        each.call()
+    assert (p.ids(), c.rows()) == ([1], [(10, 1)])
+
+
+PARTITIONED = f"""
+    CREATE TABLE p ({KEYED}) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT;
+    CREATE TABLE c (id bigint PRIMARY KEY, v text) PARTITION BY LIST (id);
+    CREATE TABLE c1 PARTITION OF c DEFAULT"""
+
+
+def bare_syncs(db, emulator, *targets):
+    """Nothing marks a target as synced before its sync is created."""
+    return [Sync(db, Stream(db, emulator, None, name=f"to_{target}").source, target)
+            for target in targets]
+
+
+@pytest.mark.parametrize("key", ["c ADD FOREIGN KEY (id) REFERENCES p",
+                                 "c1 ADD FOREIGN KEY (id) REFERENCES p1"])
+@pytest.mark.parametrize("targets", [("p", "c"), ("c1", "p"), ("p1", "c"), ("c1", "p1")])
+def test_an_action_between_partitions_is_found(db, emulator, key, targets):
+    db.sql(f"{PARTITIONED}; ALTER TABLE {key} ON DELETE CASCADE")
+    first, second = bare_syncs(db, emulator, *targets)
+    first.set(sync_mode="dts")
+    first.call()
+    second.set(sync_mode="dts")
+    assert first.error().sqlstate == second.error().sqlstate == REFUSED
+
+
+@pytest.mark.parametrize("last", ["key", "sync"])
+def test_a_running_sync_is_blocked_when_the_key_or_the_other_sync_appears(db, emulator, last):
+    p = Stream(db, emulator, name="p")
+    db.sql(f"CREATE TABLE c ({KEYED}); INSERT INTO p VALUES (1); INSERT INTO c VALUES (1)")
+    [c] = bare_syncs(db, emulator, "c")
+    steps = {"key": "ALTER TABLE c ADD FOREIGN KEY (id) REFERENCES p ON DELETE CASCADE",
+             "sync": c.statement("set_sync_property", "apply_as", "origin")}
+    final = steps.pop(last)
+    db.sql(*steps.values())
+    p.publish(insert(2))
+    p.call("start_sync")
+    wait_for(p, "records = 1")
+    db.sql(final)
+    p.publish(delete(1))
+    wait_for(p, "state = 'blocked'")
+    assert c.ids() == [1]
+    p.set(apply_as="replica")
+    wait_for(p, "records = 2")
+
+
+def test_a_mirror_and_another_sync_are_refused(db, emulator):
+    log = Binlog(db, emulator)
+    mirror = log.mirror()
+    parent = messages.Table("db", "p", {"id": "bigint"}, ("id",))
+    log.publish(messages.insert(parent, {"id": 1}))
+    mirror.call()
+    db.sql("CREATE TABLE c (id bigint PRIMARY KEY REFERENCES shop.p ON DELETE CASCADE, v text);"
+           "INSERT INTO c VALUES (1)")
+    [c] = bare_syncs(db, emulator, "c")
+    c.set(sync_mode="dts")
+    log.publish(messages.delete(parent, {"id": 1}))
+    assert c.error().sqlstate == mirror.error().sqlstate == REFUSED
+    assert c.ids() == [1]
+
+
+def test_sync_schema_refuses_both_ends_of_an_action(db, emulator):
+    db.sql(f"""CREATE TABLE p ({KEYED}); CREATE TABLE other ({KEYED});
+               CREATE TABLE c ({KEYED}, FOREIGN KEY (id) REFERENCES p ON DELETE CASCADE)""")
+    for name in "c", "other", "p":
+        Stream(db, emulator, None, name=name).publish(insert(1))
+    call = "CALL datahub.sync_schema('src', 'public', 'dts', properties => %s)"
+    assert db.error(call, "{}").sqlstate == REFUSED
+    assert db.column("SELECT target::text FROM datahub.sync_status") == ["other"]
+    db.sql(call, '{"apply_as": "origin"}')
+    assert db.column("SELECT id FROM c") == [1]
+
+
+def test_an_action_within_one_sync_or_to_a_local_table_needs_no_setting(db, emulator):
+    p = Stream(db, emulator, "id bigint PRIMARY KEY, pid bigint REFERENCES p ON DELETE CASCADE",
+               name="p", fields=CHILD_FIELDS)
+    db.sql("CREATE TABLE local (id bigint REFERENCES p ON DELETE CASCADE)")
+    p.publish(insert(1), insert(2, 1), insert(3), delete(1))
+    assert (p.synced("id"), p.status("warning")) == ([(3,)], None)
 
 
 def test_a_replica_leaves_the_session_as_it_was(db, emulator):

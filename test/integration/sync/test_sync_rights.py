@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from harness.stream import Stream, after, before, delete, insert, numbered
+from harness import messages
+from harness.binlog import Binlog
+from harness.stream import KEYED, Stream, after, before, delete, insert, numbered, set_properties
 
 # IMMUTABLE, so that it may stand in an index, and so that planning runs it on a constant.
 SPY = """
@@ -203,3 +205,117 @@ def test_a_background_sync_lends_nothing(db, stream):
     stream.set(sync_mode="dts")
     stream.call("start_sync")
     db.wait_for("SELECT array_agg(DISTINCT who::text) FROM t", [(["mallory"],)])
+
+
+@pytest.mark.parametrize("ddl", [
+    """CREATE TABLE parent (id bigint PRIMARY KEY, v text) PARTITION BY LIST (id);
+       CREATE TRIGGER a AFTER INSERT ON parent FOR EACH ROW EXECUTE FUNCTION hook();
+       CREATE TABLE t PARTITION OF parent DEFAULT""",
+    """CREATE TABLE parent (id bigint, v text CHECK (spy(id) > 0));
+       CREATE TABLE t (PRIMARY KEY (id)) INHERITS (parent)"""],
+    ids=["partition", "inheritance"])
+def test_the_owner_of_a_parent_gains_nothing(db, stream, ddl):
+    as_mallory(db, ddl)
+    db.sql("ALTER TABLE t OWNER TO postgres")
+    stream.set(sync_mode="dts")
+    assert stream.error().sqlstate == "42501"
+    db.sql("GRANT ALL ON t TO mallory")
+    assert roles_seen(db, stream.statement()) == {"mallory"}
+
+
+def test_sync_schema_takes_no_source_that_another_role_has_put_there(db, stream):
+    db.sql(f"{PLAIN} ALTER TABLE src.t OWNER TO mallory")
+    call = "CALL datahub.sync_schema('src', 'public', 'dts')"
+    assert db.error(call).sqlstate == "42501" and stream.rows() == []
+    db.sql("ALTER SCHEMA src OWNER TO mallory")
+    db.sql(call)
+    assert stream.ids() == [1, 3, 4]
+
+
+# Mirrors
+
+UPSTREAM = messages.Table("db", "t", {"id": "bigint", "v": "text"}, ("id",))
+KEPT = [(1, "kept")]
+
+
+@pytest.fixture
+def log(db, emulator):
+    db.sql(f"""CREATE ROLE mallory LOGIN; CREATE ROLE bob;
+        CREATE SCHEMA shop; GRANT ALL ON SCHEMA shop TO mallory;
+        CREATE TABLE victim ({KEYED}); INSERT INTO victim VALUES (1, 'kept')""")
+    return Binlog(db, emulator)
+
+
+def mallorys_mirror(db, log, **properties):
+    """A superuser's mirror, which the owner of its mirror table routes to the table victim."""
+    mirror = log.mirror(**properties)
+    db.sql("ALTER TABLE shop.mirror OWNER TO mallory; GRANT ALL ON victim TO mallory")
+    with db.as_role("mallory"):
+        set_properties(db, "shop.mirror", routes={"t": "public.victim"})
+    return mirror
+
+
+GUARDS = {
+    "policy": """ALTER TABLE victim ENABLE ROW LEVEL SECURITY;
+                 CREATE POLICY p ON victim USING (id > 1)""",
+    "trigger": """CREATE FUNCTION guard() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                      IF current_user = 'mallory' THEN RAISE insufficient_privilege; END IF;
+                      RETURN COALESCE(NEW, OLD); END $$;
+                  CREATE TRIGGER guard BEFORE INSERT OR DELETE ON victim
+                      FOR EACH ROW EXECUTE FUNCTION guard()""",
+}
+
+
+@pytest.mark.parametrize("change", [messages.insert, messages.delete])
+@pytest.mark.parametrize("owner", ["postgres", "bob"])
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_route_changes_no_row_that_its_author_cannot(db, log, guard, owner, change):
+    db.sql(f"{GUARDS[guard]}; ALTER TABLE victim OWNER TO {owner}")
+    mirror = mallorys_mirror(db, log, on_error="dead_letter")
+    log.publish(change(UPSTREAM, {"id": 1, "v": "mine"}))
+    assert mirror.error().sqlstate == "42501"
+    assert db.rows("TABLE victim") == KEPT
+
+
+def test_a_route_changes_the_rows_that_its_author_can(db, log):
+    db.sql(f"{GUARDS['policy']}; ALTER TABLE victim ADD who name DEFAULT current_user")
+    mirror = mallorys_mirror(db, log)
+    log.publish(messages.insert(UPSTREAM, {"id": 2, "v": "mine"}))
+    mirror.call()
+    assert db.rows("SELECT v, who FROM victim WHERE id = 2") == [("mine", "mallory")]
+
+
+def test_a_route_does_not_turn_off_another_tables_triggers(db, log):
+    db.sql(GUARDS["trigger"])
+    mirror = mallorys_mirror(db, log, apply_as="replica")
+    log.publish(messages.delete(UPSTREAM, {"id": 1, "v": "kept"}))
+    assert mirror.error().sqlstate == "42501"
+    assert db.rows("TABLE victim") == KEPT
+
+
+def test_a_row_of_the_mirror_table_chooses_no_target(db, log):
+    mirror = log.mirror()
+    log.publish(messages.insert(UPSTREAM, {"id": 2, "v": "a"}))
+    mirror.call()
+    db.sql("ALTER TABLE victim SET SCHEMA shop; GRANT UPDATE ON shop.mirror TO mallory")
+    as_mallory(db, "UPDATE shop.mirror SET target = 'shop.victim'")
+    log.publish(messages.delete(UPSTREAM, {"id": 1, "v": "kept"}))
+    assert mirror.error().sqlstate == "55000"
+    assert db.rows("TABLE shop.victim") == KEPT
+
+
+@pytest.mark.parametrize("limit, escape", [
+    ({"columns": "id"}, {"columns": "id, v"}),
+    ({"columns": "id"}, {"mapping": {"v": "_row ->> 'v'"}}),
+    ({"filter": "false"}, {"filter": "true"}),
+    ({"mapping": {"v": "'masked'"}}, {"mapping": {"v": "_row ->> 'v'"}})])
+def test_a_targets_owner_cannot_undo_what_the_sync_leaves_out(db, log, limit, escape):
+    mirror = log.mirror(**limit)
+    with db.as_role("mallory"):
+        db.sql(f"CREATE TABLE shop.t ({KEYED})")
+        set_properties(db, "shop.t", **escape)
+    log.publish(messages.insert(UPSTREAM, {"id": 1, "v": "secret"}))
+    assert mirror.error().sqlstate == "42501" and db.rows("TABLE shop.t") == []
+    db.sql("GRANT SELECT ON src.binlog TO mallory")
+    mirror.call()
+    assert db.rows("TABLE shop.t") == [(1, "secret")]

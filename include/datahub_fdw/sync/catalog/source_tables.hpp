@@ -14,6 +14,8 @@ namespace datahub::sync {
 void note_applied(SyncId id, const SourceName &name, std::optional<Oid> mirror_target,
                   TimestampTz last_change);
 std::optional<TimestampTz> last_change_applied(SyncId id, const SourceName &name);
+// The table to which a mirror last applied them.
+std::optional<Oid> last_target(SyncId id, const SourceName &name);
 
 void note_passed_over(SyncId id, const SourceName &name);
 // Whether changes to the table were passed over since this was last asked.

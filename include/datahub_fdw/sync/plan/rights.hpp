@@ -4,6 +4,9 @@
 // domains, casts, and the expressions of indexes and partitions. Even planning runs some of that,
 // by folding constants. If a superuser's sync ran it, the owner could become a superuser. So such
 // code runs as the owner wherever the owner has fewer rights, as it does for a subscription.
+//
+// Whoever owns a mirror table chooses the mirror's targets and what goes into them. So a mirror
+// also writes with no more rights than that role has.
 #pragma once
 
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
@@ -18,7 +21,11 @@ namespace datahub::sync {
 Oid lesser_role(Oid role, Oid owner);
 Oid owner_of(Oid relation);
 
-// The role that is to run what the owners of these relations control.
+// The relations, and then those that they inherit from or are partitions of. A parent's triggers,
+// constraints and partition key are also its child's.
+std::vector<Oid> with_ancestors(std::span<const Oid> relations);
+
+// The role that is to run what the owners of these relations and their ancestors control.
 Oid role_for(const Sync &sync, const Properties &properties, std::span<const Oid> relations);
 inline Oid role_for(const Sync &sync, const Properties &properties, Oid relation)
 {
@@ -49,8 +56,5 @@ void as_author(const SyncConfig &config, Oid table, const std::function<void()> 
 
 // For what a mirror does to its mirror table, and on behalf of that table's owner.
 void as_mirror_owner(const SyncConfig &config, const std::function<void()> &body);
-
-// Warns if policies apply to the table only because the sync writes it as `role`.
-void warn_of_forced_policies(const SyncConfig &config, Oid table, Oid role);
 
 } // namespace datahub::sync

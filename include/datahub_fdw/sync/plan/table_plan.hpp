@@ -3,6 +3,7 @@
 #pragma once
 
 #include "datahub_fdw/sync/plan/column_matching.hpp"
+#include "datahub_fdw/sync/plan/related_tables.hpp"
 #include "datahub_fdw/sync/plan/table_traits.hpp"
 
 namespace datahub::sync {
@@ -35,12 +36,16 @@ struct TablePlan {
     const SyncConfig config; // with the target's own properties
     const Properties &properties;
     const Target target;
+    // The tables whose owners have a say in what is written or run: the target's family, its
+    // ancestors, and a mirror table whose owner has fewer rights than the sync's.
+    const std::vector<Oid> governing;
     const Oid role;
 
     Expr *filter = nullptr;
     std::vector<ColumnSource> sources; // in the order of the target's columns
     Columns filled;                    // the columns that have a source, and deleted_column
     TableTraits traits;
+    std::vector<ForeignKey> foreign_keys; // empty if apply_as is set
 
     AttrNumber deleted_column = InvalidAttrNumber; // under on_delete = mark
     AttrNumber version_column = InvalidAttrNumber;
