@@ -44,7 +44,7 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
 
 // Whether the first change is a lone before image whose after image is surely among the others.
 // With another lone image of the table in between, or at the same time, keys may have been swapped.
-bool has_late_partner(std::span<const Change> changes, const MergeRules &rules)
+bool has_late_partner(std::span<const Change> changes, const StreamRules &rules)
 {
     const UnpairedImages images(rules.key_fields);
     const Entry &before = changes.front().first;
