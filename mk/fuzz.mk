@@ -21,9 +21,9 @@ $(FUZZ_BUILD)/message_fuzzer: $(DECODER_OBJECTS)
 
 # The parsers that need a backend. They are linked with the rest of the extension as it is.
 BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so
-BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text convert/cell_text convert/conversion \
-	convert/numeric source/options sync/catalog/properties sync/catalog/start_at) \
-	 test/fuzz/backend_fuzzer.cpp
+BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text source/options \
+	sync/catalog/properties sync/catalog/start_at) \
+	$(wildcard src/value/*.cpp) test/fuzz/backend_fuzzer.cpp
 BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 LIBFUZZER = $(shell $(FUZZ_CXX) -print-file-name=libclang_rt.fuzzer_no_main-$(shell uname -m).a)
 FUZZERS := $(CLIENT_FUZZERS) $(BACKEND_FUZZER)

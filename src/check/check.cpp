@@ -7,7 +7,6 @@
 
 #include "datahub_fdw/check/doubts.hpp"
 #include "datahub_fdw/check/fitting_mode.hpp"
-#include "datahub_fdw/convert/column_reader.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -16,6 +15,7 @@
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/source/access.hpp"
+#include "datahub_fdw/source/column_reader.hpp"
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/sync/catalog/sync_config.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
@@ -259,7 +259,7 @@ Finding Check::columns() const
 {
     if (survey_)
         for (const SourceColumn &column : source_.columns)
-            convert::ColumnReader::bind(source_, column, survey_->topic);
+            ColumnReader::bind(source_, column, survey_->topic);
     Finding finding =
         target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
     if (survey_)

@@ -1,13 +1,13 @@
 #include "datahub_fdw/check/doubts.hpp"
-#include "datahub_fdw/convert/column_reader.hpp"
-#include "datahub_fdw/convert/reporter.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/source/column_reader.hpp"
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/commands/create_sync.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/run/value_settings.hpp"
+#include "datahub_fdw/value/reporter.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
@@ -40,19 +40,19 @@ client::PagePtr newest_records(const Source &source, const client::TopicSurvey &
 }
 
 // Keeps the warning of one column.
-class UnitReporter : public convert::Reporter {
+class UnitReporter : public value::Reporter {
 public:
     explicit UnitReporter(const sync::SyncConfig *config) : config_(config) {}
 
-    bool has_warned(convert::Doubt) const override { return warning.has_value(); }
-    void warn(convert::Doubt, pg::Error given) override { warning = given.detail(""); }
+    bool has_warned(value::Doubt) const override { return warning.has_value(); }
+    void warn(value::Doubt, pg::Error given) override { warning = given.detail(""); }
 
-    std::string command_to_set(const convert::CellFormat &cells, const char *option,
+    std::string command_to_set(const ValueOptions &options, const char *option,
                                const char *value) const override
     {
         return config_ != nullptr && config_->properties.timestamp_unit
                    ? set_sync_property_command(config_->sync, option, value)
-                   : Reporter::command_to_set(cells, option, value);
+                   : command_to_set_on_source(options, option, value);
     }
 
     std::optional<pg::Error> warning;
@@ -81,9 +81,9 @@ void find_wrong_units(const Source &source, const client::Topic &topic, const cl
 {
     for (const SourceColumn &column : source.columns) {
         if (column.origin != Origin::Field || !is_read_as_time(column, config) ||
-            convert::cell_format(source, column, topic).type == client::FieldType::String)
+            wire_type_of(source, column, topic).field == client::FieldType::String)
             continue;
-        const auto reader = convert::ColumnReader::bind(source, column, topic, TIMESTAMPTZOID, -1);
+        const auto reader = ColumnReader::bind(source, column, topic, TIMESTAMPTZOID, -1);
         UnitReporter reporter(config);
         const std::optional<pg::Error> error = pg::attempt([&] {
             pg::call([&] {

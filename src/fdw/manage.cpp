@@ -1,7 +1,6 @@
 // The procedures that change projects, topics and subscriptions, and the functions that list them.
 #include "datahub_fdw/client/api/names.hpp"
 #include "datahub_fdw/client/subscriptions.hpp"
-#include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -9,6 +8,7 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/source/access.hpp"
 #include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/value/ticks.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
@@ -166,7 +166,7 @@ std::optional<Datum> time_datum(std::optional<int64_t> milliseconds)
 {
     if (!milliseconds)
         return std::nullopt;
-    return pg::call([&] { return convert::timestamptz_from_ticks(*milliseconds, 1000); });
+    return pg::call([&] { return TimestampTzGetDatum(value::time_from_ticks(*milliseconds, 3)); });
 }
 
 Datum array_datum(const std::vector<int> &numbers)

@@ -1,14 +1,15 @@
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
 
-#include "datahub_fdw/convert/column_writer.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
 #include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/source/column_reader.hpp"
 #include "datahub_fdw/source/options.hpp"
+#include "datahub_fdw/value/cell_writer.hpp"
 
 extern "C" {
 #include "access/htup_details.h"
@@ -30,8 +31,16 @@ std::string_view without_trailing_zeros(std::string_view decimal)
     return decimal.substr(0, decimal.size() - (decimal.ends_with('.') ? 1 : 0));
 }
 
+// A column can be written to whatever it could be read from; otherwise this throws.
+value::CellWriter writer_for(const Source &source, const SourceColumn &column,
+                             const client::Topic &topic)
+{
+    ColumnReader::bind(source, column, topic);
+    return {wire_type_of(source, column, topic), source.values, column.type};
+}
+
 // Call this inside pg::call. The service would accept the value in a batch, where SDKs fail on it.
-std::string_view checked_cell(convert::ColumnWriter &writer, Datum value)
+std::string_view checked_cell(value::CellWriter &writer, Datum value)
 {
     const std::string_view text = writer.cell(value);
     if (writer.field_type() != client::FieldType::Timestamp)
@@ -56,7 +65,7 @@ public:
 private:
     struct Column {
         const SourceColumn *definition;
-        convert::ColumnWriter writer;
+        value::CellWriter writer;
         size_t field; // past the end for _shard and _attributes
     };
 
@@ -91,10 +100,10 @@ TopicInserter::TopicInserter(Source source)
 {
     for (const SourceColumn &column : source_.columns) {
         if (column.origin == Origin::Field || column.origin == Origin::Data)
-            columns_.push_back(
-                {&column, {source_, column, topic_}, convert::find_field(source_, column, topic_)});
+            columns_.push_back({&column, writer_for(source_, column, topic_),
+                                find_field(source_, column, topic_)});
         else if (column.origin == Origin::Shard || column.origin == Origin::Attributes)
-            columns_.push_back({&column, {source_, column, topic_}, cells_.size()});
+            columns_.push_back({&column, writer_for(source_, column, topic_), cells_.size()});
         else
             assigned_by_service_.push_back(column.attnum - 1);
     }
@@ -136,7 +145,7 @@ void TopicInserter::convert(TupleTableSlot *row)
     record_.cells = cells_;
 
     const pg::UseMemory memory(row_memory_);
-    const convert::PortableOutput styles;
+    const value::PortableOutput styles;
     const SourceColumn *volatile current = nullptr;
     try {
         pg::call([&] {

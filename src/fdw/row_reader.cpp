@@ -1,14 +1,13 @@
 #include <fmt/format.h>
 
-#include "datahub_fdw/convert/reporter.hpp"
-#include "datahub_fdw/convert/unreadable.hpp"
 #include "datahub_fdw/fdw/row_reader.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/value/reporter.hpp"
 
 namespace datahub::fdw {
 
 // The value that is being read.
-class RowReader::Place : public convert::Reporter {
+class RowReader::Place : public value::Reporter {
 public:
     Place(const client::TopicRef &topic, int shard, const client::Record &record)
         : topic_(topic), shard_(shard), record_(record)
@@ -17,19 +16,25 @@ public:
 
     std::string describe() const
     {
-        return fmt::format("{}, column {}", convert::describe_record(topic_, shard_, record_),
+        return fmt::format("{}, column {}", describe_record(topic_, shard_, record_),
                            pg::quoted(*column->name));
     }
 
-    bool has_warned(convert::Doubt doubt) const override
+    bool has_warned(value::Doubt doubt) const override
     {
         return (column->doubts & 1U << fmt::underlying(doubt)) != 0;
     }
 
-    void warn(convert::Doubt doubt, pg::Error warning) override
+    void warn(value::Doubt doubt, pg::Error warning) override
     {
         column->doubts |= 1U << fmt::underlying(doubt);
         warning.prefix(describe()).report(WARNING);
+    }
+
+    std::string command_to_set(const ValueOptions &options, const char *option,
+                               const char *value) const override
+    {
+        return command_to_set_on_source(options, option, value);
     }
 
     const Column *volatile column = nullptr;
@@ -46,7 +51,7 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
 {
     std::vector<size_t> fields;
     for (const SourceColumn &column : source.columns) {
-        const convert::ColumnReader reader = convert::ColumnReader::bind(source, column, topic);
+        const ColumnReader reader = ColumnReader::bind(source, column, topic);
         if (std::ranges::find(used, column.attnum) == used.end())
             continue;
         columns_.push_back({reader, column.attnum - 1, &column.name});
@@ -62,9 +67,10 @@ void RowReader::read(const client::Page &page, const client::Record &record, Dat
                      bool *nulls) const
 {
     if (record.unreadable != nullptr) [[unlikely]]
-        throw convert::unreadable_error(*record.unreadable)
-            .prefix(fmt::format("could not read {}",
-                                convert::describe_record(*topic_, page.shard, record)))
+        throw pg::Error(ERRCODE_INVALID_BINARY_REPRESENTATION, "the batch is malformed")
+            .detail(pg::printable(record.unreadable->reason) +
+                    " It arrived as DataHub stores it, so the program that wrote it is at fault.")
+            .prefix(fmt::format("could not read {}", describe_record(*topic_, page.shard, record)))
             .hint(fmt::format(
                 "To leave out its records, give the foreign table the columns _shard and "
                 "_sequence, and add the condition (_shard <> {} OR _sequence <> {}).",

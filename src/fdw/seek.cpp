@@ -1,8 +1,8 @@
 #include "datahub_fdw/fdw/seek.hpp"
-#include "datahub_fdw/convert/conversion.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/memory.hpp"
+#include "datahub_fdw/value/ticks.hpp"
 
 extern "C" {
 #include "access/stratnum.h"
@@ -156,10 +156,10 @@ Interval matching(int strategy, int64 value)
 // The system times that lie within an interval of timestamptz.
 Interval whole_milliseconds(Interval microseconds)
 {
-    constexpr int64 gap = convert::epoch_gap_microseconds / 1000;
+    constexpr int64 gap = value::epoch_gap_microseconds / 1000;
     const int64 ceiling =
-        convert::floor_divide(microseconds.low, 1000) + (microseconds.low % 1000 != 0 ? 1 : 0);
-    return {ceiling + gap, convert::floor_divide(microseconds.high, 1000) + gap};
+        value::floor_divide(microseconds.low, 1000) + (microseconds.low % 1000 != 0 ? 1 : 0);
+    return {ceiling + gap, value::floor_divide(microseconds.high, 1000) + gap};
 }
 
 // Collects the parameters that other nodes of the plan set.

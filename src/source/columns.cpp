@@ -4,6 +4,7 @@
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/source.hpp"
+#include "datahub_fdw/value/column_types.hpp"
 
 extern "C" {
 #include "catalog/heap.h"
@@ -18,10 +19,8 @@ namespace {
 
 using client::FieldType;
 
-// A lookup by either type uses the first row that matches.
-constexpr std::array<std::pair<FieldType, Oid>, 13> counterparts = {{
+constexpr std::array<std::pair<FieldType, Oid>, 12> counterparts = {{
     {FieldType::SmallInt, INT2OID},
-    {FieldType::TinyInt, INT2OID},
     {FieldType::Integer, INT4OID},
     {FieldType::BigInt, INT8OID},
     {FieldType::Float, FLOAT4OID},
@@ -60,7 +59,7 @@ Origin origin_of(std::string_view column_name)
 
 Oid natural_type(FieldType type)
 {
-    return std::ranges::find(counterparts, type, &std::pair<FieldType, Oid>::first)->second;
+    return value::default_column_type(value::wire_type_of(type));
 }
 
 FieldType field_type_for(Oid type)

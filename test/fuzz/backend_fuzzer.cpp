@@ -2,13 +2,16 @@
 // This is a module for PostgreSQL to load; test/harness/fuzz.py does so.
 #include "fuzzing.hpp"
 
-#include "datahub_fdw/convert/cell_text.hpp"
-#include "datahub_fdw/convert/conversion.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
+#include "datahub_fdw/value/converter.hpp"
+#include "datahub_fdw/value/numeric.hpp"
+#include "datahub_fdw/value/text.hpp"
+#include "datahub_fdw/value/time_text.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
@@ -17,6 +20,7 @@ extern "C" {
 #include "nodes/makefuncs.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 int LLVMFuzzerRunDriver(int *argc, char ***argv, int (*test)(const uint8_t *, size_t));
@@ -58,38 +62,63 @@ void check_property(const std::string &name, const std::string &value)
     require(typed == loaded);
 }
 
-// A STRING must convert as the type's input function has it, bit for bit.
-void check_cell(Oid type, int32 typmod, std::string_view text)
+// The cell must convert as the type's input function reads the text, bit for bit.
+void check_cell(const value::WireType &from, std::string_view cell, std::string_view text, Oid type,
+                int32 typmod)
 {
-    convert::Conversion &conversion =
-        *convert::make_conversion({client::FieldType::String}, type, typmod);
+    const value::Converter converter(from, {}, type, typmod);
     Datum ours = 0;
     Datum theirs = 0;
     const auto fails = [](auto convert) {
         return pg::attempt([&] { pg::call(convert); }).has_value();
     };
-    const bool we_refuse =
-        fails([&] { ours = conversion.convert(conversion, client::Cell::of_text(text)); });
+    const bool we_refuse = fails([&] {
+        bool isnull = false;
+        ours = converter.read(client::Cell::of_text(cell), &isnull);
+    });
     const bool they_refuse = fails([&] {
         pg_verifymbstr(text.data(), static_cast<int>(text.size()), false);
-        theirs = InputFunctionCall(&conversion.input, convert::c_string(text),
-                                   conversion.input_parameter, typmod);
+        Oid input = InvalidOid;
+        Oid parameter = InvalidOid;
+        getTypeInputInfo(type, &input, &parameter);
+        theirs = OidInputFunctionCall(input, value::c_string(text), parameter, typmod);
     });
     require(we_refuse == they_refuse);
     require(we_refuse || datumIsEqual(ours, theirs, get_typbyval(type), get_typlen(type)));
 }
 
-// The first two bytes give the precision and scale of a numeric.
+// The first two bytes give the precision and scale of a numeric, and the precision of a time.
 void check_cells(std::string_view bytes)
 {
     if (bytes.size() < 2)
         return;
     const int precision = 1 + static_cast<unsigned char>(bytes[0]);
     const int scale = static_cast<unsigned char>(bytes[1]) % (precision + 1);
-    check_cell(NUMERICOID, (precision << 16 | scale) + VARHDRSZ, bytes.substr(2));
+    const int32 numeric_typmod = (precision << 16 | scale) + VARHDRSZ;
+    const int32 time_typmod = scale % (MAX_TIMESTAMP_PRECISION + 2) - 1;
+    const std::string_view text = bytes.substr(2);
+    const auto check_string = [&](Oid type, int32 typmod) {
+        check_cell(value::wire_type_of(client::FieldType::String), text, text, type, typmod);
+    };
+    check_string(NUMERICOID, numeric_typmod);
     for (const Oid type :
          {INT2OID, INT4OID, INT8OID, FLOAT4OID, FLOAT8OID, NUMERICOID, BOOLOID, TEXTOID})
-        check_cell(type, -1, bytes.substr(2));
+        check_string(type, -1);
+    check_string(INTERVALOID,
+                 time_typmod < 0 ? -1 : INTERVAL_TYPMOD(time_typmod, INTERVAL_FULL_RANGE));
+    // Other spellings of a time are read by rules of our own.
+    if (value::parse_iso_time(text) || value::parse_clock(text))
+        for (const Oid type : {DATEOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID})
+            check_string(type, type == DATEOID ? -1 : time_typmod);
+
+    // The rest is a decimal as Debezium writes it, after a byte for its scale.
+    if (text.size() < 2 || text.size() > 32)
+        return;
+    const value::WireType decimal{.kind = value::WireType::Kind::ScaledDecimal,
+                                  .scale = static_cast<signed char>(text[0])};
+    const std::string_view digits = value::decimal_digits(text.substr(1), decimal.scale);
+    for (const int32 typmod : {-1, numeric_typmod})
+        check_cell(decimal, client::encode_base64(text.substr(1)), digits, NUMERICOID, typmod);
 }
 
 void check(BackendInput input, std::string_view bytes)

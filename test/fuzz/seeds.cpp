@@ -121,8 +121,10 @@ void add_backend_values(Corpus corpus)
           "timezone=Asia/Shanghai", "timezone=5.5", "pair_timeout=1.5min", "on_error=dead_letter",
           "batch_size=1000", R"(mapping={"v": "\"V\" + 1", "\u8ba2": "1"})"})
         corpus.add(BackendInput::Property, property);
-    for (const char *cell : {"-9223372036854775808", "32767", "999999999.99999999995", "-0.00010",
-                             "1.17549435e-38", "NaN", "true", "plain text", "订单"})
+    for (const char *cell :
+         {"-9223372036854775808", "32767", "999999999.99999999995", "-0.00010", "1.17549435e-38",
+          "NaN", "true", "plain text", "订单", "2024-02-29 23:59:59.999999",
+          "0001-01-01T00:00:00.5+08:00", "-838:59:59.5"})
         corpus.add(BackendInput::Cell, "\x13\x0a"s + cell);
 }
 

@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "datahub_fdw/convert/digits.hpp"
+#include "datahub_fdw/value/digits.hpp"
 
-namespace datahub::convert {
+namespace datahub::value {
 namespace {
 
 const std::string all_digits = "9081726354453627189";
@@ -36,4 +36,4 @@ TEST(Digits, AnyOtherByteInAnyPlaceIsRefused)
 }
 
 } // namespace
-} // namespace datahub::convert
+} // namespace datahub::value

@@ -218,11 +218,10 @@ TEST(Messages, ATableIsNewOnlyWhenItChanges)
     EXPECT_EQ(table(R"({"b":"2"})", "BIGINT(20)", "[]"), first);
 
     EXPECT_EQ(table(R"({"c":"3"})", "int", "[]")->members.size(), 3);
-    EXPECT_EQ(table("{}", "bigint unsigned", "[]")->members[0].type.kind,
-              MemberType::Kind::Decimal);
+    EXPECT_EQ(table("{}", "bigint unsigned", "[]")->members[0].type.kind, WireType::Kind::Decimal);
     EXPECT_THAT(table("{}", "int", R"(["b","a"])")->key, testing::Optional(ElementsAre("b", "a")));
     EXPECT_EQ(first->members.size(), 2);
-    EXPECT_EQ(first->members[0].type.kind, MemberType::Kind::Integer);
+    EXPECT_EQ(first->members[0].type.kind, WireType::Kind::Integer);
 }
 
 TEST(Messages, Canal)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/client/prefetcher.hpp"
-#include "datahub_fdw/convert/column_reader.hpp"
+#include "datahub_fdw/source/column_reader.hpp"
 
 namespace datahub::fdw {
 
@@ -22,7 +22,7 @@ public:
 
 private:
     struct Column {
-        convert::ColumnReader reader;
+        ColumnReader reader;
         int index;
         const std::string *name;
         mutable unsigned doubts = 0; // a bit for each that has drawn its warning

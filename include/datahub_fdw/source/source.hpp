@@ -9,7 +9,7 @@
 #include "datahub_fdw/client/client.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/pg/postgres.hpp"
-#include "datahub_fdw/source/value_options.hpp"
+#include "datahub_fdw/value/options.hpp"
 
 extern "C" {
 #include "access/attnum.h"
@@ -17,16 +17,8 @@ extern "C" {
 
 namespace datahub {
 
-enum class TimestampUnit { Microsecond, Millisecond, Second };
-
 // Ignores case and surrounding space.
 std::optional<TimestampUnit> parse_timestamp_unit(std::string_view text);
-
-constexpr int64 microseconds_per(TimestampUnit unit)
-{
-    return unit == TimestampUnit::Second ? 1'000'000
-                                         : (unit == TimestampUnit::Millisecond ? 1'000 : 1);
-}
 
 // Where a column's values come from: a field, or what a reserved name stands for.
 enum class Origin { Field, Shard, Sequence, BatchIndex, SystemTime, Attributes, Data };

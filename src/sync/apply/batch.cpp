@@ -16,7 +16,7 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
 {
     const client::Record &record = failure.entry.record();
     const int shard = failure.entry.shard();
-    std::string place = convert::describe_record(config.source.topic, shard, record);
+    std::string place = describe_record(config.source.topic, shard, record);
     if (!failure.table.empty())
         place += fmt::format(", table {}", failure.table);
     if (!failure.column.empty())

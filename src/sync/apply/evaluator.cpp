@@ -1,6 +1,7 @@
 #include "datahub_fdw/sync/apply/evaluator.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/plan/members.hpp"
+#include "datahub_fdw/value/ticks.hpp"
 
 extern "C" {
 #include "access/table.h"
@@ -29,10 +30,9 @@ ExprContext *make_expression_context(Oid source)
     return context;
 }
 
-MemberOptions options_of(const SyncConfig &config)
+ValueOptions options_of(const SyncConfig &config)
 {
-    MemberOptions options;
-    options.values.options = config.source.values;
+    ValueOptions options = config.source.values;
     options.timestamp_unit = config.properties.timestamp_unit;
     options.decimal_encoding = config.properties.decimal_encoding;
     return options;
@@ -42,7 +42,7 @@ std::optional<TimestampTz> upstream_time(int64 event_time)
 {
     if (event_time < 0)
         return std::nullopt;
-    const TimestampTz time = event_time - convert::epoch_gap_microseconds;
+    const TimestampTz time = event_time - value::epoch_gap_microseconds;
     return IS_VALID_TIMESTAMP(time) ? std::optional(time) : std::nullopt;
 }
 
@@ -66,7 +66,7 @@ TimestampTz time_of(const Entry &entry, const Event &event)
 {
     return upstream_time(event.time)
         .value_or(std::clamp<int64>(entry->system_time, 0, END_TIMESTAMP / 1000) * 1000 -
-                  convert::epoch_gap_microseconds);
+                  value::epoch_gap_microseconds);
 }
 
 Evaluator::Evaluator(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
@@ -93,8 +93,7 @@ Computation Evaluator::compile(Expr *expression, Oid role)
             continue;
         const size_t index = std::ranges::find(inputs_, &column, &Input::column) - inputs_.begin();
         if (index == inputs_.size())
-            inputs_.push_back(
-                {&column, convert::ColumnReader::bind(source, column, topic_), false});
+            inputs_.push_back({&column, ColumnReader::bind(source, column, topic_), false});
         computation.inputs.push_back(index);
     }
     run_as(plan_.config.sync, role, [&] {

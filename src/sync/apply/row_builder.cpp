@@ -1,10 +1,10 @@
 #include "datahub_fdw/sync/apply/row_builder.hpp"
-#include "datahub_fdw/convert/key_check.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/stored_properties.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/value/column_types.hpp"
 
 extern "C" {
 #include "access/table.h"
@@ -28,8 +28,7 @@ bool prefers_direct(const Source &source, const SourceColumn &column, const clie
         return column.typmod < 0 || column.typmod == target->atttypmod;
     if (column.typmod >= 0 || column.origin != Origin::Field)
         return false;
-    const client::FieldType type =
-        topic.schema->fields[convert::find_field(source, column, topic)].type;
+    const client::FieldType type = topic.schema->fields[find_field(source, column, topic)].type;
     // As text, a timestamp is to look as it does in a query, and not as it does on the wire.
     const bool to_string =
         pg::call([&] { return TypeCategory(target->atttypid); }) == TYPCATEGORY_STRING;
@@ -140,7 +139,7 @@ void RowBuilder::bind_column(const SourceColumn &column, Output &output)
 {
     const Form_pg_attribute target = plan_.target.column(output.column);
     const auto direct =
-        convert::ColumnReader::bind(source_, column, topic_, target->atttypid, target->atttypmod);
+        ColumnReader::bind(source_, column, topic_, target->atttypid, target->atttypmod);
     if (!(direct && prefers_direct(source_, column, topic_, target)) &&
         convert_expression(column_value(column), target->atttypid, target->atttypmod) != nullptr)
         return bind_expression(column_value(column), InvalidOid, output);
@@ -161,8 +160,9 @@ void RowBuilder::bind_members(Output &output)
         output.reader_role = plan_.role;
     for (auto [it, last] = members_.by_column.equal_range(output.column); it != last; ++it)
         output.members.push_back(
-            {it->second, MemberReader(table_.members[it->second], evaluator_.member_options(),
-                                      target->atttypid, target->atttypmod)});
+            {it->second,
+             value::Converter(table_.members[it->second].type, evaluator_.member_options(),
+                              target->atttypid, target->atttypmod)});
     if (Node *value = plan_.target.default_of(output.column); output.is_key && value != nullptr)
         output.key_default = evaluator_.compile(reinterpret_cast<Expr *>(value), plan_.role);
 }
@@ -361,7 +361,7 @@ Datum RowBuilder::compute(const Output &output, const Computation &computation, 
         value = evaluator_.evaluate_on(value, output.cast, isnull);
     const Form_pg_attribute form = plan_.target.column(output.column);
     if (const SourceColumn *key = output.cast_key; key != nullptr && !*isnull)
-        convert::check_key_cast(key->type, evaluator_.value_of(*key), form->atttypid, value);
+        value::check_key(key->type, evaluator_.value_of(*key), form->atttypid, value);
     return *isnull ? 0 : datumCopy(value, form->attbyval, form->attlen);
 }
 

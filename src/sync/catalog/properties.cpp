@@ -2,7 +2,6 @@
 
 #include "datahub_fdw/client/subscriptions.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/convert/zones.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -10,6 +9,7 @@
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/sync/catalog/properties.hpp"
 #include "datahub_fdw/sync/catalog/start_at.hpp"
+#include "datahub_fdw/value/time_text.hpp"
 
 extern "C" {
 #include "utils/builtins.h"
@@ -155,7 +155,7 @@ std::string parse_timezone(Value value, Properties &properties)
 {
     refuse_full_width_sign(value);
     const std::string zone = pg::half_width(value);
-    if (zone.empty() || convert::counts_westward(zone))
+    if (zone.empty() || value::counts_westward(zone))
         throw bad_value(value, "Give a zone's name, such as 'Asia/Shanghai', or hours east of "
                                "Greenwich, such as '8'.")
             .detail("PostgreSQL would take an offset like UTC+8 or +08:00 as west of Greenwich.");

@@ -1,10 +1,10 @@
 #include "datahub_fdw/sync/catalog/start_at.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/convert/reporter.hpp"
-#include "datahub_fdw/convert/time_text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/typed_text.hpp"
+#include "datahub_fdw/value/reporter.hpp"
+#include "datahub_fdw/value/time_text.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
@@ -30,9 +30,9 @@ void refuse_misleading_zone(const std::string &text)
 }
 
 // Notes that the conversion had to guess.
-struct DoubtReporter : convert::Reporter {
-    bool has_warned(convert::Doubt) const override { return has_doubt; }
-    void warn(convert::Doubt, pg::Error) override { has_doubt = true; }
+struct DoubtReporter : value::Reporter {
+    bool has_warned(value::Doubt) const override { return has_doubt; }
+    void warn(value::Doubt, pg::Error) override { has_doubt = true; }
 
     bool has_doubt = false;
 };
@@ -42,10 +42,8 @@ TimestampTz parse_time(const std::string &text)
     const std::string utf8 = pg::to_utf8(text);
     TimestampTz time = 0;
     pg::with_settings({{"datestyle", "ISO, YMD"}}, [&] {
-        time = DatumGetTimestampTz(pg::call([&] {
-            return convert::time_from_text({client::FieldType::String}, utf8, TIMESTAMPTZOID, -1)
-                .value();
-        }));
+        time = DatumGetTimestampTz(
+            pg::call([&] { return value::time_from_text({}, utf8, TIMESTAMPTZOID, -1).value(); }));
     });
     return time;
 }

@@ -8,13 +8,13 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-constexpr auto base64 = MemberType::Binary::Base64;
+constexpr auto base64 = BinaryEncoding::Base64;
 
-MemberType parse_own_type(std::string_view name)
+WireType parse_own_type(std::string_view name)
 {
-    using enum MemberType::Kind;
+    using enum WireType::Kind;
     // DOUBLE stands for exact decimals too, and DATE for every kind of time.
-    constexpr std::pair<std::string_view, MemberType::Kind> kinds[] = {
+    constexpr std::pair<std::string_view, WireType::Kind> kinds[] = {
         {"LONG", Integer},    {"DOUBLE", Decimal}, {"STRING", Text},
         {"BOOLEAN", Boolean}, {"BYTES", Bytes},    {"DATE", InstantTicks}};
     for (const auto &[known, kind] : kinds)
@@ -23,7 +23,7 @@ MemberType parse_own_type(std::string_view name)
     return {.binary = base64};
 }
 
-MemberType parse_oms_type(std::string_view name)
+WireType parse_oms_type(std::string_view name)
 {
     return parse_sql_type(name, SqlDialect::Oms);
 }
@@ -31,7 +31,7 @@ MemberType parse_oms_type(std::string_view name)
 // What a version calls the members of a message.
 struct Version {
     std::string_view columns, key, schema, table, row;
-    MemberType (*parse_type)(std::string_view);
+    WireType (*parse_type)(std::string_view);
 };
 constexpr Version version_1{"dataColumn", "primaryKey", "schemaName",
                             "tableName",  "dataColumn", parse_own_type};
@@ -103,7 +103,7 @@ std::unique_ptr<Decoder> make_dataworks_json_decoder(const Format &format,
                                                      const client::Topic &topic,
                                                      const FormatOptions &options)
 {
-    return std::make_unique<DataWorksDecoder>(format, topic, options, MemberType{.binary = base64});
+    return std::make_unique<DataWorksDecoder>(format, topic, options, WireType{.binary = base64});
 }
 
 } // namespace datahub::sync

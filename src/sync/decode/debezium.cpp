@@ -9,11 +9,11 @@
 namespace datahub::sync {
 namespace {
 
-using enum MemberType::Kind;
+using enum WireType::Kind;
 
 struct NamedType {
     std::string_view name;
-    MemberType::Kind kind;
+    WireType::Kind kind;
     int32_t scale = 0;
 };
 
@@ -67,10 +67,10 @@ const NamedType *find_logical_type(std::string_view name)
     return nullptr;
 }
 
-MemberType parse_type(const JsonValue &field)
+WireType parse_type(const JsonValue &field)
 {
     constexpr int most_dimensions = 6; // of a PostgreSQL array
-    MemberType type{.kind = Schemaless, .binary = MemberType::Binary::Base64};
+    WireType type{.kind = Schemaless, .binary = BinaryEncoding::Base64};
     const JsonValue *element = &field;
     for (; element->string("type") == "array"; element = &element->object("items"))
         if (++type.dimensions > most_dimensions)
@@ -256,8 +256,7 @@ std::unique_ptr<Decoder> make_debezium_decoder(const Format &format, const clien
                                                const FormatOptions &options)
 {
     return std::make_unique<DebeziumDecoder>(
-        format, topic, options,
-        MemberType{.kind = Schemaless, .binary = MemberType::Binary::Base64});
+        format, topic, options, WireType{.kind = Schemaless, .binary = BinaryEncoding::Base64});
 }
 
 } // namespace datahub::sync

@@ -94,7 +94,7 @@ std::unique_ptr<Decoder> make_maxwell_decoder(const Format &format, const client
                                               const FormatOptions &options)
 {
     return std::make_unique<MaxwellDecoder>(format, topic, options,
-                                            MemberType{.binary = MemberType::Binary::Base64});
+                                            WireType{.binary = BinaryEncoding::Base64});
 }
 
 } // namespace datahub::sync

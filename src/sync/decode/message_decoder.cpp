@@ -37,7 +37,7 @@ DecodeError wrong_format(std::string_view mode, std::string_view fitting_mode)
 } // namespace
 
 MessageDecoder::MessageDecoder(const Format &format, const client::Topic &topic,
-                               const FormatOptions &options, MemberType undeclared)
+                               const FormatOptions &options, WireType undeclared)
     : layouts_(std::move(undeclared)), format_(format), field_(message_field(topic, options)),
       has_key_field_(field_ == 1 && topic.schema->fields.size() == 2)
 {

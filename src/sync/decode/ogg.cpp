@@ -74,7 +74,7 @@ std::unique_ptr<Decoder> make_ogg_decoder(const Format &format, const client::To
                                           const FormatOptions &options)
 {
     return std::make_unique<OggDecoder>(format, topic, options,
-                                        MemberType{.binary = MemberType::Binary::Base64});
+                                        WireType{.binary = BinaryEncoding::Base64});
 }
 
 } // namespace datahub::sync

@@ -29,7 +29,7 @@ private:
 std::unique_ptr<Decoder> make_json_decoder(const Format &format, const client::Topic &topic,
                                            const FormatOptions &options)
 {
-    return std::make_unique<JsonDecoder>(format, topic, options, MemberType{});
+    return std::make_unique<JsonDecoder>(format, topic, options, WireType{});
 }
 
 } // namespace datahub::sync

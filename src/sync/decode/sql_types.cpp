@@ -6,10 +6,10 @@
 namespace datahub::sync {
 namespace {
 
-using enum MemberType::Kind;
+using enum WireType::Kind;
 
 // The names of each kind, with a space on both sides.
-constexpr std::pair<MemberType::Kind, std::string_view> type_names[] = {
+constexpr std::pair<WireType::Kind, std::string_view> type_names[] = {
     {Boolean, " bool boolean "},
     {Integer, " tinyint smallint mediumint int integer bigint int64 year "},
     {Decimal, " decimal dec numeric fixed number serial "},
@@ -29,7 +29,7 @@ constexpr std::pair<MemberType::Kind, std::string_view> type_names[] = {
                     "geometrycollection geomcollection "},
 };
 
-MemberType::Kind kind_named(const std::string &name)
+WireType::Kind kind_named(const std::string &name)
 {
     const std::string word = ' ' + name + ' ';
     for (const auto &[kind, names] : type_names)
@@ -77,15 +77,14 @@ int32_t parse_bit_length(std::string_view rest)
 
 } // namespace
 
-MemberType parse_sql_type(std::string_view declaration, SqlDialect dialect)
+WireType parse_sql_type(std::string_view declaration, SqlDialect dialect)
 {
     declaration = client::trim(declaration);
     const std::string name =
         client::to_lower(declaration.substr(0, declaration.find_first_of("( ")));
     const std::string_view rest = client::trim(declaration.substr(name.size()));
     const bool is_oms = dialect == SqlDialect::Oms;
-    MemberType type{kind_named(name),
-                    is_oms ? MemberType::Binary::Base64 : MemberType::Binary::Latin1};
+    WireType type{kind_named(name), is_oms ? BinaryEncoding::Base64 : BinaryEncoding::Latin1};
 
     // OMS calls a signed bigint "int64", and an unsigned one "bigint".
     if (name == "bigint" && (is_oms || client::contains_ignoring_case(rest, "unsigned") ||

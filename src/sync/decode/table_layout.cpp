@@ -6,7 +6,7 @@
 
 namespace datahub::sync {
 
-TableLayout::TableLayout(std::string_view database, std::string_view name, MemberType undeclared)
+TableLayout::TableLayout(std::string_view database, std::string_view name, WireType undeclared)
     : undeclared_(std::move(undeclared))
 {
     draft_.database = database;
@@ -20,9 +20,9 @@ void TableLayout::set_types(DeclaredTypes types)
     types_ = std::move(types);
     for (Member &member : draft_.members) {
         const auto declared = types_.find(member.name);
-        const MemberType &type = declared != types_.end() ? declared->second
-                                 : types_.empty()         ? undeclared_
-                                                          : member.type;
+        const WireType &type = declared != types_.end() ? declared->second
+                               : types_.empty()         ? undeclared_
+                                                        : member.type;
         if (member.type != type) {
             member.type = type;
             table_.reset();

@@ -2,12 +2,12 @@
 #include <map>
 
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/convert/type_hint.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
 #include "datahub_fdw/sync/decode/formats.hpp"
 #include "datahub_fdw/sync/plan/column_matching.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
+#include "datahub_fdw/value/column_types.hpp"
 
 extern "C" {
 #include "access/transam.h"
@@ -275,7 +275,7 @@ ColumnSource parse_mapping(const SyncConfig &config, const MappedColumn &mapped,
 std::string alter_type_command(const Target &target, AttrNumber column, Oid type)
 {
     return fmt::format("as the table's owner, {}",
-                       convert::change_type_command(target.relid(), column, type));
+                       value::change_type_command(target.relid(), column, type));
 }
 
 pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &target,
@@ -283,7 +283,7 @@ pg::Error type_mismatch(const std::string &from, Oid from_type, const Target &ta
 {
     const std::string name = target.column_name(column);
     const Form_pg_attribute form = target.column(column);
-    const std::string change_type = convert::change_type_hint(target.relid(), column, from_type);
+    const std::string change_type = value::change_type_hint(target.relid(), column, from_type);
     return pg::Error(ERRCODE_DATATYPE_MISMATCH, fmt::format("Column type not match: {} in {}",
                                                             pg::quoted(name), target.name()))
         .detail(fmt::format("There is no conversion from {}, of type {}, to {}.", from,

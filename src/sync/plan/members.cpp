@@ -1,8 +1,10 @@
 #include "datahub_fdw/sync/plan/members.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/convert/cell_text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/value/column_types.hpp"
+#include "datahub_fdw/value/converter.hpp"
+#include "datahub_fdw/value/text.hpp"
 
 namespace datahub::sync {
 namespace {
@@ -11,7 +13,7 @@ namespace {
 AttrNumber column_for(const Target &target, const Member &member)
 {
     std::string name;
-    if (convert::is_plain_ascii(member.name))
+    if (value::is_plain_ascii(member.name))
         name = member.name;
     else
         pg::attempt([&] { name = pg::from_utf8(member.name); });
@@ -38,6 +40,11 @@ std::string column_name_for(const Member &member)
     if (member.name.empty())
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "a member of the message has no name");
     return datahub::column_name_for(client::Field{.name = member.name, .comment = {}});
+}
+
+Oid column_type_for(const Member &member, const client::Cell &first_value)
+{
+    return value::default_column_type(member.type, first_value);
 }
 
 MemberMatch::MemberMatch(const TablePlan &plan, const SourceTable &table)
@@ -106,6 +113,17 @@ pg::Error colliding_members(const Member &one, const Member &other)
 std::vector<size_t> members_read(Expr *expression, const SourceTable &table)
 {
     return members_in(use_of_row(expression), table);
+}
+
+Datum image_as_jsonb(const SourceTable &table, Image image, const ValueOptions &options)
+{
+    value::JsonbObject object(options);
+    for (size_t i = 0; i < image.cells().size(); i++) {
+        const Member &member = table.members[image.member_at(i)];
+        if (!is_unchanged(image.cells()[i]))
+            object.add(member.name, member.type, image.cells()[i]);
+    }
+    return object.finish();
 }
 
 } // namespace datahub::sync

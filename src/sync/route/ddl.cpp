@@ -4,7 +4,6 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/sync/catalog/warnings.hpp"
-#include "datahub_fdw/sync/convert/member_reader.hpp"
 #include "datahub_fdw/sync/plan/members.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 

@@ -100,14 +100,19 @@ def test_conversions_between_types_equal_casts(db, emulator, batch):
               "n": ("DECIMAL", "numeric")}
     rng = random.Random(2)
     numbers = [0, 0.5, 1.5, 2.5, -0.5, -2.5] + [rng.randrange(-80000, 80000) / 8 for _ in range(50)]
-    emulator.create_topic("shop", "t", [(name, f[0]) for name, f in fields.items()], batch=batch)
-    emulator.publish("shop", "t", [[int(x), x, x, x] for x in numbers])
+    for topic, values in {"t": numbers, "whole": [float(int(x)) for x in numbers]}.items():
+        emulator.create_topic("shop", topic, [(name, f[0]) for name, f in fields.items()],
+                              batch=batch)
+        emulator.publish("shop", topic, [[int(x), x, x, x] for x in values])
     for name, (_, natural) in fields.items():
         for kind in ["int2", "int4", "int8", "float4", "float8", "numeric(9,1)", "text"]:
             db.sql(f"""CREATE FOREIGN TABLE t ({name} {natural},
                                                other {kind} OPTIONS (field '{name}')) SERVER hub""")
-            assert db.row(f"SELECT count(*), bool_and({name}::{kind} = other) FROM t") == \
-                (len(numbers), True), (name, kind)
+            query = f"SELECT count(*), bool_and({name}::{kind} = other) FROM t"
+            if kind.startswith("int") and name != "i":
+                assert db.error(query).sqlstate == "22P02", (name, kind)
+                db.sql("ALTER FOREIGN TABLE t OPTIONS (topic 'whole')")
+            assert db.row(query) == (len(numbers), True), (name, kind)
             db.sql("DROP FOREIGN TABLE t")
 
 

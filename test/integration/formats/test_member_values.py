@@ -55,6 +55,7 @@ def test_nothing_is_guessed(db, replay):
             ("json", plain(5), "interval", MILLISECONDS, "unit"),
             ("json", plain(1.5), "bigint", {}, "1.5"),
             ("json", plain(5), "bytea", {}, "bytea"),
+            ("dataworks", dataworks("DATE", 5), "bytea", {}, "bytea"),
             ("json", plain({}), "uuid", {}, "uuid"),
             ("canal", canal("bigint", "3000000000"), "integer", {}, "out of range"),
             ("debezium", schemaless("1234"), "numeric(5,2)", {}, "decimal_encoding"),

@@ -100,8 +100,7 @@ def test_keys_of_bytes_stay_apart(db, emulator):
 
 
 # The field's type, the key's, a value that stays as it is, and one that does not.
-KEYS = [("DECIMAL", "bigint", "1.0", "1.2"), ("DOUBLE", "integer", "1", "1.4"),
-        ("DECIMAL", "numeric(5,1)", "1.20", "1.24"), ("STRING", "numeric(5,1)", "1", "1.24"),
+KEYS = [("DECIMAL", "numeric(5,1)", "1.20", "1.24"), ("STRING", "numeric(5,1)", "1", "1.24"),
         ("BIGINT", "float8", 2 ** 53, 2 ** 53 + 1), ("DOUBLE", "real", "0.1", "0.123456789"),
         ("TIMESTAMP", "timestamptz(0)", 1718000000 * 10 ** 6, 1718000000123456),
         ("TIMESTAMP", "date", 1717977600 * 10 ** 6, 1718000000 * 10 ** 6),

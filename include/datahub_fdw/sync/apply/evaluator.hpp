@@ -1,8 +1,7 @@
 // Evaluates `filter`, `mapping` and casts over one image at a time, each as its own role.
 #pragma once
 
-#include "datahub_fdw/convert/column_reader.hpp"
-#include "datahub_fdw/sync/convert/member_reader.hpp"
+#include "datahub_fdw/source/column_reader.hpp"
 #include "datahub_fdw/sync/decode/decoded_page.hpp"
 #include "datahub_fdw/sync/plan/rights.hpp"
 #include "datahub_fdw/sync/plan/table_plan.hpp"
@@ -60,7 +59,7 @@ public:
     // The topic's fields that it reads.
     std::vector<size_t> fields_of(const Computation &computation) const;
     void watch_as_key(const Computation &computation);
-    const MemberOptions &member_options() const { return member_options_; }
+    const ValueOptions &member_options() const { return member_options_; }
 
     // The rest runs inside pg::call. This makes the place's image the current one.
     void turn_to(BuildPlace &place)
@@ -95,7 +94,7 @@ private:
     // A source column that an expression reads.
     struct Input {
         const SourceColumn *column;
-        convert::ColumnReader reader;
+        ColumnReader reader;
         bool loaded; // from the current image
     };
 
@@ -106,7 +105,7 @@ private:
     const TablePlan &plan_;
     const client::Topic &topic_;
     const SourceTable &table_;
-    const MemberOptions member_options_;
+    const ValueOptions member_options_;
     ExprContext *const context_;
     std::vector<Input> inputs_;
     std::array<bool, change_value_count> values_loaded_{};

@@ -46,7 +46,7 @@ public:
 private:
     struct MemberInput {
         size_t index;
-        MemberReader reader;
+        value::Converter reader;
     };
     // A column's value is read from a field or a member, or else computed and then perhaps cast by
     // another role.
@@ -55,7 +55,7 @@ private:
         const char *name;
         bool is_key;
         bool is_kept_on_null;
-        std::optional<convert::ColumnReader> reader{};
+        std::optional<ColumnReader> reader{};
         std::vector<MemberInput> members{}; // several if their names differ only in case
         Oid reader_role = InvalidOid;       // if it is not the sync's owner
         Computation computation{};

@@ -3,12 +3,12 @@
 // Values are converted in a subtransaction that may be rolled back, so the warnings wait here.
 #pragma once
 
-#include "datahub_fdw/convert/reporter.hpp"
 #include "datahub_fdw/sync/apply/attempt.hpp"
+#include "datahub_fdw/value/reporter.hpp"
 
 namespace datahub::sync {
 
-class ValueWarnings : public convert::Reporter {
+class ValueWarnings : public value::Reporter {
 public:
     // `place` says at each moment which value is being converted.
     ValueWarnings(const SyncConfig &config, const AttemptPlace &place)
@@ -19,14 +19,14 @@ public:
     // Call it outside the subtransactions.
     void store() const;
 
-    bool has_warned(convert::Doubt doubt) const override;
-    void warn(convert::Doubt doubt, pg::Error warning) override;
-    std::string command_to_set(const convert::CellFormat &cells, const char *option,
+    bool has_warned(value::Doubt doubt) const override;
+    void warn(value::Doubt doubt, pg::Error warning) override;
+    std::string command_to_set(const ValueOptions &options, const char *option,
                                const char *value) const override;
 
 private:
     struct Waiting {
-        convert::Doubt doubt;
+        value::Doubt doubt;
         Oid target;
         std::string column;
         std::string subject;

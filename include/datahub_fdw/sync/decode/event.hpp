@@ -8,10 +8,25 @@
 #include <string>
 #include <vector>
 
+#include "datahub_fdw/client/codec/json_parser.hpp"
 #include "datahub_fdw/client/page.hpp"
-#include "datahub_fdw/sync/decode/member.hpp"
+#include "datahub_fdw/value/wire_type.hpp"
 
 namespace datahub::sync {
+
+using client::DecodeError;
+using client::JsonParser;
+using client::JsonValue;
+using value::WireType;
+namespace message_limits = client::message_limits;
+
+// A column of an upstream table, as a JSON message describes it.
+struct Member {
+    std::string name; // untrusted bytes
+    WireType type{};
+
+    bool operator==(const Member &) const = default;
+};
 
 enum class Operation : uint8_t {
     Insert,      // has `after`
@@ -109,20 +124,6 @@ struct Event {
     uint32_t known_members = UINT32_MAX;
     // If not, only the key of `before` can be believed. The rest may be filler.
     bool before_is_whole = true;
-};
-
-// A record that a format cannot read, or a topic that lacks what the format needs.
-// The texts follow PostgreSQL's style. What they quote may be any bytes.
-struct DecodeError : std::exception {
-    explicit DecodeError(std::string message, std::string detail = {}, std::string hint = {})
-        : message(std::move(message)), detail(std::move(detail)), hint(std::move(hint))
-    {
-    }
-    const char *what() const noexcept override { return message.c_str(); }
-
-    std::string message, detail, hint;
-    // The sync_mode that would read the message, if it is of another format.
-    std::string_view fitting_mode{};
 };
 
 } // namespace datahub::sync

@@ -12,7 +12,7 @@ class MessageDecoder : public Decoder {
 public:
     // `undeclared` is the type of the members that a message does not declare.
     MessageDecoder(const Format &format, const client::Topic &topic, const FormatOptions &options,
-                   MemberType undeclared);
+                   WireType undeclared);
 
     void decode(const client::Record &record, EventBuffer &events) final;
     std::vector<size_t> fields_read() const final { return {field_}; }

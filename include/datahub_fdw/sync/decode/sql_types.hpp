@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "datahub_fdw/sync/decode/member.hpp"
+#include "datahub_fdw/sync/decode/event.hpp"
 
 namespace datahub::sync {
 
@@ -11,6 +11,6 @@ namespace datahub::sync {
 enum class SqlDialect { Canal, Oms };
 
 // Takes a declaration such as "BIGINT(20) unsigned". An unknown type is Undeclared.
-MemberType parse_sql_type(std::string_view declaration, SqlDialect dialect);
+WireType parse_sql_type(std::string_view declaration, SqlDialect dialect);
 
 } // namespace datahub::sync

@@ -4,18 +4,18 @@
 #include <map>
 
 #include "datahub_fdw/sync/decode/decoded_page.hpp"
-#include "datahub_fdw/sync/decode/json_parser.hpp"
+#include "datahub_fdw/sync/decode/event.hpp"
 
 namespace datahub::sync {
 
-using DeclaredTypes = std::map<std::string, MemberType, std::less<>>;
+using DeclaredTypes = std::map<std::string, WireType, std::less<>>;
 
 // Gives each member of a table a place in its images. Members are added as rows bring them and keep
 // their places, so that rows with different members can share one SourceTable.
 class TableLayout {
 public:
     // `undeclared` is the type of the members that a message does not declare.
-    TableLayout(std::string_view database, std::string_view name, MemberType undeclared);
+    TableLayout(std::string_view database, std::string_view name, WireType undeclared);
 
     // Messages repeat their types, so `parse` is called only when their text or dialect changes.
     template <class Parse>
@@ -57,7 +57,7 @@ private:
     uint64_t table_made_for_ = 0;        // the serial of that buffer
     std::map<std::string, uint32_t, std::less<>> places_;
     std::vector<std::pair<uint32_t, client::Cell>> row_; // by place
-    const MemberType undeclared_;
+    const WireType undeclared_;
     DeclaredTypes types_;
     std::string types_text_, key_text_;
     int dialect_ = 0;
@@ -65,7 +65,7 @@ private:
 
 class TableLayouts {
 public:
-    explicit TableLayouts(MemberType undeclared) : undeclared_(std::move(undeclared)) {}
+    explicit TableLayouts(WireType undeclared) : undeclared_(std::move(undeclared)) {}
 
     // The result is valid until the next call.
     TableLayout &find(std::string_view database, std::string_view name);
@@ -76,7 +76,7 @@ private:
     using Name = std::pair<std::string_view, std::string_view>;
 
     std::map<Name, std::unique_ptr<TableLayout>> layouts_;
-    const MemberType undeclared_;
+    const WireType undeclared_;
 };
 
 } // namespace datahub::sync

@@ -5,8 +5,9 @@
 
 namespace datahub::sync {
 
-// The name of a column that is created for the member. Throws if the member's name is not text.
+// Of a column that is created for the member. The first throws if the member's name is not text.
 std::string column_name_for(const Member &member);
+Oid column_type_for(const Member &member, const client::Cell &first_value);
 
 struct MemberMatch {
     MemberMatch(const TablePlan &plan, const SourceTable &table);
@@ -24,5 +25,8 @@ pg::Error colliding_members(const Member &one, const Member &other);
 
 // The members that the expression reads through _row: those that it names, or else all.
 std::vector<size_t> members_read(Expr *expression, const SourceTable &table);
+
+// An object of the image's decoded values, without the unchanged ones. Call it inside pg::call.
+Datum image_as_jsonb(const SourceTable &table, Image image, const ValueOptions &options);
 
 } // namespace datahub::sync

@@ -1,0 +1,35 @@
+// Times that come as a count since 1970. Call the functions inside pg::call.
+//
+// A tick is a second divided by 10 to the power of `scale`.
+#pragma once
+
+#include "datahub_fdw/pg/postgres.hpp"
+#include "datahub_fdw/value/wire_type.hpp"
+
+extern "C" {
+#include "utils/timestamp.h"
+}
+
+namespace datahub::value {
+
+// DataHub counts time from 1970, PostgreSQL from 2000.
+constexpr int64 epoch_gap_microseconds = int64{946'684'800} * 1'000'000;
+
+// Rounds down, also below zero.
+constexpr int64 floor_divide(int64 dividend, int64 divisor)
+{
+    return dividend / divisor - (dividend % divisor < 0 ? 1 : 0);
+}
+
+// Rounds half away from zero. The text may have a fraction or an exponent.
+int64 microseconds_of(std::string_view ticks, int32 scale);
+
+// The scale is at most 6.
+TimestampTz time_from_ticks(int64 ticks, int32 scale = 6);
+// The same where the scale is that of timestamp_unit. It warns if the count seems to have another.
+TimestampTz time_in_assumed_unit(const ValueOptions &options, int64 ticks, int32 scale);
+
+// A hint that names the unit in which the count would be a time near today.
+const char *hint_for_unit(const ValueOptions &options, int64 ticks);
+
+} // namespace datahub::value

@@ -1,0 +1,315 @@
+#include <bit>
+#include <charconv>
+#include <cstring>
+
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/codec/json_parser.hpp"
+#include "datahub_fdw/client/text.hpp"
+
+namespace datahub::client {
+namespace {
+
+using Kind = JsonValue::Kind;
+
+const char *describe(Kind kind)
+{
+    constexpr const char *names[] = {"absent",   "null",     "a boolean", "a number",
+                                     "a string", "an array", "an object"};
+    return names[static_cast<size_t>(kind)];
+}
+
+// The first quote or backslash, or `end`. It looks at eight bytes at a time.
+const char *find_quote_or_escape(const char *at, const char *end)
+{
+    if constexpr (std::endian::native == std::endian::little) {
+        constexpr uint64_t ones = 0x0101010101010101;
+        const auto zero_bytes = [](uint64_t word) { return (word - ones) & ~word & ones << 7; };
+        for (uint64_t word = 0; end - at >= 8; at += 8) {
+            std::memcpy(&word, at, sizeof word);
+            if (const uint64_t hits =
+                    zero_bytes(word ^ ones * '"') | zero_bytes(word ^ ones * '\\'))
+                return at + std::countr_zero(hits) / 8;
+        }
+    }
+    while (at != end && *at != '"' && *at != '\\')
+        ++at;
+    return at;
+}
+
+void append_utf8(std::string &text, char32_t code)
+{
+    constexpr unsigned first_byte[] = {0x00, 0xC0, 0xE0, 0xF0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    text += static_cast<char>(first_byte[more] | code >> 6 * more);
+    while (more-- > 0)
+        text += static_cast<char>(0x80 | (code >> 6 * more & 0x3F));
+}
+
+} // namespace
+
+constinit const JsonValue JsonValue::absent{};
+
+Cell JsonValue::cell() const
+{
+    if (!*this)
+        return null_cell;
+    if (kind_ == Kind::Boolean)
+        return Cell::of_integer(*text_ == 't', CellKind::Boolean);
+    Cell cell = Cell::of_text(text());
+    cell.is_json = !is_string();
+    return cell;
+}
+
+const JsonValue &JsonValue::operator[](std::string_view member) const
+{
+    if (is_object())
+        for (const JsonValue &value : *this)
+            if (value.name() == member)
+                return value;
+    return absent;
+}
+
+const JsonValue &JsonValue::get(std::string_view member, Kind kind) const
+{
+    const JsonValue &value = (*this)[member];
+    return value && value.kind_ != kind ? required(member, kind) : value;
+}
+
+std::string_view JsonValue::string(std::string_view member) const
+{
+    const JsonValue &value = get(member, Kind::String);
+    return value ? value.text() : "";
+}
+
+const JsonValue &JsonValue::required(std::string_view member, Kind kind) const
+{
+    const JsonValue &value = (*this)[member];
+    if (value.kind_ == kind)
+        return value;
+    return value.expect(kind, fmt::format("member \"{}\" of {}", member,
+                                          name().empty() ? "the message" : in_quotes(name())));
+}
+
+std::string_view JsonValue::required_string(std::string_view member) const
+{
+    return required(member, Kind::String).text();
+}
+
+const JsonValue &JsonValue::expect(Kind kind, std::string_view what) const
+{
+    if (kind_ != kind)
+        throw DecodeError(
+            fmt::format("{} is {}, but must be {}", what, describe(kind_), describe(kind)));
+    return *this;
+}
+
+void JsonParser::fail(std::string_view expected) const
+{
+    if (at_ == end_)
+        throw DecodeError("the message is cut short",
+                          fmt::format("Its JSON ends after {} bytes, where {} must follow.",
+                                      text_.size(), expected));
+    throw DecodeError("the message is not valid JSON",
+                      fmt::format("Expected {} at byte {} of {}.", expected, at_ - text_.data() + 1,
+                                  text_.size()));
+}
+
+// The next character that is not white space, or NUL at the end.
+inline char JsonParser::peek()
+{
+    for (; at_ != end_; ++at_)
+        if (*at_ > ' ' || (*at_ != ' ' && *at_ != '\n' && *at_ != '\t' && *at_ != '\r'))
+            return *at_;
+    return '\0';
+}
+
+char32_t JsonParser::read_code_unit()
+{
+    const char *const start = at_;
+    uint32_t code = 0;
+    at_ = std::from_chars(at_, at_ + std::min<ptrdiff_t>(4, end_ - at_), code, 16).ptr;
+    if (at_ - start != 4)
+        fail("a hexadecimal digit");
+    return code;
+}
+
+// A lone surrogate becomes invalid UTF-8, which the conversion of the value refuses or strips.
+void JsonParser::read_escape()
+{
+    constexpr std::string_view letters = "\"\\/bfnrtu";
+    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+    const size_t index = at_ != end_ ? letters.find(*at_) : std::string_view::npos;
+    if (index == std::string_view::npos)
+        fail("an escape sequence");
+    ++at_;
+    if (index < meanings.size()) {
+        unescaped_ += meanings[index];
+        return;
+    }
+    char32_t code = read_code_unit();
+    if ((code & 0xFC00) == 0xD800 && std::string_view(at_, end_).starts_with("\\u")) {
+        const char *const second = at_;
+        at_ += 2;
+        if (const char32_t low = read_code_unit(); (low & 0xFC00) == 0xDC00)
+            code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
+        else
+            at_ = second;
+    }
+    append_utf8(unescaped_, code);
+}
+
+std::string_view JsonParser::read_escaped_string(const char *start)
+{
+    // No escape is shorter than its meaning, so the strings that are there already never move.
+    if (unescaped_.empty())
+        unescaped_.reserve(text_.size());
+    const size_t offset = unescaped_.size();
+    for (;; start = at_, at_ = find_quote_or_escape(at_, end_)) {
+        if (at_ == end_)
+            fail("a closing quote");
+        unescaped_.append(start, at_ - start);
+        if (*at_++ == '"')
+            return std::string_view(unescaped_).substr(offset);
+        read_escape();
+    }
+}
+
+inline std::string_view JsonParser::read_string(bool &had_escapes)
+{
+    const char *const start = at_ + 1;
+    at_ = find_quote_or_escape(start, end_);
+    had_escapes = at_ == end_ || *at_ != '"';
+    return had_escapes ? read_escaped_string(start) : std::string_view(start, at_++);
+}
+
+inline void JsonParser::read_digits()
+{
+    const char *digit = at_;
+    while (digit != end_ && *digit >= '0' && *digit <= '9')
+        ++digit;
+    if (digit == at_)
+        fail("a digit");
+    at_ = digit;
+}
+
+inline void JsonParser::read_number()
+{
+    const auto take = [&](char character) { return at_ != end_ && *at_ == character && ++at_; };
+    take('-');
+    if (!take('0'))
+        read_digits();
+    if (take('.'))
+        read_digits();
+    if (take('e') || take('E')) {
+        if (!take('+'))
+            take('-');
+        read_digits();
+    }
+}
+
+inline void JsonParser::read_word(std::string_view word)
+{
+    for (const char letter : word) {
+        if (at_ == end_ || *at_ != letter)
+            fail(word);
+        ++at_;
+    }
+}
+
+inline void JsonParser::read_name(JsonValue &value)
+{
+    if (peek() != '"')
+        fail("a member's name");
+    bool had_escapes = false;
+    const std::string_view name = read_string(had_escapes);
+    value.name_ = name.data();
+    value.name_size_ = name.size();
+    if (peek() != ':')
+        fail("a colon");
+    ++at_;
+}
+
+// Of an array or object, it reads only the opening bracket.
+inline void JsonParser::read_value(JsonValue &value)
+{
+    const char first = peek();
+    value.text_ = at_;
+    switch (first) {
+    case '"': {
+        const std::string_view text = read_string(value.had_escapes_);
+        value.kind_ = Kind::String;
+        value.text_ = text.data();
+        value.text_size_ = text.size();
+        return;
+    }
+    case '{':
+    case '[':
+        if (open_.size() == message_limits::nesting)
+            throw DecodeError(fmt::format("the message is nested more than {} levels deep",
+                                          message_limits::nesting));
+        value.kind_ = first == '{' ? Kind::Object : Kind::Array;
+        open_.push_back(&value - values_.data());
+        ++at_;
+        break;
+    case 'n':
+        value.kind_ = Kind::Null;
+        read_word("null");
+        break;
+    case 't':
+    case 'f':
+        value.kind_ = Kind::Boolean;
+        read_word(first == 't' ? "true" : "false");
+        break;
+    default:
+        if (first != '-' && (first < '0' || first > '9'))
+            fail("a value");
+        value.kind_ = Kind::Number;
+        read_number();
+    }
+    value.text_size_ = at_ - value.text_;
+}
+
+const JsonValue &JsonParser::parse(std::string_view text)
+{
+    if (text.size() > message_limits::bytes)
+        throw DecodeError(
+            fmt::format("the message is longer than {} MB", message_limits::bytes >> 20));
+    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+    text_ = text;
+    at_ = text.data() + (text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+    end_ = text.data() + text.size();
+    values_.clear();
+    open_.clear();
+    unescaped_.clear();
+
+    read_value(values_.emplace_back());
+    while (!open_.empty()) {
+        JsonValue &parent = values_[open_.back()];
+        const bool in_object = parent.is_object();
+        const char next = peek();
+        if (next == (in_object ? '}' : ']')) {
+            parent.text_size_ = ++at_ - parent.text_;
+            parent.extent_ = values_.size() - open_.back();
+            open_.pop_back();
+            continue;
+        }
+        if (parent.size_++ > 0) {
+            if (next != ',')
+                fail(in_object ? "a comma or \"}\"" : "a comma or \"]\"");
+            ++at_;
+        }
+        if (values_.size() == message_limits::values)
+            throw DecodeError(
+                fmt::format("the message has more than {} values", message_limits::values));
+        JsonValue &value = values_.emplace_back();
+        if (in_object)
+            read_name(value);
+        read_value(value);
+    }
+    if (peek(); at_ != end_)
+        fail("the end of the message");
+    return values_.front();
+}
+
+} // namespace datahub::client

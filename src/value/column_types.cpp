@@ -1,0 +1,241 @@
+#include "datahub_fdw/value/column_types.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/value/reporter.hpp"
+#include "datahub_fdw/value/text.hpp"
+
+extern "C" {
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::value {
+namespace {
+
+using client::FieldType;
+
+Oid base_type(Oid type)
+{
+    return pg::call([&] { return getBaseType(type); });
+}
+
+Oid wider_type(Oid column, Oid value)
+{
+    if ((column == INT2OID || column == INT4OID) && is_integer_type(value))
+        return INT8OID;
+    if (is_number_type(column) && is_number_type(value))
+        return NUMERICOID;
+    if (column == TIMEOID && value == INTERVALOID)
+        return INTERVALOID;
+    if (column == DATEOID && (value == TIMESTAMPOID || value == TIMESTAMPTZOID))
+        return TIMESTAMPOID;
+    return TEXTOID;
+}
+
+Oid type_of_first_value(const client::Cell &cell)
+{
+    if (cell.kind == client::CellKind::Boolean)
+        return BOOLOID;
+    if (!cell.is_json)
+        return TEXTOID;
+    return is_json_array(cell) || is_json_object(cell) ? JSONBOID : NUMERICOID;
+}
+
+struct Value {
+    Oid type; // never a domain
+    Datum datum;
+};
+
+bool is_text_type(Oid type)
+{
+    return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
+}
+
+const char *as_text(Value value)
+{
+    if (value.type == FLOAT4OID)
+        return real_as_text(DatumGetFloat4(value.datum)).data();
+    if (value.type == FLOAT8OID)
+        return real_as_text(DatumGetFloat8(value.datum)).data();
+    Oid output = InvalidOid;
+    bool is_varlena = false;
+    getTypeOutputInfo(value.type, &output, &is_varlena);
+    return OidOutputFunctionCall(output, value.datum);
+}
+
+// A float counts as the number that it prints as, so 0.1 is still 0.1 in one.
+Datum as_numeric(Value value)
+{
+    switch (value.type) {
+    case NUMERICOID:
+        return value.datum;
+    case INT2OID:
+        return DirectFunctionCall1(int2_numeric, value.datum);
+    case INT4OID:
+        return DirectFunctionCall1(int4_numeric, value.datum);
+    case INT8OID:
+        return DirectFunctionCall1(int8_numeric, value.datum);
+    default:
+        return parse_with(numeric_in, as_text(value));
+    }
+}
+
+// Zero if they are the same instant.
+int compare_times(Value a, Value b)
+{
+    if (a.type > b.type)
+        return -compare_times(b, a);
+    static_assert(DATEOID < TIMESTAMPOID && TIMESTAMPOID < TIMESTAMPTZOID);
+    PGFunction compare = a.type == DATEOID ? date_cmp : timestamp_cmp;
+    if (a.type == DATEOID && b.type != DATEOID)
+        compare = b.type == TIMESTAMPOID ? date_cmp_timestamp : date_cmp_timestamptz;
+    else if (a.type != b.type)
+        compare = timestamp_cmp_timestamptz;
+    return DatumGetInt32(DirectFunctionCall2(compare, a.datum, b.datum));
+}
+
+// Trailing spaces mean nothing in a char(n).
+std::string_view significant_text(Value value)
+{
+    const std::string_view all = TextDatumGetCString(value.datum);
+    return value.type == BPCHAROID ? all.substr(0, all.find_last_not_of(' ') + 1) : all;
+}
+
+// Values of unlike kinds, such as a number and its text, are not compared.
+bool differ(Value a, Value b)
+{
+    if (is_number_type(a.type) && is_number_type(b.type))
+        return !DatumGetBool(DirectFunctionCall2(numeric_eq, as_numeric(a), as_numeric(b)));
+    if (has_date(a.type) && has_date(b.type))
+        return compare_times(a, b) != 0;
+    if (is_text_type(a.type) && is_text_type(b.type))
+        return significant_text(a) != significant_text(b);
+    if (a.type == b.type && (a.type == TIMEOID || a.type == TIMETZOID || a.type == INTERVALOID))
+        return std::string_view(as_text(a)) != as_text(b);
+    return false;
+}
+
+} // namespace
+
+bool can_convert(const WireType &from, Oid type)
+{
+    type = base_type(type);
+    if (!from.field || from.field == FieldType::String ||
+        pg::call([&] { return TypeCategory(type); }) == TYPCATEGORY_STRING)
+        return true;
+    if (from.field == FieldType::Json)
+        return type == JSONBOID || type == JSONOID;
+    if (from.field == FieldType::Timestamp)
+        return has_date(type) || type == INT8OID;
+    return is_number_type(type) || type == BOOLOID || type == BITOID || type == VARBITOID ||
+           (from.field == FieldType::BigInt && has_date(type));
+}
+
+Oid default_column_type(const WireType &from, const client::Cell &first_value)
+{
+    if (from.field == FieldType::TinyInt || from.field == FieldType::SmallInt)
+        return INT2OID;
+    if (from.field == FieldType::Integer)
+        return INT4OID;
+    if (from.field == FieldType::Float)
+        return FLOAT4OID;
+    if (from.field == FieldType::Timestamp)
+        return TIMESTAMPTZOID;
+    if (from.binary == BinaryEncoding::Raw)
+        return BYTEAOID;
+    if (from.dimensions > 0)
+        return JSONBOID;
+    switch (from.kind) {
+        using enum WireType::Kind;
+    case Undeclared:
+    case Schemaless:
+        return type_of_first_value(first_value);
+    case Boolean:
+        return BOOLOID;
+    case Integer:
+        return INT8OID;
+    case Decimal:
+    case ScaledDecimal:
+    case VariableDecimal:
+        return NUMERICOID;
+    case Real:
+        return FLOAT8OID;
+    case Text:
+    case EnumIndex:
+    case SetMask:
+        return TEXTOID;
+    case Json:
+        return JSONBOID;
+    case Date:
+    case Days:
+    case IsoDate:
+        return DATEOID;
+    case Timestamp:
+    case TimestampTicks:
+    case IsoTimestamp:
+        return TIMESTAMPOID;
+    case TimestampTz:
+    case Instant:
+    case InstantTicks:
+        return TIMESTAMPTZOID;
+    case Interval:
+    case IntervalTicks:
+    case IsoTime:
+        return INTERVALOID;
+    case Bytes:
+    case MysqlGeometry:
+    case Geometry:
+        return BYTEAOID;
+    case Bit:
+    case PackedBits:
+        return from.scale == 1 ? BOOLOID : from.scale < 64 ? INT8OID : NUMERICOID;
+    }
+    pg_unreachable();
+}
+
+std::string change_type_command(Oid table, AttrNumber column, Oid value_type)
+{
+    const Oid base = base_type(pg::call([&] { return get_atttype(table, column); }));
+    const Oid wider = wider_type(base, base_type(value_type));
+    const std::string name =
+        pg::sql_identifier(pg::call([&] { return get_attname(table, column, false); }));
+    std::string command = fmt::format("ALTER TABLE {} ALTER COLUMN {} TYPE {}",
+                                      pg::qualified_name(table), name, pg::type_name(wider));
+    // The cast from a float would drop its last digits.
+    if (wider == NUMERICOID && is_real_type(base))
+        command += fmt::format(" USING {}::text::numeric", name);
+    return command;
+}
+
+std::string change_type_hint(Oid table, AttrNumber column, Oid value_type)
+{
+    Oid declared = InvalidOid;
+    int32 typmod = -1;
+    Oid collation = InvalidOid;
+    pg::call([&] { get_atttypetypmodcoll(table, column, &declared, &typmod, &collation); });
+    if (wider_type(base_type(declared), base_type(value_type)) == declared && typmod < 0)
+        return {};
+    return fmt::format("The table's owner can give the column a type that holds both the old and "
+                       "the new values, which may rewrite the table: {}",
+                       change_type_command(table, column, value_type));
+}
+
+void check_key(Oid from_type, Datum from, Oid key_type, Datum key)
+{
+    if (!should_warn(Doubt::ChangedKey))
+        return;
+    const Value before{getBaseType(from_type), from};
+    const Value after{getBaseType(key_type), key};
+    if (differ(before, after))
+        warn_of_changed_key(as_text(before), after.type, key);
+}
+
+void warn_of_changed_key(const char *from, Oid key_type, Datum key)
+{
+    warn(Doubt::ChangedKey,
+         psprintf("the key \"%s\" became \"%s\", so different rows may be merged", from,
+                  as_text({key_type, key})),
+         "", "Give the column a type that holds the key exactly, then load the table again.");
+}
+
+} // namespace datahub::value

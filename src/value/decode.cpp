@@ -1,0 +1,424 @@
+// Some values can be read in several ways, and then the column's type decides: a BIT is a number or
+// a bit string, and a number with no declared type may be a time.
+#include <bit>
+
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/value/column_types.hpp"
+#include "datahub_fdw/value/decode.hpp"
+#include "datahub_fdw/value/digits.hpp"
+#include "datahub_fdw/value/numeric.hpp"
+#include "datahub_fdw/value/reporter.hpp"
+#include "datahub_fdw/value/text.hpp"
+#include "datahub_fdw/value/ticks.hpp"
+
+namespace datahub::value {
+namespace {
+
+using client::Cell;
+using Kind = WireType::Kind;
+
+[[noreturn]] void refuse_value(const char *what, std::string_view text)
+{
+    const char *shown = printable_text(text);
+    ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+            errmsg("invalid value for %s: \"%s\"", what, shown));
+}
+
+bool is_nested(const Cell &cell)
+{
+    return is_json_array(cell) || is_json_object(cell);
+}
+
+std::string_view part_named(std::span<const JsonPart> parts, std::string_view name)
+{
+    const auto found = std::ranges::find(parts, name, &JsonPart::name);
+    return found != parts.end() && found->cell.kind == client::CellKind::Text ? found->cell.text()
+                                                                              : "";
+}
+
+std::string_view from_base64(std::string_view text)
+{
+    return decode_bytes(text, BinaryEncoding::Base64);
+}
+
+std::string_view binary_value(const Input &to, std::string_view text)
+{
+    return decode_bytes(text, to.options.binary_encoding.value_or(
+                                  to.from->binary.value_or(BinaryEncoding::Base64)));
+}
+
+// Any other text stays as it is, since MySQL's BOOLEAN can hold a number.
+Datum boolean_word(Input &to, const Cell &cell)
+{
+    const std::string_view text = text_of(cell);
+    const bool is_true = text == "1" || client::equal_ignoring_case(text, "true");
+    return is_true || text == "0" || client::equal_ignoring_case(text, "false")
+               ? to.boolean(is_true)
+               : to.json(cell);
+}
+
+Datum days_since_1970(Input &to, std::string_view text)
+{
+    const std::optional<int64> days = parse_integer(text);
+    if (!days || *days < -UNIX_EPOCH_JDATE || *days >= DATE_END_JULIAN - UNIX_EPOCH_JDATE) {
+        const char *shown = printable_text(text);
+        ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+                errmsg("date out of range: \"%s\"", shown));
+    }
+    return to.date(static_cast<int32>(*days + UNIX_EPOCH_JDATE - POSTGRES_EPOCH_JDATE));
+}
+
+Datum wall_clock_ticks(Input &to, std::string_view ticks, int32 scale)
+{
+    // These are the values that PostgreSQL's JDBC driver gives to Debezium.
+    if (ticks == "9223372036825200000")
+        return to.string("infinity");
+    if (ticks == "-9223372036832400000")
+        return to.string("-infinity");
+    return to.wall_clock(time_from_ticks(microseconds_of(ticks, scale)));
+}
+
+// Whether the text is digits, with at most a sign and a decimal point.
+bool is_plain_number(std::string_view text)
+{
+    const char *const first = text.begin() + text.starts_with('-');
+    const char *const point = skip_digits(first, text.end());
+    return point != first && (point == text.end() ||
+                              (*point == '.' && skip_digits(point + 1, text.end()) == text.end()));
+}
+
+// For the kinds that count time.
+Datum counted_time(Input &to, const Cell &cell)
+{
+    const std::string_view count = text_of(cell);
+    const int32 scale = to.from->scale;
+    if (is_nested(cell))
+        return to.json(cell);
+    if (!cell.is_json && !is_plain_number(count))
+        return to.from_string(to, cell);
+    if (to.category == TYPCATEGORY_NUMERIC)
+        return to.from_number(to, cell);
+    switch (to.from->kind) {
+    case Kind::Days:
+        return days_since_1970(to, count);
+    case Kind::TimestampTicks:
+        return wall_clock_ticks(to, count, scale);
+    case Kind::IntervalTicks:
+        return to.duration(microseconds_of(count, scale));
+    default:
+        return to.instant(time_from_ticks(microseconds_of(count, scale)));
+    }
+}
+
+bool wants_time(const Input &to)
+{
+    return to.category == TYPCATEGORY_DATETIME || to.category == TYPCATEGORY_TIMESPAN;
+}
+
+// A number that the message does not declare as a time, for a column of dates or times.
+Datum number_as_time(Input &to, std::string_view ticks)
+{
+    const bool is_debezium = to.from->kind == Kind::Schemaless;
+    // Debezium writes every DATE as days. As a time, such a number would be on the first day of
+    // 1970.
+    constexpr int64 days_until_10000 = 2'932'897;
+    if (const auto days = parse_integer(ticks);
+        is_debezium && to.type == DATEOID && days > -days_until_10000 && days < days_until_10000)
+        return days_since_1970(to, ticks);
+
+    const std::optional<int64> whole = parse_integer(ticks.substr(0, ticks.find('.')));
+    if (!has_date(to.type) || !to.options.timestamp_unit) {
+        const char *shown = printable_text(ticks);
+        const char *hint =
+            has_date(to.type)
+                ? hint_for_unit(to.options, whole.value_or(INT64_MAX))
+                : "Compute the column with a mapping, or make the producer send its types.";
+        ereport(ERROR, errcode(ERRCODE_INVALID_DATETIME_FORMAT),
+                errmsg("cannot tell the unit of the number %s for type %s", shown,
+                       format_type_be(to.type)),
+                errhint("%s", hint));
+    }
+
+    const int32 scale = scale_of(*to.options.timestamp_unit);
+    if (is_debezium && ticks.size() >= 19)
+        return wall_clock_ticks(to, ticks, scale);
+    const int64 microseconds = microseconds_of(ticks, scale);
+    if (microseconds >= days_until_10000 * USECS_PER_DAY) {
+        const char *shown = printable_text(ticks);
+        ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+                errmsg("the number %s would be a time after the year 9999", shown),
+                errhint("Check datahub_timestamp_unit. If columns have different units, compute "
+                        "them with a mapping."));
+    }
+    // This only warns if the unit seems wrong.
+    if (whole)
+        time_in_assumed_unit(to.options, *whole, scale);
+    const Timestamp time = time_from_ticks(microseconds);
+    return is_debezium ? to.wall_clock(time) : to.instant(time);
+}
+
+Datum as_number(Input &to, const Cell &cell)
+{
+    if (is_nested(cell))
+        return to.json(cell);
+    return wants_time(to) ? number_as_time(to, text_of(cell)) : to.from_number(to, cell);
+}
+
+Datum as_written(Input &to, const Cell &cell)
+{
+    return cell.is_json ? as_number(to, cell) : to.from_string(to, cell);
+}
+
+Datum scaled_decimal(Input &to, std::string_view base64, int32 scale)
+{
+    const std::string_view bytes = from_base64(base64);
+    return wants_time(to) ? number_as_time(to, decimal_digits(bytes, scale))
+                          : to.decimal(bytes, scale);
+}
+
+Datum variable_decimal(Input &to, const Cell &cell)
+{
+    const auto parts = parts_of(cell);
+    const auto scale = client::parse_number<int32>(part_named(parts, "scale"));
+    if (!scale)
+        refuse_value("a decimal", cell.text());
+    return scaled_decimal(to, part_named(parts, "value"), *scale);
+}
+
+// "1234" is both a number and base64, so only the user can say which it is.
+Datum schemaless_decimal(Input &to, std::string_view text)
+{
+    const bool is_real = is_real_type(to.type);
+    if (to.options.decimal_encoding == DecimalEncoding::Text ||
+        (is_real && (text == "NaN" || text == "Infinity" || text == "-Infinity")))
+        return to.number(text);
+    if (!to.options.decimal_encoding) {
+        const auto hint = [&](const char *purpose, const char *value) {
+            return hint_to_set(to.options, purpose, "decimal_encoding", value);
+        };
+        const char *as_text = hint("If Debezium's decimal.handling.mode is string", "text");
+        const char *as_bytes = hint("If that mode is precise", "base64");
+        const char *shown = printable_text(text);
+        ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+                errmsg("cannot tell how the decimal \"%s\" is encoded", shown),
+                errdetail("The message has no schema."), errhint("%s\n%s", as_text, as_bytes));
+    }
+    if (is_real || (to.type == NUMERICOID && to.typmod < VARHDRSZ)) {
+        const char *shown = printable_text(text);
+        ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+                errmsg("cannot tell the scale of the decimal \"%s\"", shown),
+                errdetail("The message has no schema, and type %s has no scale.",
+                          format_type_be(to.type)),
+                errhint("Declare the column as numeric with the precision and scale of the "
+                        "source's column."));
+    }
+    // The typmod's lowest 11 bits are the scale, with a sign.
+    return scaled_decimal(
+        to, text, to.type == NUMERICOID ? (((to.typmod - VARHDRSZ) & 0x7ff) ^ 0x400) - 0x400 : 0);
+}
+
+// The lowest `length` bits of big-endian bytes, as a string of 0 and 1.
+std::string_view bit_string(std::string_view bytes, size_t length)
+{
+    char *const text = static_cast<char *>(palloc(length));
+    for (size_t bit = 0; bit < length; bit++) {
+        const bool is_set =
+            bit / 8 < bytes.size() && (bytes[bytes.size() - 1 - bit / 8] >> bit % 8 & 1) != 0;
+        text[length - 1 - bit] = is_set ? '1' : '0';
+    }
+    return {text, length};
+}
+
+Datum little_endian_bits(Input &to, std::string_view little_endian)
+{
+    // The first byte is a zero, so that the number has no sign.
+    char *const reversed = static_cast<char *>(palloc0(little_endian.size() + 1));
+    const std::string_view bytes(reversed,
+                                 std::ranges::reverse_copy(little_endian, reversed + 1).out);
+    const int32 length = to.from->scale;
+    if (to.category != TYPCATEGORY_BITSTRING && to.type != BYTEAOID) {
+        const std::string_view number = decimal_digits(bytes, 0);
+        return length == 1 && (number == "0" || number == "1") ? to.boolean(number == "1")
+                                                               : to.number(number);
+    }
+    const std::string_view all = bit_string(bytes, 8 * bytes.size());
+    const size_t used = all.size() - std::min(all.find('1'), all.size());
+    // A bit string of varying length has lost its leading zeros.
+    constexpr int32 longest_fixed = 1 << 20;
+    const size_t size = std::max<size_t>(used, length <= longest_fixed ? std::max(length, 0) : 0);
+    return to.type == BYTEAOID
+               ? to.bytes(bytes.substr(bytes.size() - std::min((size + 7) / 8, bytes.size() - 1)))
+               : to.string(bit_string(bytes, size));
+}
+
+// Java has no unsigned numbers, so the highest of 64 bits may come as a sign.
+std::optional<uint64> parse_mask(std::string_view text)
+{
+    if (const auto signed_mask = client::parse_number<int64>(text))
+        return *signed_mask;
+    return client::parse_number<uint64>(text);
+}
+
+Datum bit_number(Input &to, std::string_view text)
+{
+    const std::optional<uint64> number = parse_mask(text);
+    if (!number)
+        refuse_value("a BIT", text);
+    char bytes[sizeof *number];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = static_cast<char>(*number >> 8 * i);
+    return little_endian_bits(to, {bytes, sizeof bytes});
+}
+
+// A full load gives labels, where the binary log gives numbers.
+std::string_view enum_label(const std::vector<std::string> &labels, std::string_view text)
+{
+    const std::optional<size_t> index = client::parse_number<size_t>(text);
+    if (index && *index <= labels.size())
+        return *index == 0 ? std::string_view("") : labels[*index - 1];
+    if (index && std::ranges::find(labels, text) == labels.end())
+        refuse_value("the declared ENUM", text);
+    return text;
+}
+
+std::string_view set_labels(const std::vector<std::string> &labels, std::string_view text)
+{
+    const std::optional<uint64> mask = parse_mask(text);
+    if (!mask)
+        return text;
+    const StringInfo list = makeStringInfo();
+    for (uint64 rest = *mask; rest != 0; rest &= rest - 1) {
+        const size_t bit = std::countr_zero(rest);
+        if (bit >= labels.size())
+            refuse_value("the declared SET", text);
+        append(list, rest != *mask ? "," : "");
+        append(list, labels[bit]);
+    }
+    return view_of(*list);
+}
+
+// WKB with an SRID other than 0 becomes PostGIS's extended WKB.
+Datum geometry(Input &to, std::string_view wkb, uint32 srid)
+{
+    // WKB begins with a byte that is 1 for little-endian, and four bytes for the kind of shape.
+    constexpr size_t header = 5;
+    constexpr char has_srid = 0x20;
+    if (wkb.size() < header || (wkb.front() & ~1) != 0)
+        ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
+                errmsg("the geometry is not valid WKB"));
+    const bool little_endian = wkb.front() == 1;
+    const size_t flags = little_endian ? 4 : 1;
+    if (srid != 0 && (wkb[flags] & has_srid) == 0) {
+        const StringInfo extended = makeStringInfo();
+        append(extended, wkb.substr(0, header));
+        extended->data[flags] |= has_srid;
+        for (size_t i = 0; i < sizeof srid; i++)
+            appendStringInfoChar(extended,
+                                 static_cast<char>(srid >> 8 * (little_endian ? i : 3 - i)));
+        append(extended, wkb.substr(header));
+        wkb = view_of(*extended);
+    }
+    // PostGIS reads hexadecimal digits with no prefix.
+    return to.type == BYTEAOID || to.json_text != nullptr ? to.bytes(wkb)
+                                                          : to.string(hex_digits(wkb));
+}
+
+Datum mysql_geometry(Input &to, std::string_view bytes)
+{
+    uint32 srid = 0;
+    const size_t size = std::min(sizeof srid, bytes.size());
+    for (size_t i = 0; i < size; i++)
+        srid |= uint32{static_cast<unsigned char>(bytes[i])} << 8 * i;
+    return geometry(to, bytes.substr(size), srid);
+}
+
+Datum debezium_geometry(Input &to, const Cell &cell)
+{
+    const auto parts = parts_of(cell);
+    if (to.type == POINTOID)
+        return to.string(psprintf("(%s,%s)", c_string(part_named(parts, "x")),
+                                  c_string(part_named(parts, "y"))));
+    return geometry(to, from_base64(part_named(parts, "wkb")),
+                    client::parse_number<uint32>(part_named(parts, "srid")).value_or(0));
+}
+
+Datum undeclared(Input &to, const Cell &cell)
+{
+    const std::string_view text = text_of(cell);
+    // A UUID as text never ends in base64's padding.
+    if (!cell.is_json && to.from->binary &&
+        (to.type == BYTEAOID || (to.type == UUIDOID && text.ends_with("=="))))
+        return to.bytes(binary_value(to, text));
+    if (to.from->kind == Kind::Schemaless) {
+        if (to.category == TYPCATEGORY_NUMERIC && !cell.is_json)
+            return schemaless_decimal(to, text);
+        if (to.category == TYPCATEGORY_NUMERIC && is_json_object(cell))
+            return variable_decimal(to, cell);
+        if ((to.type == BYTEAOID || to.type == POINTOID) && is_json_object(cell))
+            return debezium_geometry(to, cell);
+    }
+    return as_written(to, cell);
+}
+
+} // namespace
+
+Datum decode(Input &to, const Cell &cell)
+{
+    if (cell.kind == client::CellKind::Boolean)
+        return to.boolean(cell.integer != 0);
+    const WireType &from = *to.from;
+    const std::string_view text = text_of(cell);
+    switch (from.kind) {
+    case Kind::Undeclared:
+    case Kind::Schemaless:
+        return undeclared(to, cell);
+    case Kind::Boolean:
+        return boolean_word(to, cell);
+    case Kind::Integer:
+    case Kind::Decimal:
+    case Kind::Real:
+        return as_number(to, cell);
+    case Kind::Text:
+    case Kind::Date:
+    case Kind::Timestamp:
+    case Kind::TimestampTz:
+    case Kind::Interval:
+        return as_written(to, cell);
+    case Kind::Json:
+        return to.json(cell);
+    case Kind::Bytes:
+        if (cell.is_json)
+            refuse_value("a binary type", text);
+        return to.bytes(binary_value(to, text));
+    case Kind::Bit:
+        return bit_number(to, text);
+    case Kind::PackedBits:
+        return little_endian_bits(to, from_base64(text));
+    case Kind::EnumIndex:
+        return to.string(enum_label(from.labels, text));
+    case Kind::SetMask:
+        return to.string(set_labels(from.labels, text));
+    case Kind::MysqlGeometry:
+        return mysql_geometry(to, binary_value(to, text));
+    case Kind::Geometry:
+        return debezium_geometry(to, cell);
+    case Kind::Instant:
+    case Kind::InstantTicks:
+    case Kind::TimestampTicks:
+    case Kind::IntervalTicks:
+    case Kind::Days:
+        return counted_time(to, cell);
+    case Kind::IsoDate:
+    case Kind::IsoTime:
+    case Kind::IsoTimestamp:
+        return text.ends_with('Z') ? to.string(text.substr(0, text.size() - 1))
+                                   : as_written(to, cell);
+    case Kind::ScaledDecimal:
+        return cell.is_json ? as_number(to, cell) : scaled_decimal(to, text, from.scale);
+    case Kind::VariableDecimal:
+        return is_json_object(cell) ? variable_decimal(to, cell) : as_number(to, cell);
+    }
+    pg_unreachable();
+}
+
+} // namespace datahub::value
