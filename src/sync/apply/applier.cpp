@@ -81,11 +81,12 @@ size_t Applier::apply(std::span<const Change> changes,
         place = {};
         size_t taken = 0;
         std::optional<pg::Error> error = pg::attempt([&] {
-            taken = Attempt::run(router_, pace_, changes.subspan(done, end - done), place);
+            taken = Attempt::run(router_, pace_, later_, changes.subspan(done, end - done), place);
         });
         pace_.note_attempt(!error);
         if (!error) {
             router_.keep();
+            later_.keep();
             if (done >= suspects_end)
                 pace_.note_clean_span();
             done += taken;
@@ -97,6 +98,7 @@ size_t Applier::apply(std::span<const Change> changes,
             end - done == 1 ? std::optional(describe(changes[done], place, std::move(*error)))
                             : std::nullopt;
         router_.roll_back();
+        later_.roll_back();
         if (!failure) {
             // If the changes before a suspect fail too, halving is the surer way.
             const Change *suspect = place.change != nullptr ? place.change
@@ -114,6 +116,27 @@ size_t Applier::apply(std::span<const Change> changes,
     warnings.store();
     router_.save();
     return done;
+}
+
+void Applier::watch(const Change &change, int64 letter)
+{
+    std::optional<std::vector<Watch>> watches;
+    // A version may be the value that does not convert.
+    for (const bool with_versions : {true, false}) {
+        AttemptPlace place;
+        const ValueWarnings unheard(router_.config(), place);
+        const std::optional<pg::Error> error = pg::attempt([&] {
+            watches = Attempt::find_watches(router_, later_, change, with_versions, place);
+            throw pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, "this only rolls back");
+        });
+        later_.roll_back();
+        router_.roll_back();
+        if (watches)
+            break;
+        if (is_environmental(error.value()))
+            throw pg::Error(*error);
+    }
+    later_.start(letter, watches.value_or(std::vector<Watch>()));
 }
 
 } // namespace datahub::sync

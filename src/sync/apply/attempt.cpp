@@ -61,28 +61,49 @@ void take_snapshot()
 
 } // namespace
 
-size_t Attempt::run(Router &router, Pace &pace, std::span<const Change> changes,
-                    AttemptPlace &place)
+size_t Attempt::run(Router &router, Pace &pace, LaterChanges &later,
+                    std::span<const Change> changes, AttemptPlace &place)
 {
     size_t taken = 0;
+    // A single change goes through SQL, so that it is always SQL that rejects one.
+    within(router, pace, later, place, changes.size() > 1, [&](Attempt &attempt) {
+        const bool has_messages = router.config().format().has_members;
+        taken = attempt.append(changes);
+        while (taken < changes.size() && !pace.repeats_are_costly()) {
+            prefetch_events(changes.subspan(taken), has_messages);
+            attempt.add(changes[taken++]);
+        }
+    });
+    return taken;
+}
+
+std::vector<Watch> Attempt::find_watches(Router &router, LaterChanges &later, const Change &change,
+                                         bool with_versions, AttemptPlace &place)
+{
+    std::vector<Watch> watches;
+    Pace pace(false);
+    within(router, pace, later, place, false, [&](Attempt &attempt) {
+        attempt.watches_ = &watches;
+        attempt.watches_versions_ = with_versions;
+        attempt.add(change);
+    });
+    return watches;
+}
+
+void Attempt::within(Router &router, Pace &pace, LaterChanges &later, AttemptPlace &place,
+                     bool may_write_directly, const std::function<void(Attempt &)> &body)
+{
     {
-        // A single change goes through SQL, so that it is always SQL that rejects one.
-        Attempt attempt(router, pace, place, changes.size() > 1);
+        Attempt attempt(router, pace, later, place, may_write_directly);
         const pg::UseMemory use(attempt.values_.get());
         pg::call([&] {
             take_snapshot();
-            const bool has_messages = router.config().format().has_members;
-            taken = attempt.append(changes);
-            while (taken < changes.size() && !pace.repeats_are_costly()) {
-                prefetch_events(changes.subspan(taken), has_messages);
-                attempt.add(changes[taken++]);
-            }
+            body(attempt);
         });
         place.change = nullptr;
         attempt.close_targets();
     }
     pg::call([] { PopActiveSnapshot(); });
-    return taken;
 }
 
 // Does what add() would, in the case that leaves nothing to decide: inserts into the only target,
@@ -91,7 +112,7 @@ size_t Attempt::append(std::span<const Change> changes)
 {
     Route *route = router_.only_route();
     const Write *insert = route != nullptr ? route->to.policy.plain_insert() : nullptr;
-    if (insert == nullptr || route->to.expressions_see_target)
+    if (insert == nullptr || route->to.expressions_see_target || later_.is_retry())
         return 0;
     place_.plan = route->to.plan.get();
     size_t taken = 0;
@@ -109,6 +130,8 @@ size_t Attempt::append(std::span<const Change> changes)
         if (steps.size() >= appended_at_once)
             flush();
     }
+    if (taken > 0 && later_.is_watching())
+        later_.note_appends(route->to.plan);
     return taken;
 }
 
@@ -144,6 +167,8 @@ void Attempt::add(const Half &old, const Half &now)
     place_.build.move_to(now.entry, now.event, now.event.after, false);
     if (operation == Operation::Invalid)
         return reject(now);
+    if (watches_ != nullptr && now.event.before.empty() && now.event.after.empty())
+        return;
     if (operation == Operation::Drop || operation == Operation::Rename) {
         place_.stage = Stage::Routing;
         return warn_of_ddl(router_.config(), now.event);
@@ -160,6 +185,8 @@ void Attempt::add(const Half &old, const Half &now)
         const Row scratch =
             rows_.new_row(route->to.plan->target.descriptor()->natts, place_.change);
         run_alone(pending, [&] { pending.alone.truncate(scratch, time); });
+        if (later_.is_watching())
+            later_.note_truncate(route->to.plan, time);
     }
     route->feed.changes++;
     route->feed.last_change = std::max(route->feed.last_change, time);
@@ -168,7 +195,6 @@ void Attempt::add(const Half &old, const Half &now)
 void Attempt::add_edit(const Half &old, const Half &now, Route &route, TimestampTz time)
 {
     Destination &to = route.to;
-    Pending &pending = pending_for(to);
     const bool is_pair = &old.event != &now.event;
     const Operation operation = is_pair ? Operation::Update : now.event.operation;
     const bool has_before = operation != Operation::Insert && operation != Operation::AfterImage;
@@ -182,6 +208,23 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route, Timestamp
     Edit edit{operation, {}, {}, absent_, time};
     Row &before = edit.before;
     Row &after = edit.after;
+    if (watches_ != nullptr ||
+        (later_.is_retry() && later_.may_be_superseded(row_change(now, route, edit)))) {
+        if (has_before && to.policy.has_key())
+            build_key(old_route, old, Side::Before, before);
+        if (has_after && to.policy.has_key())
+            build_key(route, now, Side::After, after);
+        if (watches_ != nullptr)
+            later_.add_watches(row_change(now, route, edit), *watches_);
+        if (watches_ != nullptr || later_.is_superseded(row_change(now, route, edit))) {
+            if (rows_.bytes() >= most_row_bytes)
+                flush();
+            return;
+        }
+        before = after = {};
+    }
+
+    Pending &pending = pending_for(to);
     if (has_before)
         build(old_route, old, Side::Before, is_pair, before);
     if (has_after)
@@ -189,7 +232,11 @@ void Attempt::add_edit(const Half &old, const Half &now, Route &route, Timestamp
 
     if (!absent_.empty())
         router_.note_shape(to, absent_);
+    const std::optional<TimestampTz> marked_at =
+        later_.is_watching() ? later_.note(row_change(now, route, edit), absent_) : std::nullopt;
     const WritePolicy::Effect effect = to.policy.add_steps(edit, pending.steps);
+    if (marked_at)
+        to.policy.set_mark(after, *marked_at);
     if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
         router_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
         warn_of_moved_key(*to.plan);
@@ -241,6 +288,27 @@ inline Route *Attempt::find_route(const Event &event)
         return;
     row = rows_.new_row(route.to.plan->target.descriptor()->natts, place_.change);
     route.builder.fill_row(side, row, absent_);
+}
+
+void Attempt::build_key(Route &route, const Half &half, Side side, Row &row)
+{
+    place_.stage = Stage::Building;
+    place_.build.move_to(half.entry, half.event,
+                         side == Side::Before ? half.event.before : half.event.after, false);
+    row = rows_.new_row(route.to.plan->target.descriptor()->natts, place_.change);
+    route.builder.fill_key(place_.build, side, watches_versions_, row);
+}
+
+RowChange Attempt::row_change(const Half &half, Route &route, Edit &edit) const
+{
+    const Change &change = *place_.change;
+    const auto number = half.entry == change.after ? 1 : &half.event - half.entry.events().data();
+    return {route.to.plan,
+            route.to.policy,
+            change,
+            static_cast<int>(number),
+            route.builder.generates_key(half.event),
+            edit};
 }
 
 Attempt::Pending &Attempt::turn_to(Destination &to)

@@ -74,9 +74,11 @@ bool has_late_partner(std::span<const Change> changes, const StreamRules &rules)
 
 class BatchRun {
 public:
-    BatchRun(Router &router, Pace &pace, const std::function<bool(const Change &)> &is_in_turn)
+    BatchRun(Router &router, Pace &pace, std::span<const Change> changes,
+             const std::function<bool(const Change &)> &is_in_turn)
         : router_(router), pace_(pace), config_(router.config()), is_in_turn_(is_in_turn),
-          skips_(load_skips(config_.sync.id))
+          skips_(load_skips(config_.sync.id)), later_(config_, changes),
+          applier_(router, pace, later_)
     {
         result_.has_skips = !skips_.empty();
     }
@@ -84,7 +86,6 @@ public:
     BatchResult apply(std::span<const Change> changes)
     {
         pace_.begin_transaction();
-        Applier applier(router_, pace_);
         size_t &done = result_.done;
         while (done < changes.size() && !result_.stop && !result_.postponed &&
                !pace_.wants_commit()) {
@@ -102,13 +103,14 @@ public:
                 done++;
                 continue;
             }
-            done += applier.apply(rest.first(ordinary), [&](const Failure &failure) {
+            done += applier_.apply(rest.first(ordinary), [&](const Failure &failure) {
                 return is_superseded(failure, changes) || handle(failure);
             });
             // The applier does not count the failure that it stopped at, though that was rejected.
             if (filled_last_room_)
                 done++;
         }
+        later_.save();
         return std::move(result_);
     }
 
@@ -163,7 +165,8 @@ private:
     {
         if (!visible_)
             visible_ = visible_fields(config_, router_.topic());
-        store_dead_letter(config_.sync.id, router_.topic(), *visible_, change, sqlstate, message);
+        applier_.watch(change, store_dead_letter(config_.sync.id, router_.topic(), *visible_,
+                                                 change, sqlstate, message));
         result_.rejected.push_back(&change);
         if (room_)
             *room_ -= change.records();
@@ -174,6 +177,8 @@ private:
     const SyncConfig &config_;
     const std::function<bool(const Change &)> &is_in_turn_;
     const std::set<RecordId> skips_;
+    LaterChanges later_;
+    Applier applier_;
 
     std::optional<int64> room_; // for dead letters
     bool filled_last_room_ = false;
@@ -186,7 +191,7 @@ private:
 BatchResult apply_batch(Router &router, Pace &pace, std::span<const Change> changes,
                         const std::function<bool(const Change &)> &is_in_turn)
 {
-    return BatchRun(router, pace, is_in_turn).apply(changes);
+    return BatchRun(router, pace, changes, is_in_turn).apply(changes);
 }
 
 } // namespace datahub::sync

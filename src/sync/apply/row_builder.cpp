@@ -163,8 +163,10 @@ void RowBuilder::bind_members(Output &output)
             {it->second,
              value::Converter(table_.members[it->second].type, evaluator_.member_options(),
                               target->atttypid, target->atttypmod)});
-    if (Node *value = plan_.target.default_of(output.column); output.is_key && value != nullptr)
+    if (Node *value = plan_.target.default_of(output.column); output.is_key && value != nullptr) {
         output.key_default = evaluator_.compile(reinterpret_cast<Expr *>(value), plan_.role);
+        output.default_is_volatile = pg::call([&] { return contain_volatile_functions(value); });
+    }
 }
 
 // The cast to a type that is not built in can run code of the target's owner, and so is a step of
@@ -299,6 +301,37 @@ void RowBuilder::fill_row(Side side, const Row &row, Columns &absent)
                         "list the others in the property \"columns\"."));
     }
     place_->column = nullptr;
+}
+
+void RowBuilder::fill_key(BuildPlace &place, Side side, bool with_version, const Row &row)
+{
+    place_ = &place;
+    if (place.image.empty())
+        place.image = place.event->after;
+    evaluator_.turn_to(place);
+    std::fill_n(row.nulls, plan_.target.descriptor()->natts, true);
+    if (generates_key(*place.event))
+        return;
+    for (const Output &output : before_outputs_) {
+        place.column = output.name;
+        if ((!output.is_key && !with_version) || produce(output, true, row))
+            continue;
+        row.nulls[output.column - 1] = true;
+        if (output.is_key)
+            complete_key(output, side, row);
+    }
+    place.column = nullptr;
+}
+
+bool RowBuilder::generates_key(const Event &event) const
+{
+    const auto is_given = [&](const MemberInput &input) {
+        return !is_unchanged(event.after[input.index]);
+    };
+    return event.operation == Operation::Insert &&
+           std::ranges::any_of(before_outputs_, [&](const Output &output) {
+               return output.default_is_volatile && std::ranges::none_of(output.members, is_given);
+           });
 }
 
 bool RowBuilder::is_update() const

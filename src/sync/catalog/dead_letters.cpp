@@ -5,6 +5,65 @@
 #include "datahub_fdw/pg/text.hpp"
 
 namespace datahub::sync {
+namespace {
+
+// In the order of Watch::Fate.
+constexpr std::array<std::string_view, 4> fate_names{"replaced", "deleted", "moved", "unknown"};
+// The number of the row of watched_rows that stands for all rows.
+constexpr int any_row = -1;
+
+// A comma ends each item, so that a list of one empty text differs from an empty list.
+template <class Texts>
+std::string to_list(const Texts &texts)
+{
+    std::string list;
+    for (const std::string &text : texts) {
+        for (const char c : text)
+            list.append(c == ',' || c == '\\' ? "\\" : "").push_back(c);
+        list += ',';
+    }
+    return list;
+}
+
+std::vector<std::string> from_list(const std::string &list)
+{
+    std::vector<std::string> texts(1);
+    for (size_t i = 0; i < list.size(); i++)
+        if (list[i] == ',')
+            texts.emplace_back();
+        else
+            texts.back() += list[i] == '\\' ? list[++i] : list[i];
+    texts.pop_back();
+    return texts;
+}
+
+#define WATCH_COLUMNS                                                                              \
+    "letter, number, is_before, target::oid, layout, hash, key, version, fate, written,"           \
+    " marked_at, is_overruled, is_entangled"
+
+Watch read_watch(const pg::ResultRow &row)
+{
+    Watch watch{row.get<int64>(0),
+                row.get<int>(1),
+                row.get<bool>(2),
+                row.get<Oid>(3),
+                row.get<int64>(4),
+                row.get<int64>(5),
+                from_list(row.get<std::string>(6))};
+    if (const auto version = from_list(row.get<std::string>(7)); !version.empty())
+        watch.version = version.front();
+    if (const auto fate = row.nullable<std::string>(8))
+        watch.since.fate =
+            static_cast<Watch::Fate>(std::ranges::find(fate_names, *fate) - fate_names.begin());
+    for (std::string &column : from_list(row.get<std::string>(9)))
+        watch.since.written.insert(std::move(column));
+    watch.since.marked_at = row.nullable<int64>(10);
+    watch.since.is_overruled = row.get<bool>(11);
+    watch.since.is_entangled = row.get<bool>(12);
+    return watch;
+}
+
+} // namespace
 
 VisibleFields visible_fields(const SyncConfig &config, const client::Topic &topic)
 {
@@ -35,8 +94,8 @@ VisibleFields visible_fields(const SyncConfig &config, const client::Topic &topi
     return visible;
 }
 
-void store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFields &visible,
-                       const Change &change, int sqlstate, const std::string &message)
+int64 store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFields &visible,
+                        const Change &change, int sqlstate, const std::string &message)
 {
     const std::string code = unpack_sql_state(sqlstate);
     std::optional<int64> number;
@@ -46,29 +105,149 @@ void store_dead_letter(SyncId id, const client::Topic &topic, const VisibleField
         const RecordJson content = write_record_json(topic, visible, entry.record());
         const auto stored = pg::query_bookkeeping(
             "INSERT INTO datahub.rejected_records (sync_id, shard, sequence, batch_index,"
-            " system_time, id, ends_pair, record, raw, sqlstate, message, failed_at)"
+            " system_time, id, ends_pair, record, raw, sqlstate, message, failed_at, "
+            "max_event_time)"
             " VALUES ($1, $2, $3, $4, $5, COALESCE($6, nextval('datahub.rejected_records_id_seq')),"
-            " $6 IS NOT NULL, $7::jsonb, $8, $9, $10, clock_timestamp()) RETURNING id",
+            " $6 IS NOT NULL, $7::jsonb, $8, $9, $10, clock_timestamp(), $11) RETURNING id",
             {id, entry.shard(), entry->sequence, static_cast<int32>(entry->batch_index),
              entry->system_time, number, content.record,
-             content.raw ? std::optional(pg::Bytes{*content.raw}) : std::nullopt, code, message});
+             content.raw ? std::optional(pg::Bytes{*content.raw}) : std::nullopt, code, message,
+             change.max_event_time != Event::no_time ? std::optional<int64>(change.max_event_time)
+                                                     : std::nullopt});
         number = stored.front().get<int64>(0);
     }
+    return number.value();
+}
+
+void store_watches(SyncId id, int64 letter, std::span<const Watch> watches)
+{
+    std::vector<std::string> numbers, sides, targets, layouts, hashes, keys, versions;
+    const auto add = [&](const Watch &watch) {
+        numbers.push_back(std::to_string(watch.number));
+        sides.emplace_back(watch.is_before ? "t" : "f");
+        targets.push_back(std::to_string(watch.target));
+        layouts.push_back(std::to_string(watch.layout));
+        hashes.push_back(std::to_string(watch.hash));
+        keys.push_back(to_list(watch.key));
+        versions.push_back(watch.version ? to_list(std::array{*watch.version}) : "");
+    };
+    add({letter, any_row, false, InvalidOid, 0});
+    std::ranges::for_each(watches, add);
+    // A table that a mirror created for the letter has been rolled back with it.
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.watched_rows (sync_id, letter, number, is_before, target, layout,"
+        "                                  hash, key, version)"
+        " SELECT $1, $2, w.* FROM unnest($3::integer[], $4::boolean[], $5::oid[], $6::bigint[],"
+        "                                $7::bigint[], $8, $9) w (n, b, target)"
+        " WHERE target = 0 OR pg_table_is_visible(target) IS NOT NULL",
+        {id, letter, numbers, sides, targets, layouts, hashes, keys, versions});
+}
+
+std::vector<int64> watched_hashes(SyncId id, size_t limit)
+{
+    std::vector<int64> hashes;
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "SELECT hash FROM datahub.watched_rows WHERE sync_id = $1 AND fate IS NULL"
+             " ORDER BY target, layout, hash LIMIT $2",
+             {id, static_cast<int64>(limit)}))
+        hashes.push_back(row.get<int64>(0));
+    return hashes;
+}
+
+// In these statements, "letter + 0" keeps the planner from walking the primary key.
+void drop_blind_watches(SyncId id, int64 before, Oid target, int64 layout)
+{
+    // There are seldom any, which the ends of the index show without a visit to the others.
+    pg::query_bookkeeping(
+        "WITH running AS NOT MATERIALIZED"
+        " (SELECT * FROM datahub.watched_rows WHERE sync_id = $1 AND fate IS NULL),"
+        " for_any_row AS (DELETE FROM datahub.watched_rows"
+        "  WHERE sync_id = $1 AND target = 0 AND layout = 0 AND fate IS NULL AND letter + 0 < $2"
+        "  AND (SELECT min(hash) FROM running WHERE target = 0 AND layout = 0) IS NOT NULL)"
+        " DELETE FROM datahub.watched_rows WHERE sync_id = $1 AND target = $3"
+        " AND layout NOT IN (0, $4) AND fate IS NULL AND letter + 0 < $2"
+        " AND ((SELECT min(layout) FROM running WHERE target = $3) <> $4"
+        "   OR (SELECT max(layout) FROM running WHERE target = $3) <> $4)",
+        {id, before, target, layout});
+}
+
+std::vector<Watch> lock_watches(SyncId id, int64 before, Oid target, int64 layout,
+                                const std::set<int64> &hashes)
+{
+    std::vector<std::string> texts;
+    for (const int64 hash : hashes)
+        texts.push_back(std::to_string(hash));
+    std::vector<Watch> watches;
+    // The subquery makes it one lookup for each hash, whatever the statistics say.
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "SELECT w.* FROM unnest($5::bigint[]) wanted, LATERAL (SELECT " WATCH_COLUMNS
+             " FROM datahub.watched_rows WHERE sync_id = $1 AND target = $3 AND layout = $4"
+             " AND hash = wanted AND fate IS NULL AND letter + 0 < $2 FOR UPDATE) w",
+             {id, before, target, layout, texts}))
+        watches.push_back(read_watch(row));
+    return watches;
+}
+
+void truncate_watches(SyncId id, int64 before, Oid target, std::optional<int64> marked_at)
+{
+    pg::query_bookkeeping(
+        "UPDATE datahub.watched_rows SET fate = CASE WHEN $4 IS NULL THEN 'deleted' END,"
+        " marked_at = $4 WHERE sync_id = $1 AND target = $3 AND fate IS NULL AND letter + 0 < $2"
+        " AND ($4 IS NULL OR marked_at IS NULL)",
+        {id, before, target, marked_at});
+}
+
+void update_watch(const Watch &watch, const Watch::Since &since)
+{
+    std::optional<std::string> fate;
+    if (since.fate)
+        fate = fate_names.at(static_cast<size_t>(*since.fate));
+    pg::query_bookkeeping("UPDATE datahub.watched_rows SET fate = $4, written = $5, marked_at = $6,"
+                          " is_overruled = $7, is_entangled = $8"
+                          " WHERE (letter, number, is_before) = ($1, $2, $3)",
+                          {watch.letter, watch.number, watch.is_before, fate,
+                           to_list(since.written), since.marked_at, since.is_overruled,
+                           since.is_entangled});
+}
+
+void drop_watch(const Watch &watch)
+{
+    pg::query_bookkeeping(
+        "DELETE FROM datahub.watched_rows WHERE (letter, number, is_before) = ($1, $2, $3)",
+        {watch.letter, watch.number, watch.is_before});
+}
+
+void drop_watches(SyncId id)
+{
+    pg::query_bookkeeping("DELETE FROM datahub.watched_rows WHERE sync_id = $1", {id});
 }
 
 std::vector<DeadLetter> load_dead_letters(SyncId id, int64 after, const client::Topic &topic)
 {
     std::vector<DeadLetter> letters;
     for (const pg::ResultRow &row : pg::query_bookkeeping(
-             "SELECT id, shard, sequence, batch_index, system_time, record, raw FROM"
+             "SELECT id, shard, sequence, batch_index, system_time, record, raw, max_event_time "
+             "FROM"
              " (SELECT * FROM datahub.rejected_records WHERE sync_id = $1 AND id > $2"
              "  ORDER BY id FETCH FIRST 32 ROWS WITH TIES) AS few ORDER BY id, ends_pair",
              {id, after})) {
         if (letters.empty() || letters.back().id != row.get<int64>(0))
-            letters.push_back({row.get<int64>(0), {}});
+            letters.push_back(
+                {row.get<int64>(0), row.nullable<int64>(7).value_or(Event::no_time), {}});
         letters.back().records.push_back(read_record_json(
             topic, {row.get<std::string>(5), row.nullable<std::string>(6)}, row.get<int>(1),
             {row.get<int64>(2), row.get<uint32>(3)}, row.get<int64>(4)));
+    }
+    for (DeadLetter &letter : letters) {
+        for (const pg::ResultRow &row :
+             pg::query_bookkeeping("SELECT " WATCH_COLUMNS
+                                   " FROM datahub.watched_rows WHERE letter = $1 ORDER BY number",
+                                   {letter.id})) {
+            if (Watch watch = read_watch(row); watch.number != any_row)
+                letter.watches.push_back(std::move(watch));
+            else
+                letter.is_overtaken = false;
+        }
     }
     return letters;
 }
@@ -82,13 +261,16 @@ void update_dead_letter(SyncId id, int64 letter, int sqlstate, const std::string
 
 void delete_dead_letter(SyncId id, int64 letter)
 {
-    pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1 AND id = $2",
+    pg::query_bookkeeping("WITH watches AS (DELETE FROM datahub.watched_rows WHERE letter = $2)"
+                          " DELETE FROM datahub.rejected_records WHERE sync_id = $1 AND id = $2",
                           {id, letter});
 }
 
 void delete_dead_letters(SyncId id)
 {
-    pg::query_bookkeeping("DELETE FROM datahub.rejected_records WHERE sync_id = $1", {id});
+    pg::query_bookkeeping("WITH watches AS (DELETE FROM datahub.watched_rows WHERE sync_id = $1)"
+                          " DELETE FROM datahub.rejected_records WHERE sync_id = $1",
+                          {id});
 }
 
 int64 dead_letter_room(const SyncConfig &config)
@@ -107,7 +289,7 @@ pg::Error too_many_dead_letters(const SyncConfig &config)
         .detail("So many bad records suggest a fault in the set-up.")
         .hint(fmt::format(
             "Look at datahub.dead_letters, or raise max_dead_letters.\n"
-            "To apply them once their cause is fixed, even over newer rows: CALL "
+            "To apply them once their cause is fixed: CALL "
             "datahub.retry_dead_letters({0})\n"
             "To delete them, which loses those records: CALL datahub.purge_dead_letters({0})",
             call_arguments(config.sync)));

@@ -2,6 +2,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/sync/catalog/dead_letters.hpp"
 #include "datahub_fdw/sync/catalog/known_fields.hpp"
 #include "datahub_fdw/sync/catalog/offsets.hpp"
 #include "datahub_fdw/sync/catalog/privileges.hpp"
@@ -89,6 +90,7 @@ void begin_reset(const Sync &sync, const Source &source, int64 topic_created)
         delete_skips(sync.id);
     }
     forget_applied_changes(sync.id);
+    drop_watches(sync.id);
     note_error(sync.id, std::nullopt);
     clear_warnings(sync.id);
 }

@@ -27,8 +27,8 @@ struct Failure {
 
 class Applier {
 public:
-    Applier(Router &router, Pace &pace)
-        : router_(router), pace_(pace), applying_(router.config().sync.id)
+    Applier(Router &router, Pace &pace, LaterChanges &later)
+        : router_(router), pace_(pace), later_(later), applying_(router.config().sync.id)
     {
     }
 
@@ -38,10 +38,14 @@ public:
     // Throws errors that have nothing to do with a row, such as a deadlock or a full disk.
     size_t apply(std::span<const Change> changes,
                  const std::function<bool(const Failure &)> &on_failure);
+    // Has the rows of a change watched from now on, since it has become that dead letter. It may be
+    // called from on_failure.
+    void watch(const Change &change, int64 letter);
 
 private:
     Router &router_;
     Pace &pace_;
+    LaterChanges &later_;
     const Applying applying_;
 };
 

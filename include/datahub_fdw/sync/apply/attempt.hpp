@@ -6,6 +6,7 @@
 // all that came after, after them.
 #pragma once
 
+#include "datahub_fdw/sync/apply/later_changes.hpp"
 #include "datahub_fdw/sync/apply/pace.hpp"
 #include "datahub_fdw/sync/apply/router.hpp"
 #include "datahub_fdw/sync/write/lone_edits.hpp"
@@ -27,8 +28,13 @@ struct AttemptPlace {
 class Attempt {
 public:
     // Returns how many of the changes it applied. Too many writes to the same rows end it early.
-    static size_t run(Router &router, Pace &pace, std::span<const Change> changes,
-                      AttemptPlace &place);
+    static size_t run(Router &router, Pace &pace, LaterChanges &later,
+                      std::span<const Change> changes, AttemptPlace &place);
+    // Converts only the keys of the change's rows, and their versions if asked to, and writes no
+    // row. Routing can create tables and columns, so the subtransaction must be rolled back.
+    static std::vector<Watch> find_watches(Router &router, LaterChanges &later,
+                                           const Change &change, bool with_versions,
+                                           AttemptPlace &place);
 
 private:
     // What is in progress for one target.
@@ -49,10 +55,16 @@ private:
         const Event &event;
     };
 
-    Attempt(Router &router, Pace &pace, AttemptPlace &place, bool may_write_directly)
-        : router_(router), pace_(pace), place_(place), may_write_directly_(may_write_directly)
+    Attempt(Router &router, Pace &pace, LaterChanges &later, AttemptPlace &place,
+            bool may_write_directly)
+        : router_(router), pace_(pace), later_(later), place_(place),
+          may_write_directly_(may_write_directly)
     {
     }
+
+    // Runs body inside pg::call, with a snapshot, and then writes what is pending.
+    static void within(Router &router, Pace &pace, LaterChanges &later, AttemptPlace &place,
+                       bool may_write_directly, const std::function<void(Attempt &)> &body);
 
     // These run inside pg::call.
     size_t append(std::span<const Change> changes);
@@ -63,6 +75,8 @@ private:
     Route *find_route(const Event &event);
     // Leaves `row` as it is if `filter` excludes the image.
     void build(Route &route, const Half &half, RowBuilder::Side side, bool is_paired, Row &row);
+    void build_key(Route &route, const Half &half, RowBuilder::Side side, Row &row);
+    RowChange row_change(const Half &half, Route &route, Edit &edit) const;
 
     Pending &pending_for(Destination &to)
     {
@@ -77,6 +91,7 @@ private:
 
     Router &router_;
     Pace &pace_;
+    LaterChanges &later_;
     AttemptPlace &place_;
     const bool may_write_directly_;
     pg::ScratchMemory writers_;
@@ -92,6 +107,8 @@ private:
     std::set<Oid> with_steps_; // in order, so that two syncs lock rows in one order
     Pending *last_ = nullptr;
     bool warned_of_key_ = false;
+    std::vector<Watch> *watches_ = nullptr; // in find_watches()
+    bool watches_versions_ = false;
 };
 
 } // namespace datahub::sync

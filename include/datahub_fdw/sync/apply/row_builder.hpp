@@ -37,6 +37,11 @@ public:
     enum class Side { Before, After };
     bool turn_to(BuildPlace &place, Side side);
     void fill_row(Side side, const Row &row, Columns &absent);
+    // Takes the place of both, but converts only the key and perhaps the version, and has no
+    // filter.
+    void fill_key(BuildPlace &place, Side side, bool with_version, const Row &row);
+    // Whether the event is an insert that leaves its key to a default such as nextval().
+    bool generates_key(const Event &event) const;
 
     // The fields from which the key is made.
     const std::vector<size_t> &key_fields() const { return key_fields_; }
@@ -62,6 +67,7 @@ private:
         Computation cast{};
         const SourceColumn *cast_key = nullptr; // if a cast of that column may change a key
         Computation key_default{};
+        bool default_is_volatile = false;
     };
 
     Output bind(const ColumnSource &source);
