@@ -7,9 +7,10 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from harness.binlog import Binlog
-from harness.messages import RowChange, Table, Type, delete, insert, update, write
+from harness.changes import FIXED_DECIMAL
+from harness.formats import FORMATS
 from harness.session import Session
+from harness.stream import Change, Stream, Table, delete, insert, update
 
 from .growth import MEMORY_BOUND
 from .meter import Sample
@@ -18,9 +19,10 @@ from .report import Report
 from .rig import Contender, Rig, expect, sync
 from .subscription import copy_table, subscribing
 
-COLUMNS: dict[str, Type] = {"id": "bigint", "customer": "bigint", "status": "text",
-                            "total": "numeric", "note": "text", "changed_at": "timestamp"}
-DEFINITION = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
+COLUMNS = {"id": "BIGINT", "customer": "BIGINT", "status": "STRING", "total": FIXED_DECIMAL,
+           "note": "STRING", "changed_at": "TIMESTAMP"}
+DEFINITION = ("id bigint, customer bigint, status text, total numeric, note text, "
+              "changed_at timestamp")
 SHARE = 5  # of the rows, since a message is several times as large as a flat record
 
 LOOP = f"""
@@ -51,7 +53,7 @@ def _row(key: int, version: int) -> dict[str, Any]:
             "changed_at": datetime(2026, 1, 1) + timedelta(seconds=version)}
 
 
-def _changes(table: Table, count: int, rows: dict[int, dict[str, Any]]) -> Iterator[RowChange]:
+def _changes(table: Table, count: int, rows: dict[int, dict[str, Any]]) -> Iterator[Change]:
     """60% updates, 30% inserts and 10% deletes on random keys. `rows` follows them."""
     chance = random.Random(5)
     live = list(rows)
@@ -60,15 +62,15 @@ def _changes(table: Table, count: int, rows: dict[int, dict[str, Any]]) -> Itera
         if operation == "I":
             live.append(key)
             rows[key] = _row(key, version)
-            yield insert(table, rows[key])
+            yield insert(rows[key], table=table)
             continue
         place = chance.randrange(len(live))
         live[place], live[-1] = live[-1], live[place]
         if operation == "D":
-            yield delete(table, rows.pop(live.pop()))
+            yield delete(rows.pop(live.pop()), table=table)
         else:
             old, rows[live[-1]] = rows[live[-1]], _row(live[-1], version)
-            yield update(table, old, rows[live[-1]])
+            yield update(old, to=rows[live[-1]], table=table)
 
 
 def _insert(rig: Rig, table: str, rows: list[tuple[Any, ...]]) -> None:
@@ -77,9 +79,11 @@ def _insert(rig: Rig, table: str, rows: list[tuple[Any, ...]]) -> None:
         rig.db.sql(f"INSERT INTO {table} VALUES {', '.join(['%s'] * len(some))}", *some)
 
 
-def _publish(log: Binlog, changes: list[RowChange]) -> None:
+def _published(rig: Rig, changes: list[Change]) -> Stream:
+    log = Stream(rig.db, rig.emulator, None, layout="canal", name="binlog")
     for start in range(0, len(changes), 2000):
         log.publish(*changes[start:start + 2000])
+    return log
 
 
 def canal(rig: Rig, report: Report) -> None:
@@ -89,12 +93,11 @@ def canal(rig: Rig, report: Report) -> None:
     rig.db.sql(f"CREATE TABLE base ({DEFINITION}); CREATE TABLE outcome ({DEFINITION});"
                "CREATE TABLE messages (position integer PRIMARY KEY, message text)")
     _insert(rig, "base", [tuple(row.values()) for row in rows.values()])
-    changes = list(_changes(Table("shop", "target", COLUMNS, ("id",)), count, rows))
+    changes = list(_changes(Table("shop", "target", COLUMNS), count, rows))
     _insert(rig, "outcome", [tuple(row.values()) for row in rows.values()])
     _insert(rig, "messages", [(position, record.values[-1]) for position, record
-                              in enumerate(write("canal", changes, blob=False))])
-    log = Binlog(rig.db, rig.emulator)
-    _publish(log, changes)
+                              in enumerate(FORMATS["canal"].records(changes, blob=False))])
+    log = _published(rig, changes)
     rig.db.sql(f"SELECT count(*) FROM {log.source}")  # leaves its pages encoded
 
     def replaying(statement: str) -> Contender:
@@ -116,21 +119,21 @@ def canal(rig: Rig, report: Report) -> None:
     rig.db.sql("DROP SCHEMA src CASCADE")
 
 
-def _as_sql(session: Session, change: RowChange) -> str:
-    table, row = change.table.name, change.after
+def _as_sql(session: Session, change: Change) -> str:
+    table, row = change.origin.name, change.new
     if row is None:
-        assert change.before is not None
-        return f"DELETE FROM {table} WHERE id = {change.before['id']}"
+        assert change.old is not None
+        return f"DELETE FROM {table} WHERE id = {change.old['id']}"
     with session.connection.cursor() as cursor:
         values = cursor.mogrify("%s", [tuple(row.values())]).decode()
-    if change.before is None:
+    if change.old is None:
         return f"INSERT INTO {table} VALUES {values}"
     return f"UPDATE {table} SET ({', '.join(COLUMNS)}) = {values} WHERE id = {row['id']}"
 
 
 def mirror(rig: Rig, report: Report) -> None:
     """The tables exist and have rows. Each change is for another table than the one before it."""
-    tables = [Table("shop", f"t{number}", COLUMNS, ("id",)) for number in range(100)]
+    tables = [Table("shop", f"t{number}", COLUMNS) for number in range(100)]
     count = rig.rows // SHARE // len(tables)
     base = {key: _row(key, 0) for key in range(0, count * 2 // 3, 2)}
     outcomes = [dict(base) for _ in tables]
@@ -139,8 +142,7 @@ def mirror(rig: Rig, report: Report) -> None:
     rig.db.sql(f"CREATE TABLE base ({DEFINITION}); CREATE TABLE outcome ({DEFINITION})")
     _insert(rig, "base", [tuple(row.values()) for row in base.values()])
     _insert(rig, "outcome", [tuple(row.values()) for rows in outcomes for row in rows.values()])
-    log = Binlog(rig.db, rig.emulator)
-    _publish(log, changes)
+    log = _published(rig, changes)
     rig.db.sql(f"SELECT count(*) FROM {log.source}")  # leaves its pages encoded
     names = ", ".join(table.name for table in tables)
     every_row = " UNION ALL ".join(f"TABLE {table.name}" for table in tables)
@@ -174,12 +176,11 @@ def mirror(rig: Rig, report: Report) -> None:
 
 def many_tables(rig: Rig, report: Report) -> None:
     """All 1,000 tables are created and written twice over, and then 10 of them are busy."""
-    tables = [Table("shop", f"t{number}", COLUMNS, ("id",)) for number in range(1000)]
-    changes = [insert(table, _row(-key, 0)) for key in (1, 2) for table in tables]
+    tables = [Table("shop", f"t{number}", COLUMNS) for number in range(1000)]
+    changes = [insert(_row(-key, 0), table=table) for key in (1, 2) for table in tables]
     busy = [_changes(table, rig.rows // SHARE // 10, {}) for table in tables[:10]]
     changes += [change for turn in zip(*busy) for change in turn]
-    log = Binlog(rig.db, rig.emulator)
-    _publish(log, changes)
+    log = _published(rig, changes)
     sample = rig.measure(log.mirror("shop").statement())
     expect("the mirror", rig.db.row("SELECT count(*), sum(changes) FROM shop.mirror"),
            (len(tables), len(changes)))

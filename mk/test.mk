@@ -42,7 +42,7 @@ test-slow: all
 CORE_TESTS = $(addprefix test/integration/,replay/test_replay_law.py replay/test_related_tables.py \
 	replay/test_write_policies.py replay/test_mirrors.py sync/test_direct_write.py \
 	sync/test_direct_triggers.py sync/test_direct_generated.py sync/test_row_security.py \
-	sync/test_sync_bad_records.py worker/test_worker.py)
+	replay/test_bad_records.py worker/test_worker.py)
 
 test-core: all
 	$(HARNESS) -m pytest -q -m 'not slow' --junitxml=$(REPORTS)/core.xml $(PYTEST_ARGS) \

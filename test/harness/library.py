@@ -5,9 +5,9 @@ from pathlib import Path
 from random import Random
 
 from .emulator import Emulator
+from .formats import DTS_EXTRAS
 from .hub import PROJECT
 from .session import Session
-from .stream import LAYOUTS
 
 DDL = Path(__file__).with_name("library.sql").read_text()
 KEYS = 10
@@ -53,7 +53,7 @@ class Library:
             upstream.sql(f"CREATE TRIGGER capture {when} INSERT OR UPDATE OR DELETE "
                          f"ON library.{name} FOR EACH ROW EXECUTE FUNCTION capture.note('{name}')")
             emulator.create_topic(PROJECT, name, [
-                *((flag, "STRING") for flag in LAYOUTS["dts"].extras[:3]),
+                *((flag, "STRING") for flag in DTS_EXTRAS[:3]),
                 *((column, "STRING" if column == "v" else "INTEGER") for column in columns)])
 
     def start_copy(self, db: Session, batch_size: int) -> None:

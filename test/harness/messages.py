@@ -1,78 +1,20 @@
-"""Writes changes to named tables as each producer's JSON messages. It shares nothing with the
-extension's decoders.
-
-    orders = Table("shop", "orders", {"id": "bigint", "total": "numeric"}, key=("id",))
-    changes = [insert(orders, {"id": 1, "total": Decimal("9.50")}), truncate(orders)]
-    emulator.publish(PROJECT, "binlog", write("canal", changes))
-"""
+"""Writes changes as each producer's JSON messages."""
 
 import base64
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
-from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
+from .changes import FIXED_DECIMAL, SCALE, Change, Row, Table
 from .emulator import Record
 
-# Their values are int, Decimal with at most SCALE decimals, float, str, bytes, bool, date,
-# datetime with no zone, and a dict or list. Any can be None.
-Type = Literal["bigint", "numeric", "float8", "text", "bytea", "boolean", "date", "timestamp",
-               "jsonb"]
-Operation = Literal["insert", "update", "delete", "truncate", "drop"]
-Row = Mapping[str, Any]
 Json = dict[str, Any]
+Encoders = Mapping[str, Callable[[Any], Any]]
 
-SCALE = 4
 EPOCH = datetime(1970, 1, 1)
-DEFAULT_TIME = 1_718_000_000_000
-
-
-@dataclass(frozen=True)
-class Table:
-    """To add a column, go on with a new Table of the same name."""
-
-    database: str
-    name: str
-    columns: Mapping[str, Type]
-    key: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class RowChange:
-    """A column that a row leaves out is absent from the message."""
-
-    operation: Operation
-    table: Table
-    before: Row | None = None
-    after: Row | None = None
-    time: int = DEFAULT_TIME  # milliseconds since 1970
-
-    @property
-    def row(self) -> Row:
-        return (self.before if self.after is None else self.after) or {}
-
-
-def insert(table: Table, row: Row, time: int = DEFAULT_TIME) -> RowChange:
-    return RowChange("insert", table, None, row, time)
-
-
-def update(table: Table, before: Row, after: Row, time: int = DEFAULT_TIME) -> RowChange:
-    return RowChange("update", table, before, after, time)
-
-
-def delete(table: Table, row: Row, time: int = DEFAULT_TIME) -> RowChange:
-    return RowChange("delete", table, row, None, time)
-
-
-def truncate(table: Table, time: int = DEFAULT_TIME) -> RowChange:
-    return RowChange("truncate", table, time=time)
-
-
-def drop(table: Table, time: int = DEFAULT_TIME) -> RowChange:
-    return RowChange("drop", table, time=time)
 
 
 @dataclass(frozen=True)
@@ -85,7 +27,11 @@ class Message:
         key = None if self.key is None else dumps(self.key)
         if not blob:
             return Record([key, value])
-        return Record([(value or "null").encode()], {"__kafka_key__": key} if key else {})
+        return Record([(value or "null").encode(errors="surrogateescape")],
+                      {"__kafka_key__": key} if key else {})
+
+
+Writer = Callable[..., Iterator[Message]]  # takes the changes of one message
 
 
 def dumps(value: Any) -> str:
@@ -97,24 +43,25 @@ def dumps(value: Any) -> str:
     return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)
 
 
-Encoders = Mapping[Type, Callable[[Any], Any]]
+def _text(value: Any) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def _in_utc(value: datetime) -> datetime:
+    return value.astimezone(timezone.utc).replace(tzinfo=None) if value.tzinfo else value
+
+
+# As in a field, a number may be given for a STRING, and so may bytes that are not UTF-8.
+_NORMAL: Encoders = {"STRING": _text, "DECIMAL": Decimal, "TIMESTAMP": _in_utc}
 
 
 def _encode(table: Table, row: Row | None, encoders: Encoders) -> Json | None:
-    if row is None:
-        return None
-    return {name: value if value is None or table.columns[name] not in encoders
-            else encoders[table.columns[name]](value) for name, value in row.items()}
-
-
-def _changed(change: RowChange) -> Row:
-    """The old values of the columns that an update changed."""
-    return {name: value for name, value in (change.before or {}).items()
-            if name not in change.row or repr(change.row[name]) != repr(value)}
-
-
-def _key(change: RowChange) -> Row:
-    return {name: change.row[name] for name in change.table.key if name in change.row}
+    def encode(value: Any, kind: str) -> Any:
+        for step in _NORMAL, encoders:
+            value = step[kind](value) if value is not None and kind in step else value
+        return value
+    return None if row is None else {name: encode(value, table.columns[name])
+                                     for name, value in row.items()}
 
 
 def _base64(value: bytes) -> str:
@@ -126,32 +73,42 @@ def _ticks(value: date, **tick: int) -> int:
     return (moment - EPOCH) // timedelta(**tick)
 
 
-def _unscaled(value: Decimal) -> str:
+def _unscaled(value: Decimal, scale: int = SCALE) -> str:
     numerator, denominator = value.as_integer_ratio()
-    integer, rest = divmod(numerator * 10**SCALE, denominator)
-    assert rest == 0, f"{value} has more than {SCALE} decimals"
+    integer, rest = divmod(numerator * 10**scale, denominator)
+    assert rest == 0, f"{value} has more than {scale} decimals"
     return _base64(integer.to_bytes(integer.bit_length() // 8 + 1, "big", signed=True))
 
 
-_MYSQL_TYPES: Mapping[Type, str] = {
-    "bigint": "bigint(20)", "numeric": f"decimal(38,{SCALE})", "float8": "double",
-    "text": "varchar(1000)", "bytea": "blob", "boolean": "bit(1)", "date": "date",
-    "timestamp": "datetime(6)", "jsonb": "json"}
+def _with_scale(value: Decimal) -> Json:
+    scale = len(f"{value:f}".partition(".")[2])
+    return {"scale": scale, "value": _unscaled(value, scale)}
+
+
+_MYSQL_TYPES = {
+    "BIGINT": "bigint(20)", "DECIMAL": "decimal(65,30)", FIXED_DECIMAL: FIXED_DECIMAL.lower(),
+    "DOUBLE": "double", "STRING": "varchar(1000)", "BYTES": "blob", "BOOLEAN": "bit(1)",
+    "DATE": "date", "TIMESTAMP": "datetime(6)", "DOCUMENT": "json"}
 _STATEMENTS = {"truncate": "TRUNCATE", "drop": "ERASE"}
-_UNTYPED: Encoders = {"bytea": _base64, "date": str, "timestamp": str}
+_UNTYPED: Encoders = {"BYTES": _base64, "DATE": str, "TIMESTAMP": str}
+_DIGITS: Encoders = {"DECIMAL": "{:f}".format, FIXED_DECIMAL: "{:f}".format, "DOUBLE": repr}
 
 
-def _canal(changes: Sequence[RowChange]) -> Iterator[Message]:
+def plain(change: Change) -> Iterator[Message]:
+    encoders: Encoders = {**_UNTYPED, "BYTES": lambda value: f"\\x{value.hex()}"}
+    yield Message(_encode(change.origin, change.new, encoders))
+
+
+def canal(*changes: Change) -> Iterator[Message]:
     encoders: Encoders = {
-        "bigint": str, "numeric": "{:f}".format, "float8": repr, "date": str, "timestamp": str,
-        "bytea": lambda value: value.decode("latin1"), "boolean": lambda value: str(int(value)),
-        "jsonb": dumps}
-    first, table = changes[0], changes[0].table
+        **_DIGITS, "BIGINT": str, "DATE": str, "TIMESTAMP": str, "DOCUMENT": dumps,
+        "BYTES": lambda value: value.decode("latin1"), "BOOLEAN": lambda value: str(int(value))}
+    first, table = changes[0], changes[0].origin
     message: Json = {
         "data": None, "database": table.database, "es": first.time, "id": 1, "isDdl": True,
         "mysqlType": None, "old": None, "pkNames": None, "sql": "", "sqlType": None,
         "table": table.name, "ts": first.time,
-        "type": _STATEMENTS.get(first.operation, first.operation.upper())}
+        "type": {**_STATEMENTS, "load": "INIT"}.get(first.operation, first.operation.upper())}
     if first.operation in _STATEMENTS:
         message["sql"] = f"{first.operation.upper()} TABLE `{table.name}`"
     else:
@@ -159,97 +116,96 @@ def _canal(changes: Sequence[RowChange]) -> Iterator[Message]:
             data=[_encode(table, each.row, encoders) for each in changes], isDdl=False,
             mysqlType={name: _MYSQL_TYPES[kind] for name, kind in table.columns.items()},
             pkNames=list(table.key) or None, sqlType=dict.fromkeys(table.columns, 12))
-    if first.operation == "update":
-        message["old"] = [_encode(table, _changed(each), encoders) for each in changes]
+    if first.operation == "update" and first.old is not None:
+        message["old"] = [_encode(table, each.changed, encoders) for each in changes]
     yield Message(message)
 
 
-_DEBEZIUM_TYPES: Mapping[Type, Json] = {
-    "bigint": {"type": "int64"}, "float8": {"type": "double"}, "text": {"type": "string"},
-    "bytea": {"type": "bytes"}, "boolean": {"type": "boolean"},
-    "numeric": {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal",
-                "parameters": {"scale": str(SCALE)}},
-    "date": {"type": "int32", "name": "io.debezium.time.Date"},
-    "timestamp": {"type": "int64", "name": "io.debezium.time.MicroTimestamp"},
-    "jsonb": {"type": "string", "name": "io.debezium.data.Json"}}
+_DEBEZIUM_TYPES: Mapping[str, Json] = {
+    "BIGINT": {"type": "int64"}, "DOUBLE": {"type": "double"}, "STRING": {"type": "string"},
+    "BYTES": {"type": "bytes"}, "BOOLEAN": {"type": "boolean"},
+    "DECIMAL": {"type": "struct", "name": "io.debezium.data.VariableScaleDecimal"},
+    FIXED_DECIMAL: {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal",
+                    "parameters": {"scale": str(SCALE)}},
+    "DATE": {"type": "int32", "name": "io.debezium.time.Date"},
+    "TIMESTAMP": {"type": "int64", "name": "io.debezium.time.MicroTimestamp"},
+    "DOCUMENT": {"type": "string", "name": "io.debezium.data.Json"}}
 
 
-def _debezium_events(change: RowChange) -> Iterator[Message]:
-    """A change of key is a delete and an insert, and a tombstone follows each delete."""
-    table = change.table
-    if change.operation == "update" and any(name in _changed(change) for name in table.key):
-        yield from _debezium_events(delete(table, change.before or {}, change.time))
-        yield from _debezium_events(insert(table, change.row, change.time))
-        return
+def debezium_schemaless(change: Change) -> Iterator[Message]:
+    """A tombstone follows each delete."""
+    table = change.origin
     encoders: Encoders = {
-        "numeric": _unscaled, "bytea": _base64, "jsonb": dumps,
-        "date": lambda value: _ticks(value, days=1),
-        "timestamp": lambda value: _ticks(value, microseconds=1)}
+        "DECIMAL": _with_scale, FIXED_DECIMAL: _unscaled, "BYTES": _base64, "DOCUMENT": dumps,
+        "DATE": lambda value: _ticks(value, days=1),
+        "TIMESTAMP": lambda value: _ticks(value, microseconds=1)}
     source = {"connector": "mysql", "ts_ms": change.time, "db": table.database, "table": table.name}
     if change.operation == "drop":
         yield Message({"source": source, "databaseName": table.database, "ddl": "DROP TABLE",
                        "tableChanges": [{"type": "DROP", "id": table.name, "table": None}]})
         return
-    key = _encode(table, _key(change), encoders) or None
-    yield Message({"before": _encode(table, change.before, encoders),
-                   "after": _encode(table, change.after, encoders), "source": source,
-                   "op": "c" if change.operation == "insert" else change.operation[0],
+    row = change.row
+    key = _encode(table, {name: row[name] for name in table.key if name in row}, encoders) or None
+    letters = {"insert": "c", "load": "r", "unknown": "x"}
+    yield Message({"before": _encode(table, change.old, encoders),
+                   "after": _encode(table, change.new, encoders), "source": source,
+                   "op": letters.get(change.operation, change.operation[0]),
                    "ts_ms": change.time}, key)
     if change.operation == "delete":
         yield Message(None, key)
 
 
-def _debezium(change: RowChange) -> Iterator[Message]:
+def debezium(change: Change) -> Iterator[Message]:
     def struct(names: Iterable[str]) -> Json:
         return {"type": "struct", "fields": [
-            {**_DEBEZIUM_TYPES[change.table.columns[name]], "optional": True, "field": name}
+            {**_DEBEZIUM_TYPES[change.origin.columns[name]], "optional": True, "field": name}
             for name in names]}
 
-    schema = {"type": "struct", "fields": [{**struct(change.table.columns), "field": image}
+    schema = {"type": "struct", "fields": [{**struct(change.origin.columns), "field": image}
                                            for image in ("before", "after")]}
-    for event in _debezium_events(change):
+    for event in debezium_schemaless(change):
         yield Message(event.value and {"schema": schema, "payload": event.value},
                       event.key and {"schema": struct(event.key), "payload": event.key})
 
 
-def _maxwell(change: RowChange) -> Iterator[Message]:
-    table = change.table
+def maxwell(change: Change) -> Iterator[Message]:
+    table = change.origin
     message: Json = {"database": table.database, "table": table.name}
-    if change.operation == "truncate":
-        raise ValueError("Maxwell sends no truncate")
     if change.operation == "drop":
         message.update(type="table-drop", ts=change.time)
     else:
-        message.update(type=change.operation, ts=change.time // 1000,
-                       data=_encode(table, change.row, _UNTYPED),
+        message.update(type="bootstrap-insert" if change.operation == "load" else change.operation,
+                       ts=change.time // 1000, data=_encode(table, change.row, _UNTYPED),
                        primary_key_columns=list(table.key))
-    if change.operation == "update":
-        message["old"] = _encode(table, _changed(change), _UNTYPED)
+    if change.operation == "update" and change.old is not None:
+        message["old"] = _encode(table, change.changed, _UNTYPED)
     yield Message(message)
 
 
-def _ogg(change: RowChange) -> Iterator[Message]:
-    if change.operation == "drop":
-        raise ValueError("GoldenGate sends no drop")
-    table = change.table
-    encoders: Encoders = {**_UNTYPED, "timestamp": lambda value: value.isoformat(":")}
-    images = {"before": change.before, "after": change.after}
+def ogg(change: Change) -> Iterator[Message]:
+    table = change.origin
+    encoders: Encoders = {**_UNTYPED, "TIMESTAMP": lambda value: value.isoformat(":")}
+    images = {"before": change.old, "after": change.new}
     yield Message({
-        "table": f"{table.database}.{table.name}", "op_type": change.operation[0].upper(),
+        "table": f"{table.database}.{table.name}",
+        "op_type": {"load": "I", "unknown": "X"}.get(change.operation, change.operation[0].upper()),
         "op_ts": (EPOCH + timedelta(milliseconds=change.time)).isoformat(" ", "microseconds"),
         "primary_keys": list(table.key),
         **{name: _encode(table, row, encoders) for name, row in images.items() if row is not None}})
 
 
-def _dataworks(change: RowChange) -> Iterator[Message]:
+def _dataworks_operation(change: Change) -> str:
+    return {**_STATEMENTS, "load": "INSERT"}.get(change.operation, change.operation.upper())
+
+
+def dataworks_1(change: Change) -> Iterator[Message]:
     """An update is two messages. Times have only milliseconds, and are counted as if in UTC."""
-    table = change.table
-    types = {"bigint": "LONG", "numeric": "DOUBLE", "float8": "DOUBLE", "boolean": "BOOLEAN",
-             "bytea": "BYTES", "date": "DATE", "timestamp": "DATE"}
+    table = change.origin
+    types = {"BIGINT": "LONG", "BOOLEAN": "BOOLEAN", "BYTES": "BYTES", "DATE": "DATE",
+             "TIMESTAMP": "DATE", **dict.fromkeys(_DIGITS, "DOUBLE")}
     encoders: Encoders = {
-        "numeric": "{:f}".format, "float8": repr, "bytea": _base64, "jsonb": dumps,
-        "date": lambda value: _ticks(value, milliseconds=1),
-        "timestamp": lambda value: _ticks(value, milliseconds=1)}
+        **_DIGITS, "BYTES": _base64, "DOCUMENT": dumps,
+        **dict.fromkeys(("DATE", "TIMESTAMP"), lambda value: _ticks(value, milliseconds=1))}
     schema = {"dataColumn": [{"name": name, "type": types.get(kind, "STRING")}
                              for name, kind in table.columns.items()],
               "primaryKey": list(table.key) or None,
@@ -262,19 +218,20 @@ def _dataworks(change: RowChange) -> Iterator[Message]:
             "before": None, "after": None, **images, "op": op, "ddl": None,
             "timestamp": {"eventTime": change.time}}})
 
-    if change.operation == "update":
-        yield message("UPDATE_BEFOR", before=change.before)
-        yield message("UPDATE_AFTER", after=change.after)
-    else:
-        yield message(_STATEMENTS.get(change.operation, change.operation.upper()),
-                      before=change.before, after=change.after)
+    if change.operation != "update":
+        yield message(_dataworks_operation(change), before=change.old, after=change.new)
+        return
+    if change.old is not None:
+        yield message("UPDATE_BEFOR", before=change.old)
+    if change.new is not None:
+        yield message("UPDATE_AFTER", after=change.new)
 
 
-def _dataworks_2(change: RowChange) -> Iterator[Message]:
-    table = change.table
-    types: Mapping[Type, str] = {**_MYSQL_TYPES, "bigint": "int64", "boolean": "boolean"}
-    encoders: Encoders = {**_UNTYPED, "boolean": int, "jsonb": dumps}
-    images = {"before": change.before, "after": change.after}
+def dataworks_2(change: Change) -> Iterator[Message]:
+    table = change.origin
+    types = {**_MYSQL_TYPES, "BIGINT": "int64", "BOOLEAN": "boolean"}
+    encoders: Encoders = {**_UNTYPED, "BOOLEAN": int, "DOCUMENT": dumps}
+    images = {"before": change.old, "after": change.new}
     yield Message({
         "version": "2.0",
         "schema": {
@@ -285,35 +242,4 @@ def _dataworks_2(change: RowChange) -> Iterator[Message]:
         "payload": {
             **{name: None if row is None else {"data": _encode(table, row, encoders)}
                for name, row in images.items()},
-            "op": _STATEMENTS.get(change.operation, change.operation.upper()),
-            "timestamp": {"eventTime": change.time}}})
-
-
-_ONE_ROW_WRITERS = {
-    "debezium": _debezium, "debezium_schemaless": _debezium_events, "maxwell": _maxwell,
-    "ogg": _ogg, "dataworks": _dataworks, "dataworks_2": _dataworks_2}
-FORMATS = ("canal", *_ONE_ROW_WRITERS)
-
-
-def sync_mode(format_name: str) -> str:
-    return format_name.partition("_")[0]
-
-
-def messages(format_name: str, changes: Iterable[RowChange],
-             rows_per_message: int = 1) -> Iterator[Message]:
-    """Only Canal puts several rows in a message: neighbours of one table, operation and time."""
-    if format_name != "canal":
-        for change in changes:
-            yield from _ONE_ROW_WRITERS[format_name](change)
-        return
-    for _, group in groupby(changes, lambda each: (each.table, each.operation, each.time)):
-        run = list(group)
-        step = 1 if run[0].operation in _STATEMENTS else rows_per_message
-        for start in range(0, len(run), step):
-            yield from _canal(run[start:start + step])
-
-
-def write(format_name: str, changes: Iterable[RowChange], *, rows_per_message: int = 1,
-          blob: bool = True) -> list[Record]:
-    """Records for a BLOB topic, or else for a topic of two STRING fields: key and value."""
-    return [each.record(blob=blob) for each in messages(format_name, changes, rows_per_message)]
+            "op": _dataworks_operation(change), "timestamp": {"eventTime": change.time}}})

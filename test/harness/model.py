@@ -6,12 +6,12 @@ from random import Random
 
 import psycopg2
 
-from .emulator import Value
+from .changes import Values
+from .formats import Fields
 from .session import Session
-from .stream import Change, Fields, after, before, delete, insert
+from .stream import Change, Stream, after, before, delete, insert, update
 
-Unit = tuple[Change, ...]  # one record, or a pair
-Values = tuple[Value, ...]
+Statements = list[tuple[str, Values]]
 
 FOREIGN_KEY_VIOLATION = "23503"
 BAD_RECORD = "22000"
@@ -26,6 +26,7 @@ class Shape:
     fields: Fields  # the key's fields come first
     row: Callable[[Random], Values]
     key_types: Sequence[str] = ("bigint",)
+    key_order: Sequence[str] = ("id",)  # as the table declares it
     defaulted: Sequence[str] = ()  # unfilled columns that a replacement resets
     observe: Sequence[str] = ("SELECT t::text FROM {s}.t",)
     between_rounds: str = ""
@@ -33,24 +34,27 @@ class Shape:
     referrers: str = ""
 
 
-def random_unit(random: Random, shape: Shape, *, flawed: bool = True) -> Unit:
-    """Without `flawed`, every update is a pair and every operation is a known one."""
+def random_changes(random: Random, shape: Shape, stream: Stream, *,
+                   flawed: bool = True) -> list[Change]:
+    """What the stream's producer makes of one change. Without `flawed`, every update is whole and
+    every operation is a known one."""
     old, new = shape.row(random), shape.row(random)
     width = len(shape.key_types)
-    sound: list[tuple[int, Unit]] = [
-        (30, (insert(*new),)),
-        (4, (Change("F", "N", "Y", new),)),
-        (18, (delete(*old),)),
-        (28, (before(*old), after(*old[:width], *new[width:]))),
-        (12, (before(*old), after(*new)))]
-    flaws: list[tuple[int, Unit]] = [
-        (3, (before(*old),)),
-        (3, (after(*new),)),
-        (1, (Change(random.choice(["X", "U", None]), "Y", "Y", new),)),
-        (1, (insert(None, *new[1:]),))]
-    weights, units = zip(*(sound + flaws if flawed else sound))
-    unit: Unit = random.choices(units, weights)[0]
-    return unit
+    choices = [(30, insert(*new))]
+    if stream.format.can("changes"):
+        choices += [(4, Change("load", after=new)), (18, delete(*old)),
+                    (28, update(*old, to=(*old[:width], *new[width:]))), (12, update(*old, to=new))]
+    if flawed and stream.format.can("changes"):
+        choices += [(1, Change("unknown", after=new)), (1, insert(None, *new[1:]))]
+    if flawed and stream.format.can("pairs"):
+        choices += [(3, before(*old)), (3, after(*new))]
+    weights, changes = zip(*choices)
+    return stream.format.as_sent(random.choices(changes, weights)[0].of(stream.upstream))
+
+
+def images(change: Change) -> tuple[Values, Values]:
+    """The old row and the new one. One that the change lacks is empty."""
+    return tuple((change.old or {}).values()), tuple((change.new or {}).values())
 
 
 class Model:
@@ -65,13 +69,13 @@ class Model:
         self.has_key = " AND ".join(f"{name} = %s" for name in self.key)
         self.reset = () if upsert_mode == "insert_or_update" else shape.defaulted
 
-    def apply(self, unit: Unit) -> str | None:
-        """Returns the SQLSTATE if the unit fails, in which case it has changed nothing."""
-        if not all(map(self._is_well_formed, unit)):
+    def apply(self, change: Change) -> str | None:
+        """Returns the SQLSTATE if the change fails, in which case it has changed nothing."""
+        if not self._is_well_formed(change):
             return BAD_RECORD
         try:
-            statements = self._statements(unit)
-            if self._would_run_action(unit, statements):
+            statements = self._statements(change)
+            if self._would_run_action(change, statements):
                 return WOULD_RUN_ACTION
             self.db.sql("; ".join(text for text, _ in statements),
                         *(value for _, values in statements for value in values))
@@ -81,53 +85,54 @@ class Model:
             return str(error.pgcode)
         return None
 
-    def _would_run_action(self, unit: Unit, statements: list[tuple[str, Values]]) -> bool:
+    def _would_run_action(self, change: Change, statements: Statements) -> bool:
         """Whether an update would delete a row that another refers to."""
-        return bool(self.referrers and unit[0].operation == "U"
-                    and self._delete(unit[0]) in statements
+        old, _ = images(change)
+        return bool(self.referrers and change.operation == "update"
+                    and self._delete(old) in statements
                     and self.db.rows(f"SELECT FROM {self.table} t WHERE {self.has_key} "
-                                     f"AND EXISTS ({self.referrers})", *self._key(unit[0])))
+                                     f"AND EXISTS ({self.referrers})", *self._key(old)))
 
     def _is_well_formed(self, change: Change) -> bool:
-        known = change.operation in ("I", "F", "D") or (
-            change.operation == "U" and change.before != change.after)
-        return known and None not in self._key(change)
+        return change.operation != "unknown" and all(
+            None not in self._key(row) for row in images(change))
 
-    def _statements(self, unit: Unit) -> list[tuple[str, Values]]:
-        if len(unit) == 2 and self._have_one_key(*unit):
-            new = unit[1]
-            return [self._update(new) if self._exists(new) else self._write(new, overwrite=True)]
-        if len(unit) == 2 and self.shape.referrers and self._exists(unit[0]) \
-                and not self._exists(unit[1]):
-            return [self._update(unit[1], unit[0])]
-        return [self._delete(each) if each.before == "Y" else self._write(each) for each in unit]
+    def _statements(self, change: Change) -> Statements:
+        old, new = images(change)
+        if not (old and new):
+            return [self._delete(old) if old else self._write(new)]
+        if self._have_one_key(old, new):
+            return [self._update(new, new) if self._exists(new)
+                    else self._write(new, overwrite=True)]
+        if self.shape.referrers and self._exists(old) and not self._exists(new):
+            return [self._update(old, new)]
+        return [self._delete(old), self._write(new)]
 
-    def _have_one_key(self, old: Change, new: Change) -> bool:
+    def _have_one_key(self, old: Values, new: Values) -> bool:
         key = ", ".join(f"%s::{kind}" for kind in self.shape.key_types)
         return bool(self.db.value(f"SELECT ({key}) = ({key})", *self._key(old), *self._key(new)))
 
-    def _exists(self, change: Change) -> bool:
-        return bool(self.db.rows(f"SELECT FROM {self.table} WHERE {self.has_key}",
-                                 *self._key(change)))
+    def _exists(self, row: Values) -> bool:
+        return bool(self.db.rows(f"SELECT FROM {self.table} WHERE {self.has_key}", *self._key(row)))
 
-    def _key(self, change: Change) -> Values:
-        return change.values[:len(self.key)]
+    def _key(self, row: Values) -> Values:
+        return row[:len(self.key)]
 
-    def _delete(self, change: Change) -> tuple[str, Values]:
-        return f"DELETE FROM {self.table} WHERE {self.has_key}", self._key(change)
+    def _delete(self, row: Values) -> tuple[str, Values]:
+        return f"DELETE FROM {self.table} WHERE {self.has_key}", self._key(row)
 
-    def _update(self, change: Change, old: Change | None = None) -> tuple[str, Values]:
+    def _update(self, old: Values, new: Values) -> tuple[str, Values]:
         assignments = [f"{name} = %s" for name in self.filled]
         assignments += [f"{name} = DEFAULT" for name in self.reset]
         return (f"UPDATE {self.table} SET {', '.join(assignments)} WHERE {self.has_key}",
-                (*change.values, *self._key(old or change)))
+                (*new, *self._key(old)))
 
-    def _write(self, change: Change, overwrite: bool = False) -> tuple[str, Values]:
+    def _write(self, row: Values, overwrite: bool = False) -> tuple[str, Values]:
         text = (f"INSERT INTO {self.table} ({', '.join(self.filled)}) OVERRIDING SYSTEM VALUE "
                 f"VALUES ({', '.join('%s' for _ in self.filled)})")
         if self.key:
             text += f" ON CONFLICT ({', '.join(self.key)}) DO {self._on_conflict(overwrite)}"
-        return text, change.values
+        return text, row
 
     def _on_conflict(self, overwrite: bool) -> str:
         if self.upsert_mode == "insert_or_ignore" and not overwrite:

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from .model import BAD_RECORD, Model, Shape, Unit, Values
+from .changes import Change, Values
+from .model import BAD_RECORD, Model, Shape, Statements, images
 from .session import Session
-from .stream import Change
 
 Row = dict[str, Any]
-Statements = list[tuple[str, Values]]
 
 FIELDS = (("id", "BIGINT"), ("v", "STRING"), ("n", "STRING"), ("version", "BIGINT"))
 _NAMES = [name for name, _ in FIELDS]
@@ -36,64 +35,59 @@ class PolicyModel(Model):
         kept = policy.keep_on_null or ""
         self.kept = _NAMES[1:] if kept == "*" else kept.split(",")
 
-    def apply(self, unit: Unit) -> str | None:
-        if not all(map(self._is_well_formed, unit)):
+    def apply(self, change: Change) -> str | None:
+        if not self._is_well_formed(change) or (change.new or {}).get("n") == "many":
             return BAD_RECORD
-        new = dict(zip(_NAMES, unit[-1].values))
-        if unit[-1].after == "Y" and new["n"] == "many":
+        if self._unchanged(change) and not any(map(self._row, filter(None, images(change)))):
             return BAD_RECORD
-        if self._unchanged(unit[-1]) and not any(map(self._row, unit)):
-            return BAD_RECORD
-        return super().apply(unit)
+        return super().apply(change)
 
-    def _statements(self, unit: Unit) -> Statements:
-        statements = self._plain_statements(unit) or [("SELECT", ())]
+    def _statements(self, change: Change) -> Statements:
+        statements = self._plain_statements(change) or [("SELECT", ())]
         if self.policy.apply_as == "replica":
             statements.insert(0, ("SET LOCAL session_replication_role = replica", ()))
         return statements
 
-    def _plain_statements(self, unit: Unit) -> Statements:
-        first, last = unit[0], unit[-1]
-        given = {name: value for name, value in zip(_NAMES, last.values)
-                 if name not in self._unchanged(last)}
-        if last.after == "N":
+    def _plain_statements(self, change: Change) -> Statements:
+        before, after = images(change)
+        first, last = before or after, after or before
+        given = {name: value for name, value in zip(_NAMES, last)
+                 if name not in self._unchanged(change)}
+        if not after:
             return self._remove(last, given["version"])
         old, there = self._row(first), self._row(last)
         is_partial = len(given) < len(_NAMES)
-        if len(unit) == 1 and not is_partial:
+        if not before and not is_partial:
             return self._store(there, given, self.upsert_mode != "insert_or_ignore")
-        if first.values[0] == last.values[0] or (is_partial and not old):
+        if first[0] == last[0] or (is_partial and not old):
             return self._store(there, given, True)
 
         if self.referrers and self.policy.on_delete == "delete" and old and not there \
                 and not self._is_newer(old, given.get("version")):
             return self._store(old, given, True)
         whole = {name: given.get(name, (old or {}).get(name)) for name in _NAMES}
-        version = whole["version"] if whole["version"] is not None else first.values[-1]
+        version = whole["version"] if whole["version"] is not None else first[-1]
         return (self._remove(first, version)
                 + self._store(there, whole, self.upsert_mode != "insert_or_ignore"))
 
     def _unchanged(self, change: Change) -> list[str]:
-        if (change.operation, change.after) != ("U", "Y"):
-            return []
-        return [name for name, value in zip(_NAMES, change.values)
-                if name in self.kept and value is None]
+        new = change.new if change.operation == "update" else None
+        return [name for name, value in (new or {}).items() if name in self.kept and value is None]
 
-    def _row(self, change: Change) -> Row | None:
-        rows = self.db.column(f"SELECT to_jsonb(t) FROM {self.table} t WHERE id = %s",
-                              change.values[0])
+    def _row(self, image: Values) -> Row | None:
+        rows = self.db.column(f"SELECT to_jsonb(t) FROM {self.table} t WHERE id = %s", image[0])
         return rows[0] if rows else None
 
     def _is_newer(self, row: Row, version: Any) -> bool:
         return (self.policy.version_column is not None and None not in (row["version"], version)
                 and row["version"] > version)
 
-    def _remove(self, change: Change, version: Any) -> Statements:
-        row = self._row(change)
+    def _remove(self, image: Values, version: Any) -> Statements:
+        row = self._row(image)
         if row is None or self.policy.on_delete == "ignore" or self._is_newer(row, version):
             return []
         if self.policy.on_delete == "delete":
-            return [self._delete(change)]
+            return [self._delete(image)]
         stores_version = self.policy.version_column is not None and version is not None
         stored = {"version": version} if stores_version else {}
         return [self._set(row, {"_deleted": True, **stored})]

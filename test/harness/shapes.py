@@ -2,7 +2,8 @@
 
 from random import Random
 
-from .model import Shape, Values
+from .changes import Values
+from .model import Shape
 from .stream import ID_AND_V
 
 ROWS = "SELECT t::text FROM {s}.t"
@@ -56,7 +57,7 @@ def _numbered_by(definition: str) -> Shape:
 
 
 KEYLESS = Shape("CREATE TABLE {s}.t (id bigint, v text, n int NOT NULL CHECK (n > 0))", WITH_N,
-                _sometimes_bad, key_types=[])
+                _sometimes_bad, key_types=[], key_order=[])
 
 SHAPES = {
     "plain": Shape(f"{_TABLE})", ID_AND_V, _plain),
@@ -64,7 +65,7 @@ SHAPES = {
         "CREATE TABLE {s}.t (v text, b text, a int, PRIMARY KEY (b, a))",
         [("a", "BIGINT"), ("b", "STRING"), ("v", "STRING")],
         lambda r: (r.choice([1, 11, 2]), r.choice(["", "1", "11", "1 "]), _text(r)),
-        key_types=["int", "text"]),
+        key_types=["int", "text"], key_order=["b", "a"]),
     "numeric_key": Shape(
         "CREATE TABLE {s}.t (id numeric PRIMARY KEY, v text)", [("id", "DECIMAL"), ("v", "STRING")],
         lambda r: (f"{_key(r)}{r.choice(['', '.0', '.00'])}", _text(r)), key_types=["numeric"]),
@@ -121,7 +122,6 @@ _PARTITIONS = f"""{_TABLE}) PARTITION BY RANGE (id);
     CREATE TABLE {{s}}.low PARTITION OF {{s}}.t FOR VALUES FROM (0) TO (3);
     CREATE TABLE {{s}}.high PARTITION OF {{s}}.t DEFAULT"""
 
-# Here the layout has nothing to add, so one is enough.
 RARE_SHAPES = {
     "float_key": _keyed_by("float8", "0", "-0", "NaN", "1", "1.0", "inf", "x"),
     "padded_key": _keyed_by("char(3)", "a", "a ", "a   ", "b", ""),

@@ -1,72 +1,30 @@
-"""A topic of changes, the foreign table over it, and syncs from it."""
+"""A topic of changes in any format, the foreign table over it, and syncs from it."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import replace
 from random import Random
 from typing import Any
 
-from .emulator import Emulator, Record, Value
+from .changes import Change, Table, after, before, delete, drop, insert, numbered, truncate, update
+from .emulator import Emulator, Record
+from .formats import FORMATS, Fields, Flat
 from .hub import PROJECT
 from .session import Background, Failure, Row, Session
 
-Fields = Sequence[tuple[str, str]]
+__all__ = ["ID_AND_V", "KEYED", "KEYLESS", "UPSERT_MODES", "Change", "Stream", "Sync", "Table",
+           "after", "before", "delete", "drop", "insert", "numbered", "set_properties", "truncate",
+           "update"]
+
+Position = tuple[int, int, int]  # shard, sequence, index in the batch
 
 ID_AND_V: Fields = (("id", "BIGINT"), ("v", "STRING"))
 KEYED = "id bigint PRIMARY KEY, v text"
 KEYLESS = "id bigint, v text"
 UPSERT_MODES = ("insert_or_replace", "insert_or_ignore", "insert_or_update")
-
-
-@dataclass(frozen=True)
-class Change:
-    """One record: the operation, the two flags, and values for the first fields."""
-
-    operation: str | None
-    before: str | None
-    after: str | None
-    values: tuple[Value, ...]
-    table: str = "n"
-    time: int = 0  # seconds since 1970
-
-
-def insert(*values: Value) -> Change:
-    return Change("I", "N", "Y", values)
-
-
-def delete(*values: Value) -> Change:
-    return Change("D", "Y", "N", values)
-
-
-def before(*values: Value) -> Change:
-    return Change("U", "Y", "N", values)
-
-
-def after(*values: Value) -> Change:
-    return Change("U", "N", "Y", values)
-
-
-def numbered(start: int, stop: int) -> list[Change]:
-    return [insert(n, f"v{n}") for n in range(start, stop)]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The names that a writer gives its fields. The operation and the flags come first."""
-
-    extras: tuple[str, ...]
-    data_prefix: str = ""
-
-
-_DTS = ("operation_flag", "before_flag", "after_flag", "record_id", "instance_id", "db_name",
-        "table_name", "utc_timestamp")
-LAYOUTS = {
-    "none": Layout(()),
-    "dts": Layout(tuple(f"new_dts_sync_dts_{name}" for name in _DTS)),
-    "dts_old": Layout(tuple(f"dts_{name}" for name in _DTS), "dts_"),
-    "dataworks": Layout(("_operation_type_", "_before_image_", "_after_image_", "_sequence_id_",
-                         "_source_table_", "_execute_time_")),
-}
 
 
 class Sync:
@@ -97,6 +55,11 @@ class Sync:
         for key, value in properties.items():
             self.call("set_sync_property", key, _property_text(value))
 
+    def follow(self, hint: str, words: str = "") -> None:
+        """Runs the statement in the first line of the hint that has those words."""
+        line = next(line for line in hint.splitlines() if words in line)
+        self.db.sql(line[min(line.index(word) for word in ("CALL", "ALTER") if word in line):])
+
     def rows(self, columns: str = "*") -> list[Row]:
         return self.db.rows(f"SELECT {columns} FROM {self.target} AS whole ORDER BY 1, whole::text")
 
@@ -124,47 +87,80 @@ class Sync:
 class Stream(Sync):
     """Creates the topic `name`, the foreign table src.`name` and the table `name`.
 
-    `layout` names the topic's extra fields and is the default sync_mode. Other keywords are the
-    table's properties, without their prefix; one that is None is not set.
+    The topic has the changes of the upstream table shop.`name`, which has `fields`. The first is
+    its key, unless `upstream_key` is given. Other keywords are the target's properties, without
+    their prefix; one that is None is not set. In an expression, @v is the upstream column v.
     """
 
     def __init__(self, db: Session, emulator: Emulator, columns: str | None = KEYED, *,
-                 fields: Fields = ID_AND_V, layout: str = "dts", name: str = "t",
-                 partition_by: str = "", shards: int = 1, batch: bool = False,
-                 extend: bool = False, **properties: object) -> None:
+                 layout: str = "dts", fields: Fields = ID_AND_V,
+                 upstream_key: Sequence[str] | None = None, name: str = "t", partition_by: str = "",
+                 shards: int = 1, batch: bool = False, extend: bool = False, blob: bool = True,
+                 **properties: object) -> None:
         super().__init__(db, f"src.{name}", name)
         self.emulator = emulator
         self.topic = (PROJECT, name)
-        self.layout = layout
-        self._names = LAYOUTS[layout]
-        self._fields = list(fields)
-        self._extends = extend
+        self.format = FORMATS[layout]
+        self.upstream = Table("shop", name, dict(fields),
+                              [fields[0][0]] if upstream_key is None else upstream_key)
+        self.positions: list[list[Position]] = []  # of the records of each change, as published
+        self._extends, self._blob = extend, blob
         self.create_topic(shards=shards, batch=batch, extend=extend)
         self.import_source()
         if columns is not None:
             self.create_table(name, columns, partition_by, **properties)
 
+    @property
+    def properties(self) -> dict[str, object]:
+        """Those that the format needs."""
+        return self.format.properties(self.upstream)
+
     def create_topic(self, **options: Any) -> None:
-        fields = [(name, "STRING") for name in self._names.extras]
-        fields += [(self._names.data_prefix + name, kind) for name, kind in self._fields]
-        self.emulator.create_topic(*self.topic, fields, **options)
+        self.emulator.create_topic(*self.topic, self.format.fields(self.upstream, self._blob),
+                                   **options)
 
     def import_source(self) -> None:
         self.db.sql(f"""CREATE SCHEMA IF NOT EXISTS src;
             IMPORT FOREIGN SCHEMA {PROJECT} LIMIT TO ({self.topic[1]}) FROM SERVER hub INTO src""")
 
+    def into(self, target: str) -> "Stream":
+        """The sync of this source into another table."""
+        other = copy(self)
+        other.target = target
+        return other
+
     def create_table(self, name: str, columns: str = KEYED, partition_by: str = "",
-                     **properties: object) -> Sync:
-        """Another target of this source."""
+                     **properties: object) -> "Stream":
         partitioning = f"PARTITION BY {partition_by}" if partition_by else ""
         self.db.sql(f"CREATE TABLE {name} ({columns}) {partitioning}")
-        properties.setdefault("sync_mode", self.layout)
-        set_properties(self.db, name, **properties)
-        return Sync(self.db, self.source, name)
+        if self.format.can("members", "tables") and name != self.upstream.name:
+            properties.setdefault("tables", self.upstream.name)  # else it takes only its namesake
+        set_properties(self.db, name, **self.spelt({**self.properties, **properties}))
+        return self.into(name)
+
+    def mirror(self, schema: str = "shop", **properties: object) -> "Stream":
+        self.db.sql(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+        mirror = self.into(f"{schema}.mirror")
+        mirror.call("create_mirror", self.format.sync_mode)
+        mirror.set(**properties)
+        return mirror
+
+    def set(self, **properties: object) -> None:
+        super().set(**self.spelt(properties))
+
+    def spelt(self, value: Any) -> Any:
+        """Puts the format's own expression in the place of each @column."""
+        if isinstance(value, dict):
+            return {key: self.spelt(each) for key, each in value.items()}
+        if not isinstance(value, str):
+            return value
+        return re.sub(r"@(\w+)", lambda name: self.format.column(self.upstream, name[1]), value)
 
     def append_field(self, name: str, kind: str = "STRING") -> None:
-        self.emulator.append_field(*self.topic, self._names.data_prefix + name, kind)
-        self._fields.append((name, kind))
+        """Adds a column to the upstream table."""
+        if isinstance(self.format, Flat):
+            self.emulator.append_field(*self.topic, self.format.prefix + name, kind)
+        self.upstream = replace(self.upstream, columns={**self.upstream.columns, name: kind})
 
     def reshard(self, random: Random) -> None:
         """Adds a shard if the topic is of that kind; else splits or merges, keeping to a few."""
@@ -177,22 +173,52 @@ class Stream(Sync):
         else:
             self.emulator.split(*self.topic, random.choice(active))
 
-    def values(self, change: Change) -> list[Value]:
-        """The record's values. Its id never changes, since nothing may depend on that."""
-        origin = [change.table, str(change.time)]
-        extras = [change.operation, change.before, change.after, "7",
-                  *(origin if self.layout == "dataworks" else ["i", "d", *origin])]
-        missing = [None] * (len(self._fields) - len(change.values))
-        return [*extras[:len(self._names.extras)], *change.values, *missing]
+    def records(self, *changes: Change) -> list[Record]:
+        return self.format.records([each.of(self.upstream) for each in changes], blob=self._blob)
 
-    def publish(self, *changes: Change, **options: Any) -> list[Record]:
+    def publish(self, *changes: Change, rows_per_message: int = 1, **options: Any) -> list[Record]:
         """Takes the keywords of Emulator.publish."""
-        return self.emulator.publish(*self.topic, map(self.values, changes), **options)
+        written = self.format.write([each.of(self.upstream) for each in changes], blob=self._blob,
+                                    rows_per_message=rows_per_message)
+        return self._publish(list(written), len(changes), **options)
 
     def publish_by_key(self, changes: Iterable[Change], **options: Any) -> list[Record]:
-        """Sends each record to the shard that its first value hashes to."""
-        records = [Record(self.values(each), partition_key=str(each.values[0])) for each in changes]
-        return self.emulator.publish(*self.topic, records, shard=None, **options)
+        """Sends each change to the shard that the first value of its newest image hashes to."""
+        owned = [each.of(self.upstream) for each in changes]
+        written = list(self.format.write(owned, blob=self._blob))
+        for record, indexes in written:
+            if indexes:  # a tombstone follows its delete
+                key = str(next(iter(owned[indexes[0]].row.values())))
+            record.partition_key = key
+        return self._publish(written, len(owned), shard=None, **options)
+
+    def publish_raw(self, *messages: object, **options: Any) -> None:
+        """Each is bytes, or a value to write as JSON. It counts as one change."""
+        self._publish([(Record([each if isinstance(each, bytes) else json.dumps(each).encode()]),
+                        [index]) for index, each in enumerate(messages)], len(messages), **options)
+
+    def rejected(self) -> list[int]:
+        """The changes that are dead letters, counted from 0 as they were published."""
+        letters = self.dead_letters("shard, sequence, batch_index")
+        numbers = [n for n, records in enumerate(self.positions) if records[0] in letters]
+        assert letters == sorted({each for n in numbers for each in self.positions[n]}), (
+            "the dead letters are not the records of whole changes")
+        return numbers
+
+    def _publish(self, written: Sequence[tuple[Record, Sequence[int]]], count: int,
+                 **options: Any) -> list[Record]:
+        for record, _ in written:
+            record.attributes = {**record.attributes, **options.get("attributes", {})}
+        records = self.emulator.publish(*self.topic, [record for record, _ in written], **options)
+        positions: list[list[Position]] = [[] for _ in range(count)]
+        batches: Counter[tuple[int, int]] = Counter()
+        for record, (_, indexes) in zip(records, written):
+            batch = record.shard, record.sequence
+            for index in indexes:
+                positions[index].append((*batch, batches[batch]))
+            batches[batch] += 1
+        self.positions += positions
+        return records
 
 
 def set_properties(db: Session, table: str, **properties: object) -> None:

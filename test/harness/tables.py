@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from random import Random
 
+from .changes import Values
 from .emulator import Value
-from .model import Model, Shape, Unit, Values
+from .model import Model, Shape, images
 from .policies import Policy
 from .session import Session
-from .stream import UPSERT_MODES, Change, after, before, delete, insert
+from .stream import UPSERT_MODES, Change, delete, insert, update
 
 KEYS = 90
 
@@ -265,7 +266,7 @@ class Table:
         return {"sync_mode": self.layout, "upsert_mode": self.upsert_mode if self.keyed else None,
                 **vars(self.policy)}
 
-    def units(self, count: int) -> Iterator[Unit]:
+    def changes(self, count: int) -> Iterator[Change]:
         """A sweep over neighbouring keys, as a bulk change gives, and then some at random."""
         start = self.random.randrange(KEYS // 3)
         kind = self.random.choice(["insert", "delete", "update"])
@@ -275,13 +276,13 @@ class Table:
         for kind, n in sweep + [(kind, self._any_key()) for kind in kinds]:
             old, new = self._row(n), self._row(n)
             if kind == "insert" or self.layout == "none":
-                yield (insert(*new),)
+                yield insert(*new)
             elif kind == "delete":
-                yield (delete(*old),)
+                yield delete(*old)
             elif kind == "move" and not self._is_referenced:
-                yield (before(*old), after(*self._row(self._any_key(), "moved")))
+                yield update(*old, to=self._row(self._any_key(), "moved"))
             else:
-                yield (before(*old), after(*old[:len(self.key)], *new[len(self.key):]))
+                yield update(*old, to=(*old[:len(self.key)], *new[len(self.key):]))
 
     def _chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -449,8 +450,8 @@ class Table:
             SELECT tableoid, ctid FROM {{s}}.t WHERE version IN (3, 4)
             ORDER BY to_jsonb(t) - {unstable} LIMIT 1)""")
         time = random.choice(times.split())
-        update = random.choice(["UPDATE"] * 4 + ["UPDATE OF v", "UPDATE OF _deleted"])
-        events = random.sample(["INSERT", update, "DELETE"], random.choice([1, 2, 3, 3]))
+        on_update = random.choice(["UPDATE"] * 4 + ["UPDATE OF v", "UPDATE OF _deleted"])
+        events = random.sample(["INSERT", on_update, "DELETE"], random.choice([1, 2, 3, 3]))
         conditions = ["", "", "WHEN (pg_trigger_depth() = 0)"]
         if "DELETE" not in events:
             conditions.append("WHEN (size_of(NEW.v) > 3)")
@@ -490,40 +491,40 @@ class Judge(Model):
                                     for part in self.parts)
         self.marks = self.policy.on_delete == "mark"
 
-    def can_judge(self, unit: Unit) -> bool:
+    def can_judge(self, change: Change) -> bool:
         """No statement stands for an update that keeps a value of a missing row. A stale update
         that breaks a constraint changes nothing, but may or may not count as a bad record."""
-        if len(unit) == 1:
+        old, new = images(change)
+        if not (old and new):
             return True
-        given = self._given(unit[1])
+        given = self._given(new, is_update=True)
         if "v" not in given:
-            return self._exists(unit[1])
+            return self._exists(new)
         return given["v"] not in (None, "bad") or not self.db.rows(
             f"SELECT FROM {self.table} WHERE {self.has_key} "
-            f"AND NOT {self._is_not_stale(given['version'])}", *self._key(unit[1]))
+            f"AND NOT {self._is_not_stale(given['version'])}", *self._key(new))
 
-    def _statements(self, unit: Unit) -> list[Statement]:
+    def _statements(self, change: Change) -> list[Statement]:
         role = "replica" if self.policy.apply_as else "origin"
         statements: list[Statement] = [
             (f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL session_replication_role = {role}", ())]
-        first, last = unit[0], unit[-1]
-        if len(unit) == 2 and self._have_one_key(first, last):
-            return statements + [self._update(last) if self._exists(last)
-                                 else self._write(last, overwrite=True)]
-        if first.before == "Y":
-            version = last.values[-1] if last.values[-1] is not None else first.values[-1]
-            statements += self._remove(first, version)
-        if last.after == "Y":
-            statements.append(self._write(last))
+        old, new = images(change)
+        if old and new and self._have_one_key(old, new):
+            return statements + [self._update(new, new) if self._exists(new)
+                                 else self._write(new, overwrite=True)]
+        if old:
+            statements += self._remove(old, new[-1] if new and new[-1] is not None else old[-1])
+        if new:
+            statements.append(self._write(new, is_update=bool(old)))
         return statements
 
-    def _have_one_key(self, old: Change, new: Change) -> bool:
+    def _have_one_key(self, old: Values, new: Values) -> bool:
         key = ", ".join(part.compared("%s") for part in self.parts)
         return bool(self.db.value(f"SELECT ({key}) = ({key})", *self._key(old), *self._key(new)))
 
-    def _given(self, change: Change) -> dict[str, Value]:
-        given = dict(zip(self.filled, change.values))
-        if self.policy.keep_on_null and change.operation == "U" and given["v"] is None:
+    def _given(self, row: Values, is_update: bool) -> dict[str, Value]:
+        given = dict(zip(self.filled, row))
+        if self.policy.keep_on_null and is_update and given["v"] is None:
             del given["v"]
         return {**given, "_deleted": False} if self.marks else given
 
@@ -532,31 +533,30 @@ class Judge(Model):
             return "true"
         return f"({version} < t.version) IS NOT TRUE"
 
-    def _remove(self, change: Change, version: object) -> list[Statement]:
+    def _remove(self, row: Values, version: object) -> list[Statement]:
         if self.policy.on_delete == "ignore":
             return []
         stores = f", version = {version}" * bool(self.policy.version_column and version is not None)
         command = (f"UPDATE {self.table} SET _deleted = true{stores}" if self.marks
                    else f"DELETE FROM {self.table}")
         return [(f"{command} WHERE {self.has_key} AND {self._is_not_stale(version)}",
-                 self._key(change))]
+                 self._key(row))]
 
-    def _update(self, change: Change, old: Change | None = None) -> Statement:
-        given = self._given(change)
+    def _update(self, old: Values, new: Values) -> Statement:
+        given = self._given(new, is_update=True)
         assignments = [f"{name} = %s" for name in given]
         assignments += [f"{name} = DEFAULT" for name in self.reset]
         return (f"UPDATE {self.table} SET {', '.join(assignments)} WHERE {self.has_key} "
-                f"AND {self._is_not_stale(change.values[-1])}",
-                (*given.values(), *self._key(change)))
+                f"AND {self._is_not_stale(new[-1])}", (*given.values(), *self._key(old)))
 
-    def _write(self, change: Change, overwrite: bool = False) -> Statement:
-        given = self._given(change)
+    def _write(self, row: Values, overwrite: bool = False, is_update: bool = False) -> Statement:
+        given = self._given(row, is_update or overwrite)
         text = (f"INSERT INTO {self.table} ({', '.join(given)}) "
                 f"VALUES ({', '.join('%s' for _ in given)})")
         ignores = self.upsert_mode == "insert_or_ignore" and not overwrite
         assignments = ", ".join(f"{name} = excluded.{name}" for name in (*given, *self.reset))
         action = ("NOTHING" if ignores and not self.marks else
-                  f"UPDATE SET {assignments} WHERE {self._is_not_stale(change.values[-1])}"
+                  f"UPDATE SET {assignments} WHERE {self._is_not_stale(row[-1])}"
                   + " AND t._deleted" * ignores)
         if self.key:
             text += f" ON CONFLICT ({self._arbiter()}) DO {action}"

@@ -1,14 +1,19 @@
 """Fixtures of the integration tests; docs/development.md describes them."""
 
 import itertools
+import zlib
+from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from harness.cluster import running_cluster
 from harness.emulator import Emulator
+from harness.formats import FORMATS
 from harness.hub import PROJECT, attach_hub
 from harness.installation import private_installation
+from harness.stream import Stream
 from harness.system import CHECKOUT, unwind_on_signals
 
 _database_numbers = itertools.count(1)
@@ -16,6 +21,37 @@ _database_numbers = itertools.count(1)
 
 def pytest_configure():
     unwind_on_signals()
+
+
+def _format_of(item):
+    return FORMATS[item.callspec.params["format_name"]]
+
+
+def _can_express(item):
+    needs = {each for mark in item.iter_markers("needs") for each in mark.args}
+    return _format_of(item).can(*needs, *(() if needs & {"inserts", "plain"} else ("changes",)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leaves a scenario the formats that can express it. One flat and one JSON format, which
+    depend only on its name and parameters, are in `make test`. The others are slow."""
+    scenarios = [item for item in items if "format_name" in getattr(item, "fixturenames", ())]
+    unfit = {item for item in scenarios if not _can_express(item)}
+    items[:] = [item for item in items if item not in unfit]
+    families = defaultdict(list)
+    for item in (item for item in scenarios if item not in unfit):
+        name = item.callspec.params["format_name"]
+        case = "-".join(part for part in item.callspec.id.split("-") if part != name)
+        family = _format_of(item).can("fields"), _format_of(item).can("plain")
+        families[f"{item.originalname} {case} {family}"].append(item)
+        for mark in item.iter_markers("differs_in"):
+            if name in mark.args:
+                item.add_marker(pytest.mark.xfail(strict=True, **mark.kwargs))
+    for name, family in families.items():
+        family.pop(zlib.crc32(name.encode()) % len(family))
+        for item in family:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -87,6 +123,19 @@ def new_db(emulator):
 @pytest.fixture
 def db(cluster, new_db):
     return new_db(cluster)
+
+
+@pytest.fixture(params=FORMATS)
+def format_name(request):
+    """Makes the test a scenario: it runs in each format with updates and deletes, or in those
+    that its mark `needs` asks for."""
+    return request.param
+
+
+@pytest.fixture
+def new_stream(db, emulator, format_name):
+    """new_stream(columns, ...) is a Stream in the scenario's format."""
+    return partial(Stream, db, emulator, layout=format_name)
 
 
 @pytest.fixture

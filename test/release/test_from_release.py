@@ -16,19 +16,18 @@ from pathlib import Path
 import psycopg2
 import pytest
 
-from harness import messages
-from harness.binlog import Binlog
 from harness.cluster import running_cluster
 from harness.demo import check_demo
 from harness.emulator import Emulator
 from harness.hub import PROJECT, attach_hub
 from harness.installation import private_installation, private_postgres
 from harness.releases import RELEASES, SCRIPT_OF_1_0, pg_upgrade
-from harness.stream import KEYED, KEYLESS, Stream, after, before, delete, insert, numbered
+from harness.stream import (KEYED, KEYLESS, Stream, Table, after, before, delete, insert, numbered,
+                            update)
 from harness.system import CHECKOUT, hand_over, run, wait_until
 
 UPDATE = "ALTER EXTENSION datahub_fdw UPDATE"
-ITEMS = messages.Table("shop", "items", {"id": "bigint", "picture": "text"}, key=("id",))
+ITEMS = Table("shop", "items", {"id": "BIGINT", "picture": "STRING"})
 only_from_1_0 = pytest.mark.parametrize("release", ["1.0"])
 only_from_1_1 = pytest.mark.parametrize("release", ["1.1"])
 
@@ -98,11 +97,11 @@ class Shop:
         self.orders.append_field("colour")
         self.orders.publish(insert(1, "new", "red"), insert(2, "new"))
         self.syncs = [self.log, self.orders]
-        self.binlog = Binlog(db, emulator) if has_mirror else None
+        self.binlog = has_mirror and Stream(db, emulator, None, layout="canal", name="binlog")
         if self.binlog:
             self.syncs.append(self.binlog.mirror())
             for n in (1, 2):
-                self.binlog.publish(messages.insert(ITEMS, {"id": n, "picture": "a"}))
+                self.binlog.publish(insert(n, "a", table=ITEMS))
             self.syncs[-1].call()
             db.sql("CALL set_table_property('shop.items', 'datahub_on_delete', 'ignore')")
         for sync in self.syncs:
@@ -119,9 +118,8 @@ class Shop:
         self.orders.publish(before(1), after(1, "paid"), delete(2))
         if self.binlog:
             self.binlog.publish(
-                messages.update(ITEMS, {"id": 1, "picture": "a"}, {"id": 1, "picture": "b"}),
-                messages.delete(ITEMS, {"id": 2, "picture": "a"}),
-                messages.insert(replace(ITEMS, name="later"), {"id": 1, "picture": "c"}))
+                update(1, "a", to=(1, "b"), table=ITEMS), delete(2, "a", table=ITEMS),
+                insert(1, "c", table=replace(ITEMS, name="later")))
 
     def assert_catches_up(self, db):
         db.wait_for("SELECT array_agg(id ORDER BY id) FROM log", [([0, 1, 3, 4, 7],)])
@@ -329,11 +327,10 @@ def test_a_sync_of_1_0_runs_an_owners_code_as_that_owner(old, db, emulator, tmp_
 
 @only_from_1_1
 def test_a_dead_letter_with_invalid_text_is_repaired(old, db, emulator, tmp_path):
-    binlog = Binlog(db, emulator)
-    sync = binlog.into("items", "id bigint PRIMARY KEY, picture bytea", binary_encoding="hex",
-                       on_error="dead_letter")
-    binlog.publish_raw({"type": "INSERT", "isDdl": False, "database": "shop", "table": "items",
-                        "data": [{"id": "1", "picture": "\ud800x"}]})
+    sync = Stream(db, emulator, "id bigint PRIMARY KEY, picture bytea", layout="canal",
+                  name="items", binary_encoding="hex", on_error="dead_letter")
+    sync.publish_raw({"type": "INSERT", "isDdl": False, "database": "shop", "table": "items",
+                      "data": [{"id": "1", "picture": "\ud800x"}]})
     sync.call()
 
     def dump_and_restore(name):

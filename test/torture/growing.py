@@ -3,10 +3,9 @@
 from random import Random
 from typing import Any
 
-from harness.binlog import Binlog
 from harness.emulator import Emulator
-from harness.messages import RowChange, Table, delete, insert, update
 from harness.session import Session
+from harness.stream import Change, Stream, Table, delete, insert, update
 
 KEYS = 8
 COLUMNS = 6  # that a table ends with
@@ -18,7 +17,7 @@ class GrowingDatabase:
 
     def __init__(self, db: Session, emulator: Emulator, random: Random) -> None:
         self.db, self.random = db, random
-        self.log = Binlog(db, emulator)
+        self.log = Stream(db, emulator, None, layout="canal", name="binlog")
         self.sync = self.log.mirror(batch_size=7, on_error="dead_letter")
         self.tables: list[Table] = []
         self.rows: list[dict[int, dict[str, Any]]] = []
@@ -45,10 +44,10 @@ class GrowingDatabase:
             assert self.db.rows(f"TABLE shop.{table.name} ORDER BY id") == [
                 tuple(map(rows[key].get, table.columns)) for key in sorted(rows)], table.name
 
-    def _change(self, grow: bool) -> RowChange:
+    def _change(self, grow: bool) -> Change:
         if grow or not self.tables:
             number = len(self.tables)
-            self.tables.append(Table("db", f"t{number}", {"id": "bigint"}, ("id",) * (number % 2)))
+            self.tables.append(Table("db", f"t{number}", {"id": "BIGINT"}, ("id",) * (number % 2)))
             self.rows.append({})
         else:
             number = self.random.choice(range(len(self.tables))[-BUSY_TABLES:])
@@ -56,10 +55,10 @@ class GrowingDatabase:
         old = {name: rows[key].get(name) for name in table.columns} if key in rows else None
         if old and self.random.random() < 0.3:
             del rows[key]
-            return delete(table, old)
+            return delete(old, table=table)
 
         if not old and len(table.columns) < COLUMNS and self.random.random() < 0.3:
             table = self.tables[number] = Table(
-                "db", table.name, {**table.columns, f"c{len(table.columns)}": "bigint"}, table.key)
+                "db", table.name, {**table.columns, f"c{len(table.columns)}": "BIGINT"}, table.key)
         rows[key] = {**{name: self.random.randrange(100) for name in table.columns}, "id": key}
-        return update(table, old, rows[key]) if old else insert(table, rows[key])
+        return update(old, to=rows[key], table=table) if old else insert(rows[key], table=table)

@@ -8,7 +8,8 @@ from random import Random
 
 import pytest
 
-from harness import messages
+from harness.changes import DEFAULT_TIME
+from harness.stream import Table, delete, drop, insert, truncate, update
 from one_value import canal, debezium, logical, oms
 
 POINT = "\\x0101000000000000000000f03f000000000000f03f"
@@ -30,21 +31,19 @@ def includes(row, **expected):
     assert {name: row[name] for name in expected} == expected
 
 
-def test_a_topic_reads_as_changes(db, emulator):
-    orders = messages.Table("shop", "订单", {"id": "bigint", "note": "text"}, key=("id",))
-    old, new = {"id": 1, "note": None}, {"id": 1, "note": 'a "b"'}
-    written = [messages.insert(orders, old), messages.update(orders, old, new),
-               messages.delete(orders, new), messages.truncate(orders), messages.drop(orders)]
-    emulator.create_topic("shop", "blobs")
-    emulator.publish("shop", "blobs", messages.write("debezium", written))
-    emulator.create_topic("shop", "tuples", [("key", "STRING"), ("value", "STRING")])
-    emulator.publish("shop", "tuples", messages.write("canal", written, blob=False))
-    db.sql("IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public")
-
-    time = datetime.fromtimestamp(messages.DEFAULT_TIME / 1000, timezone.utc)
-    expected = [(each.operation, "shop", "订单", time, each.before, each.after) for each in written]
-    assert db.rows("SELECT c.* FROM blobs, datahub.changes(' Debezium', _data) c") == expected
-    assert db.rows("SELECT c.* FROM tuples, datahub.changes('canal', value) c") == expected
+@pytest.mark.needs("truncates", "drops")
+@pytest.mark.parametrize("message", ["_data", "value"])
+def test_a_topic_reads_as_changes(db, new_stream, message):
+    stream, orders = new_stream(None, blob=message == "_data"), Table("shop", "订单")
+    written = [each.of(orders) for each in (insert(1), update(1, to=(1, 'a "b"')),
+                                            delete(1, 'a "b"'), truncate(), drop())]
+    stream.publish(*written)
+    time = datetime.fromtimestamp(DEFAULT_TIME / 1000, timezone.utc)
+    expected = [(each.operation, "shop", "订单", time, each.old, each.new) for each in written]
+    if stream.format.can("pairs"):
+        expected[1:2] = (*expected[1][:5], None), (*expected[1][:4], None, expected[1][5])
+    assert db.rows(f"SELECT c.* FROM src.t, datahub.changes(%s, {message}) c",
+                   f" {stream.format.sync_mode.title()}") == expected
 
 
 def test_declared_values(db):

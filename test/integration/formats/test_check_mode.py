@@ -1,15 +1,16 @@
 """datahub.check names the sync_mode that fits a topic."""
 
-from harness import messages
+from harness.formats import FORMATS, formats_with
+from harness.stream import Table, delete, insert
 
-ORDERS = messages.Table("shop", "orders", {"id": "bigint"}, key=("id",))
-CHANGES = [messages.insert(ORDERS, {"id": 1}), messages.delete(ORDERS, {"id": 1})]
+ORDERS = Table("shop", "orders", {"id": "BIGINT"})
+CHANGES = [insert(1, table=ORDERS), delete(1, table=ORDERS)]
 STEP = "SELECT ok, detail, hint FROM datahub.check(%s, %s) WHERE step = 'sync_mode'"
 
 
 def test_each_format_is_named(db, emulator):
-    topics = {name: (messages.write(name, CHANGES), f"sync_mode {messages.sync_mode(name)}")
-              for name in messages.FORMATS}
+    topics = {name: (FORMATS[name].records(CHANGES), f"sync_mode {FORMATS[name].sync_mode}")
+              for name in formats_with("members", "changes")}
     topics["debezium"][0].extend(['{"ts_ms": 1}'] * 5)
     topics.update(plain=(['{"id": 1}'], "sync_mode json"), logs=(["a line"], "change formats"))
     for name, (records, _) in topics.items():
@@ -26,7 +27,7 @@ def test_each_format_is_named(db, emulator):
 
 
 def test_the_hint_fixes_a_wrong_mode(db, replay):
-    call = replay("maxwell", messages.write("canal", CHANGES[:1]), "id bigint PRIMARY KEY",
+    call = replay("maxwell", FORMATS["canal"].records(CHANGES[:1]), "id bigint PRIMARY KEY",
                   run=False)
     assert '"canal"' in db.error(call)
     ok, _, hint = db.row(STEP, "t0_topic", "t0")

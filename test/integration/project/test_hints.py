@@ -17,11 +17,11 @@ from decimal import Decimal
 import psycopg2
 import pytest
 
-from harness import messages
-from harness.binlog import Binlog
+from harness.formats import DTS_EXTRAS
 from harness.releases import create_old_extension, store_unchecked
 from harness.session import Failure
-from harness.stream import LAYOUTS, Stream, Sync, after, before, delete, insert, set_properties
+from harness.stream import (Stream, Sync, Table, after, before, delete, insert, set_properties,
+                            truncate)
 from harness.system import CHECKOUT
 
 KEYWORDS = "CALL|ALTER|CREATE|DELETE|DROP|GRANT|SELECT|SET|TRUNCATE"
@@ -42,7 +42,7 @@ OWNER, APP, V = quoted(OWNER_NAME), quoted(APP_NAME), quoted(V_NAME)
 SERVER, SCHEMA = quoted("Hub's \"服\""), quoted("Shop's \"库\"")
 SOURCE, TARGET, OTHER = (f"{SCHEMA}.{quoted(name)}" for name in ("S's \"源\"", T_NAME, "O's 他"))
 KEYED, KEYLESS = f"id bigint PRIMARY KEY, {V} text", f"id bigint, {V} text"
-UPSTREAM = messages.Table("Db's 库", T_NAME, {"id": "bigint", V_NAME: "text"}, key=("id",))
+UPSTREAM = Table("Db's 库", T_NAME, {"id": "BIGINT", V_NAME: "STRING"})
 SCAN = f"TABLE {SOURCE}"
 
 
@@ -82,7 +82,7 @@ class World:
         return self.sync.statement()
 
     def binlog(self, columns=KEYED, old="old", **properties):
-        self.log = Binlog(self.db, self.emulator)
+        self.log = Stream(self.db, self.emulator, None, layout="canal", name="binlog")
         self.adopt("binlog", SOURCE)
         if columns:
             self.target(columns, old, **{"sync_mode": "canal", **properties})
@@ -125,7 +125,7 @@ class World:
 
 
 def message(key, value="a", table=UPSTREAM):
-    return messages.insert(table, {"id": key, V_NAME: value})
+    return insert(key, value, table=table)
 
 
 @dataclass(frozen=True)
@@ -280,7 +280,7 @@ def missing_columns(w, mode):
 @case("To keep a log of the changes")
 def control_columns(w):
     statement = w.stream()
-    for name in LAYOUTS["dts"].extras:
+    for name in DTS_EXTRAS:
         w.owner.sql(f"ALTER TABLE {TARGET} ADD {name} text")
     yield statement
     assert w.values() == ["old", "a"]
@@ -443,14 +443,14 @@ def too_many_dead_letters(w, values):
     assert w.values() == values
 
 
-@case("If the column was changed upstream", "varchar(3)", "old", "text", "longer")
-@case("If the column was changed upstream", "numeric(4, 2)", Decimal("1.25"), "bigint", 1000)
+@case("If the column was changed upstream", "varchar(3)", "old", "STRING", "longer")
+@case("If the column was changed upstream", "numeric(4, 2)", Decimal("1.25"), "BIGINT", 1000)
 @case("If the column was changed upstream", "numeric(22, 20)", Decimal("1.00000000000000000001"),
-      "float8", 1000)
-@case("If the column was changed upstream", "date", date(2024, 6, 10), "text", "someday")
+      "DOUBLE", 1000)
+@case("If the column was changed upstream", "date", date(2024, 6, 10), "STRING", "someday")
 def value_that_does_not_fit(w, column_type, old, declared, value):
     statement = w.binlog(f"id bigint PRIMARY KEY, {V} {column_type}", old)
-    table = messages.Table("db", T_NAME, {"id": "bigint", V_NAME: declared}, key=("id",))
+    table = Table("db", T_NAME, {"id": "BIGINT", V_NAME: declared})
     w.log.publish(message(1, value, table))
     yield statement
     assert len(w.values()) == 2
@@ -521,7 +521,7 @@ def new_member_left_out(w):
 @case("If all its rows are from this table, to delete them", discards=True)
 def truncate_under_a_wide_pattern(w):
     statement = w.binlog(tables="*", on_truncate="apply")
-    w.log.publish(messages.truncate(UPSTREAM), message(2, "b"))
+    w.log.publish(truncate(table=UPSTREAM), message(2, "b"))
     yield statement
     assert w.values() == ["b"]
 
@@ -541,7 +541,7 @@ def message_of_another_format(w):
 @case("To apply every change to", "", True, ["old", "a", "b"])
 def unexpected_table(w, name, has_tables, values):
     statement = w.binlog(tables="t*" if has_tables else None)
-    other = messages.Table("Other.db" if name else "", name, UPSTREAM.columns, UPSTREAM.key)
+    other = Table("Other.db" if name else "", name, UPSTREAM.columns, UPSTREAM.key)
     w.log.publish(message(1), message(2, "b", other))
     yield statement
     assert w.values() == values
@@ -549,9 +549,9 @@ def unexpected_table(w, name, has_tables, values):
 
 @case("To keep its rows at this and every later truncate", ["old", "b"])
 @case("To delete them", ["b"])
-def truncate(w, values):
+def upstream_truncate(w, values):
     statement = w.binlog()
-    w.log.publish(messages.truncate(UPSTREAM), message(2, "b"))
+    w.log.publish(truncate(table=UPSTREAM), message(2, "b"))
     yield statement
     assert w.values() == values
 
@@ -622,7 +622,7 @@ def lost_target_of_a_mirror(w, loss):
 def truncate_of_another_roles_table_in_a_mirror(w):
     statement = w.mirror(routes=json.dumps({"*": TARGET}))
     w.target(KEYED, "old")
-    w.log.publish(messages.truncate(UPSTREAM))
+    w.log.publish(truncate(table=UPSTREAM))
     yield statement
     assert w.values() == ["old", "a"]
 
@@ -938,7 +938,7 @@ def test_a_hint_runs_as_printed_and_fixes_the_cause(db, emulator, cluster, each)
 
 
 # These have the shape of a command in a hint, but are none, or are tested elsewhere.
-NOT_FOLLOWED = ["add the column first",  # test_adding_columns.py follows it
+NOT_FOLLOWED = ["add the column first",  # test_new_fields.py follows it
                 "ALLOW_CONNECTIONS", "INSERT ... SELECT", "Import field not found",
                 "IMPORT FOREIGN SCHEMA or CREATE", "add DROP {0} to",
                 "Restart the server, and run"]  # needs an old library, so test/release follows it

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from harness.binlog import Binlog
 from harness.memory import MEGABYTE, memory_limit
+from harness.stream import Stream
 
 NAMES = [f"c{n}" for n in range(1000)]
 
@@ -18,22 +18,20 @@ def sync_within_limit(db, sync):
 
 @pytest.mark.parametrize("properties", [{"columns": "id"}, {"new_fields": "ignore"}])
 def test_short_rows_with_many_different_members(db, emulator, properties):
-    log, random = Binlog(db, emulator), Random(1)
-    t = log.into("t", "id bigint", sync_mode="json")
+    t, random = Stream(db, emulator, "id bigint", layout="json"), Random(1)
     t.set(**properties)
-    log.publish_raw(*([{"id": n, random.choice(NAMES): 1} for n in range(3000)]
-                      for _ in range(100)))
+    t.publish_raw(*([{"id": n, random.choice(NAMES): 1} for n in range(3000)]
+                    for _ in range(100)))
     sync_within_limit(db, t)
     assert db.value("SELECT count(*) FROM t") == 300_000
 
 
 @pytest.mark.parametrize("direct", ["on", "off"])
 def test_rows_that_each_lack_other_columns(db, emulator, direct):
-    log, random = Binlog(db, emulator), Random(1)
-    t = log.into("t", f"id bigint PRIMARY KEY, {', '.join(f'{n} int' for n in NAMES[:500])}",
-                 sync_mode="json")
-    log.publish_raw(*([{"id": n, **dict.fromkeys(random.sample(NAMES[:500], 2), 1)}
-                       for n in range(start, start + 1500)] for start in (0, 1500)))
+    columns = ", ".join(f"{name} int" for name in NAMES[:500])
+    t, random = Stream(db, emulator, f"id bigint PRIMARY KEY, {columns}", layout="json"), Random(1)
+    t.publish_raw(*([{"id": n, **dict.fromkeys(random.sample(NAMES[:500], 2), 1)}
+                     for n in range(start, start + 1500)] for start in (0, 1500)))
     db.sql(f"SET datahub_fdw.direct_write = {direct}")
     sync_within_limit(db, t)
     assert db.value("SELECT count(*) FROM t, jsonb_each_text(to_jsonb(t)) "
@@ -41,21 +39,20 @@ def test_rows_that_each_lack_other_columns(db, emulator, direct):
 
 
 def test_pages_of_tiny_rows(db, emulator):
-    log = Binlog(db, emulator, shards=4)
-    t = log.into("t", "id bigint", sync_mode="json", filter="_row ? 'id'")
+    t = Stream(db, emulator, "id bigint", layout="json", shards=4, filter="_row ? 'id'")
     for shard in range(4):
-        log.publish_raw(*[b'[{"id":1}' + b",{}" * 30_000 + b"]"] * 20, shard=shard)
+        t.publish_raw(*[b'[{"id":1}' + b",{}" * 30_000 + b"]"] * 20, shard=shard)
     sync_within_limit(db, t)
     assert db.value("SELECT count(*) FROM t") == 80
 
 
 def test_a_table_whose_types_change_in_every_message(db, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", f"id bigint PRIMARY KEY, {', '.join(f'{n} text' for n in NAMES)}")
+    t = Stream(db, emulator, f"id bigint PRIMARY KEY, {', '.join(f'{n} text' for n in NAMES)}",
+               layout="canal")
 
     def message(key, names):
         return {"table": "t", "type": "INSERT", "data": [{"id": key, **dict.fromkeys(names)}],
                 "mysqlType": {"id": "bigint", "c0": "int" if key % 2 else "text"}}
-    log.publish_raw(message(0, NAMES), *(message(key, ["c0"]) for key in range(1, 600)))
+    t.publish_raw(message(0, NAMES), *(message(key, ["c0"]) for key in range(1, 600)))
     sync_within_limit(db, t)
     assert db.value("SELECT count(*) FROM t") == 600

@@ -2,18 +2,18 @@
 
 import pytest
 
-from harness import messages
-from harness.binlog import Binlog
-from harness.stream import KEYED, Stream, Sync, after, before, delete, insert
+from harness.stream import KEYED, Stream, Table, before, delete, insert, update
+
+needs = pytest.mark.needs
 
 CHILD_FIELDS = (("id", "BIGINT"), ("pid", "BIGINT"))
 REFUSED, WOULD_RUN_ACTION = "55000", "09000"
 
 
-def family(db, emulator, actions="", parent="id bigint PRIMARY KEY, v text", **properties):
-    p = Stream(db, emulator, parent, name="p", **properties)
-    c = Stream(db, emulator, f"id bigint PRIMARY KEY, pid bigint REFERENCES p {actions}", name="c",
-               fields=CHILD_FIELDS)
+def family(new_stream, actions="", parent=KEYED, **properties):
+    p = new_stream(parent, name="p", **properties)
+    c = new_stream(f"id bigint PRIMARY KEY, pid bigint REFERENCES p {actions}", name="c",
+                   fields=CHILD_FIELDS)
     return p, c
 
 
@@ -22,8 +22,8 @@ def wait_for(sync, condition):
                      f"WHERE target = '{sync.target}'::regclass")
 
 
-def test_a_child_of_a_row_that_came_and_went_is_blocked_until_the_hint_is_followed(db, emulator):
-    p, c = family(db, emulator)
+def test_a_child_of_a_row_that_came_and_went_is_blocked_until_the_hint_is_followed(new_stream):
+    p, c = family(new_stream)
     p.publish(insert(1), delete(1))
     c.publish(insert(10, 1), delete(10))
     assert "apply_as" in p.call()
@@ -31,14 +31,13 @@ def test_a_child_of_a_row_that_came_and_went_is_blocked_until_the_hint_is_follow
     wait_for(c, "state = 'blocked'")
     assert "apply_as" in c.status("warning")
 
-    hint = next(line for line in c.status("last_error").splitlines() if "'replica'" in line)
-    db.sql(hint[hint.index("CALL"):])
+    c.follow(c.status("last_error"), "'replica'")
     wait_for(c, "records = 2 AND state = 'running' AND warning IS NULL")
     assert p.rows() == c.rows() == []
 
 
-def test_a_child_keeps_retrying_while_its_parent_is_behind(db, emulator):
-    p, c = family(db, emulator)
+def test_a_child_keeps_retrying_while_its_parent_is_behind(db, emulator, new_stream):
+    p, c = family(new_stream)
     p.call()
     c.publish(insert(10, 1))
     emulator.advance_clock(seconds=30)
@@ -52,9 +51,9 @@ def test_a_child_keeps_retrying_while_its_parent_is_behind(db, emulator):
     wait_for(c, "records = 2")
 
 
-def test_tables_that_wait_for_each_other_are_blocked(db, emulator):
-    a, b = (Stream(db, emulator, "id bigint PRIMARY KEY, pid bigint", name=name,
-                   fields=CHILD_FIELDS)
+def test_tables_that_wait_for_each_other_are_blocked(db, new_stream):
+    a, b = (new_stream("id bigint PRIMARY KEY, pid bigint", name=name,
+                       fields=CHILD_FIELDS)
             for name in "ab")
     db.sql("ALTER TABLE a ADD FOREIGN KEY (pid) REFERENCES b;"
            "ALTER TABLE b ADD FOREIGN KEY (pid) REFERENCES a")
@@ -69,8 +68,8 @@ def test_tables_that_wait_for_each_other_are_blocked(db, emulator):
         wait_for(each, "records = 1")
 
 
-def test_check_names_apply_as_until_it_is_set(db, emulator):
-    _, c = family(db, emulator)
+def test_check_names_apply_as_until_it_is_set(db, new_stream):
+    _, c = family(new_stream)
     report = "SELECT string_agg(c::text, '') FROM datahub.check('src.c', 'c') c"
     assert "apply_as" in db.value(report)
     c.set(apply_as="origin")
@@ -78,22 +77,24 @@ def test_check_names_apply_as_until_it_is_set(db, emulator):
     assert "apply_as" not in c.call()
 
 
-def test_a_change_of_key_runs_on_update_actions(db, emulator):
-    p, c = family(db, emulator, "ON UPDATE CASCADE ON DELETE CASCADE", apply_as="origin")
+@needs("key_changes")
+def test_a_change_of_key_runs_on_update_actions(db, new_stream):
+    p, c = family(new_stream, "ON UPDATE CASCADE ON DELETE CASCADE", apply_as="origin")
     db.sql("INSERT INTO p VALUES (1, 'a'); INSERT INTO c VALUES (10, 1)")
-    p.publish(before(1), after(2, "b"))
+    p.publish(update(1, to=(2, "b")))
     assert p.synced() == [(2, "b")]
     assert c.rows() == [(10, 2)]
     assert p.status("warning") is None
 
 
+@needs("key_changes")
 @pytest.mark.parametrize("key, changes, ids", [
-    ("PRIMARY KEY", [before(1), after(2)], [2]),
-    ("GENERATED ALWAYS AS IDENTITY PRIMARY KEY", [before(1), after(3)], [2, 3]),
-    ("PRIMARY KEY", [before(1), insert(3)], [2, 3])])
+    ("PRIMARY KEY", [update(1, to=(2,))], [2]),
+    ("GENERATED ALWAYS AS IDENTITY PRIMARY KEY", [update(1, to=(3,))], [2, 3]),
+    pytest.param("PRIMARY KEY", [before(1), insert(3)], [2, 3], marks=needs("pairs"))])
 @pytest.mark.parametrize("action", ["CASCADE", "SET NULL", "SET DEFAULT"])
-def test_an_update_stops_before_an_on_delete_action(db, emulator, key, changes, ids, action):
-    p, c = family(db, emulator, f"ON UPDATE CASCADE ON DELETE {action} NOT NULL",
+def test_an_update_stops_before_an_on_delete_action(db, new_stream, key, changes, ids, action):
+    p, c = family(new_stream, f"ON UPDATE CASCADE ON DELETE {action} NOT NULL",
                   f"id bigint {key}, v text", apply_as="origin", on_error="dead_letter")
     db.sql("INSERT INTO p OVERRIDING SYSTEM VALUE VALUES (1), (2); INSERT INTO c VALUES (10, 1)")
     p.publish(*changes)
@@ -104,8 +105,9 @@ def test_an_update_stops_before_an_on_delete_action(db, emulator, key, changes, 
     assert (p.ids(), c.rows(), p.status("warning")) == (ids, [(10, 2)], None)
 
 
-def test_a_child_that_the_sync_may_not_read_is_kept_too(db, emulator):
-    p, c = family(db, emulator, "ON DELETE CASCADE", apply_as="origin")
+@needs("pairs")
+def test_a_child_that_the_sync_may_not_read_is_kept_too(db, new_stream):
+    p, c = family(new_stream, "ON DELETE CASCADE", apply_as="origin")
     db.sql("""INSERT INTO p VALUES (1), (2); INSERT INTO c VALUES (10, 1);
         CREATE ROLE ann; CREATE ROLE bob; ALTER TABLE p OWNER TO ann;
         ALTER TABLE c OWNER TO bob, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
@@ -114,13 +116,14 @@ def test_a_child_that_the_sync_may_not_read_is_kept_too(db, emulator):
     assert (p.ids(), c.ids()) == ([1, 3], [10])
 
 
-def test_a_key_that_moves_to_another_partition_keeps_its_children(db, emulator):
-    p = Stream(db, emulator, name="p", partition_by="RANGE (id)")
+@needs("key_changes")
+def test_a_key_that_moves_to_another_partition_keeps_its_children(db, new_stream):
+    p = new_stream(name="p", partition_by="RANGE (id)")
     db.sql("""CREATE TABLE low PARTITION OF p FOR VALUES FROM (0) TO (5);
         CREATE TABLE high PARTITION OF p DEFAULT; INSERT INTO p VALUES (1), (3);
         CREATE TABLE c (pid bigint REFERENCES p ON UPDATE CASCADE ON DELETE CASCADE);
         INSERT INTO c VALUES (1)""")
-    p.publish(before(3), after(8), before(1), after(2), before(2), after(9))
+    p.publish(update(3, to=(8,)), update(1, to=(2,)), update(2, to=(9,)))
     if db.value("SELECT current_setting('server_version_num')::int < 150000"):
         assert p.error().sqlstate == WOULD_RUN_ACTION
         assert (p.ids(), db.column("TABLE c")) == ([2, 8], [2])
@@ -130,8 +133,8 @@ def test_a_key_that_moves_to_another_partition_keeps_its_children(db, emulator):
 
 @pytest.mark.parametrize("action", ["ON DELETE CASCADE", "ON DELETE SET NULL",
                                     "ON UPDATE CASCADE", "ON UPDATE SET DEFAULT"])
-def test_syncs_that_an_action_joins_are_refused_until_apply_as_is_set(db, emulator, action):
-    p, c = family(db, emulator, action)
+def test_syncs_that_an_action_joins_are_refused_until_apply_as_is_set(db, new_stream, action):
+    p, c = family(new_stream, action)
     p.publish(insert(1), delete(1), insert(1))
     c.publish(insert(10, 1))
     for each in c, p:
@@ -152,8 +155,7 @@ PARTITIONED = f"""
 
 def bare_syncs(db, emulator, *targets):
     """Nothing marks a target as synced before its sync is created."""
-    return [Sync(db, Stream(db, emulator, None, name=f"to_{target}").source, target)
-            for target in targets]
+    return [Stream(db, emulator, None, name=f"to_{target}").into(target) for target in targets]
 
 
 @pytest.mark.parametrize("key", ["c ADD FOREIGN KEY (id) REFERENCES p",
@@ -189,16 +191,16 @@ def test_a_running_sync_is_blocked_when_the_key_or_the_other_sync_appears(db, em
 
 
 def test_a_mirror_and_another_sync_are_refused(db, emulator):
-    log = Binlog(db, emulator)
+    log = Stream(db, emulator, None, layout="canal", name="binlog")
     mirror = log.mirror()
-    parent = messages.Table("db", "p", {"id": "bigint"}, ("id",))
-    log.publish(messages.insert(parent, {"id": 1}))
+    parent = Table("db", "p", {"id": "BIGINT"})
+    log.publish(insert(1, table=parent))
     mirror.call()
     db.sql("CREATE TABLE c (id bigint PRIMARY KEY REFERENCES shop.p ON DELETE CASCADE, v text);"
            "INSERT INTO c VALUES (1)")
     [c] = bare_syncs(db, emulator, "c")
     c.set(sync_mode="dts")
-    log.publish(messages.delete(parent, {"id": 1}))
+    log.publish(delete(1, table=parent))
     assert c.error().sqlstate == mirror.error().sqlstate == REFUSED
     assert c.ids() == [1]
 
@@ -215,16 +217,16 @@ def test_sync_schema_refuses_both_ends_of_an_action(db, emulator):
     assert db.column("SELECT id FROM c") == [1]
 
 
-def test_an_action_within_one_sync_or_to_a_local_table_needs_no_setting(db, emulator):
-    p = Stream(db, emulator, "id bigint PRIMARY KEY, pid bigint REFERENCES p ON DELETE CASCADE",
-               name="p", fields=CHILD_FIELDS)
+def test_an_action_within_one_sync_or_to_a_local_table_needs_no_setting(db, new_stream):
+    p = new_stream("id bigint PRIMARY KEY, pid bigint REFERENCES p ON DELETE CASCADE",
+                   name="p", fields=CHILD_FIELDS)
     db.sql("CREATE TABLE local (id bigint REFERENCES p ON DELETE CASCADE)")
     p.publish(insert(1), insert(2, 1), insert(3), delete(1))
     assert (p.synced("id"), p.status("warning")) == ([(3,)], None)
 
 
-def test_a_replica_leaves_the_session_as_it_was(db, emulator):
-    p, c = family(db, emulator, "ON DELETE CASCADE", apply_as="replica", on_error="dead_letter")
+def test_a_replica_leaves_the_session_as_it_was(db, new_stream):
+    p, c = family(new_stream, "ON DELETE CASCADE", apply_as="replica", on_error="dead_letter")
     db.sql("INSERT INTO p VALUES (1); INSERT INTO c VALUES (10, 1)")
     p.publish(delete(1), insert(None), insert(2))
     db.sql("BEGIN")
@@ -255,7 +257,7 @@ def test_a_replica_needs_the_right_of_both_roles(db, emulator):
 
 
 @pytest.mark.parametrize("constraint", ["UNIQUE (v)", "EXCLUDE (v WITH =)"])
-def test_a_replica_is_refused_for_a_deferrable_constraint(db, emulator, constraint):
-    t = Stream(db, emulator, f"id bigint PRIMARY KEY, v text, {constraint} DEFERRABLE",
-               apply_as="replica")
+def test_a_replica_is_refused_for_a_deferrable_constraint(new_stream, constraint):
+    t = new_stream(f"id bigint PRIMARY KEY, v text, {constraint} DEFERRABLE",
+                   apply_as="replica")
     assert "deferrable" in t.error()

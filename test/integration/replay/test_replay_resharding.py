@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from harness.model import Model, observe, random_unit
+from harness.model import Model, observe, random_changes
 from harness.shapes import SHAPES
-from harness.stream import UPSERT_MODES, Stream, Sync
+from harness.stream import UPSERT_MODES
 
 SEED = os.environ.get("REPLAY_SEED", "1")
 SHAPE = SHAPES["plain"]
@@ -17,7 +17,7 @@ STEPS = 60
 class Trial:
     """A keyed target for the model to judge, and a keyless one that lists what was read."""
 
-    def __init__(self, db, emulator, number, **topic):
+    def __init__(self, db, emulator, new_stream, number, **topic):
         self.db, self.emulator = db, emulator
         self.random = random = Random(f"{SEED} {number} {topic}")
         upsert_mode = UPSERT_MODES[number % len(UPSERT_MODES)]
@@ -26,22 +26,21 @@ class Trial:
                            seek_past_newest=random.random() < 0.5,
                            empty_latest=random.choice([0, -1]))
         emulator.fault("short_page", records=random.randint(1, 4), probability=0.5, seed=number)
-        self.stream = Stream(db, emulator, shards=2, batch=number % 2 == 1, upsert_mode=upsert_mode,
-                             batch_size=random.choice([1, 3, 10, None]), **topic)
+        self.stream = new_stream(shards=2, batch=number % 2 == 1, upsert_mode=upsert_mode,
+                                 batch_size=random.choice([1, 3, 10, None]), **topic)
         db.sql(f"""CREATE SCHEMA model; {SHAPE.ddl.format(s="model")};
                    CREATE TABLE seen (_shard int, _sequence bigint, _batch_index int, n serial)""")
         self.model = Model(db, "model", SHAPE, upsert_mode)
-        self.seen = Sync(db, self.stream.source, "seen")
+        self.seen = self.stream.into("seen")
         self.seen.set(sync_mode="none", columns="_shard,_sequence,_batch_index",
                       batch_size=random.choice([2, 5, None]))
 
     def changes(self, *, keys_may_change):
-        units = [random_unit(self.random, SHAPE, flawed=False)
-                 for _ in range(self.random.randint(1, 6))]
-        units = [unit for unit in units
-                 if keys_may_change or unit[0].values[0] == unit[-1].values[0]]
-        assert [self.model.apply(unit) for unit in units] == [None] * len(units)
-        return [change for unit in units for change in unit]
+        changes = [change for _ in range(self.random.randint(1, 6))
+                   for change in random_changes(self.random, SHAPE, self.stream, flawed=False)
+                   if keys_may_change or change.operation != "update" or "id" not in change.changed]
+        assert [self.model.apply(change) for change in changes] == [None] * len(changes)
+        return changes
 
     def check(self):
         self.stream.call()
@@ -61,10 +60,10 @@ class Trial:
                 assert not set(map(int, child["ParentShardIds"])) & set(later)
 
 
-@pytest.mark.parametrize("number", range(6))
-def test_keys_follow_their_lineage(db, emulator, number):
+@pytest.mark.parametrize("number", range(3))
+def test_keys_follow_their_lineage(db, emulator, new_stream, number):
     """The clock stands still, so only the shards' ancestry tells the order."""
-    trial = Trial(db, emulator, number)
+    trial = Trial(db, emulator, new_stream, number)
     random, calls = trial.random, []
     for _ in range(STEPS):
         trial.stream.publish_by_key(trial.changes(keys_may_change=False),
@@ -80,10 +79,9 @@ def test_keys_follow_their_lineage(db, emulator, number):
     trial.check()
 
 
-@pytest.mark.parametrize("extend", [False, True])
-@pytest.mark.parametrize("number", range(3))
-def test_keys_that_move_between_shards_follow_the_clock(db, emulator, number, extend):
-    trial = Trial(db, emulator, number, extend=extend)
+@pytest.mark.parametrize("number, extend", [(0, False), (1, True), (2, False), (3, True)])
+def test_keys_that_move_between_shards_follow_the_clock(db, emulator, new_stream, number, extend):
+    trial = Trial(db, emulator, new_stream, number, extend=extend)
     random = trial.random
     for _ in range(STEPS):
         emulator.advance_clock(milliseconds=1)

@@ -6,21 +6,17 @@ from random import Random
 
 import pytest
 
-from harness import messages
-from harness.binlog import Binlog
-from harness.messages import DEFAULT_TIME as NOW, Table
-from harness.stream import Stream, Sync, after, before, delete, insert
+from harness.changes import DEFAULT_TIME as NOW
+from harness.stream import ID_AND_V, Stream, Table, delete, insert, truncate, update
 
-T = Table("shop", "t", {"id": "bigint", "v": "text", "w": "text", "version": "bigint"}, ("id",))
+needs = pytest.mark.needs
+
+FIELDS = (*ID_AND_V, ("w", "STRING"), ("version", "BIGINT"))
 GOOD = "CONSTRAINT good CHECK (v NOT LIKE 'bad%')"
 KEYED = f"id bigint PRIMARY KEY, v text {GOOD}"
 WIDE = f"{KEYED}, w text, version bigint"
 HELD = "55000"
 SEEDS = int(os.environ.get("RETRY_SEEDS", 2))
-
-
-def row(key, v="v", w="w", version=1):
-    return {"id": key, "v": v, "w": w, "version": version}
 
 
 def retry(sync, *force, table=None):
@@ -31,8 +27,9 @@ def retry(sync, *force, table=None):
             re.findall(r"(\d+) (applied|failed|superseded|held)", notice) if count != "0"}
 
 
-def lenient(db, emulator, columns=KEYED, **properties):
-    return Stream(db, emulator, columns, on_error="dead_letter", **properties)
+@pytest.fixture
+def lenient(new_stream):
+    return lambda columns=KEYED, **options: new_stream(columns, on_error="dead_letter", **options)
 
 
 def watched(db):
@@ -44,8 +41,9 @@ def watched(db):
 class Upstream:
     """Makes changes that are possible in a table, one in six with a bad value."""
 
-    def __init__(self, random, partial):
+    def __init__(self, random, partial, stream):
         self.random, self.partial, self.rows, self.clock = random, partial, {}, 0
+        self.leaves_out = stream.format.can("members")  # an unchanged value; else it is NULL
         self.partial_moves = []
 
     def value(self, bad=0.0):
@@ -63,27 +61,20 @@ class Upstream:
 
     def change(self, kind, free):
         if kind == "insert":
-            new = row(self.random.choice(free), self.value(1 / 6), self.value(), self.clock)
+            new = {"id": self.random.choice(free), "v": self.value(1 / 6), "w": self.value(),
+                   "version": self.clock}
             self.rows[new["id"]] = new
-            return messages.insert(T, new)
+            return insert(new)
         old = self.rows.pop(self.random.choice(sorted(self.rows)))
         if kind == "delete":
-            return messages.delete(T, old)
+            return delete(old)
         changed = {"v": self.value(1 / 3), "w": self.value(), "version": self.clock,
                    "id": self.random.choice(free) if kind == "move" else old["id"]}
         if self.partial and self.random.random() < 0.5:
             del changed[self.random.choice("vw")]
             self.partial_moves.append((old["id"], changed["id"]))
         self.rows[changed["id"]] = {**old, **changed}
-        return messages.update(T, old, changed)
-
-
-def as_dts(change):
-    old, new = ([each.get(name) for name in T.columns] if each else None
-                for each in (change.before, change.after))
-    if old and new:
-        return [before(*old), after(*new)]
-    return [insert(*new) if new else delete(*old)]
+        return update(old, to=changed if self.leaves_out else tuple(map(changed.get, old)))
 
 
 # With whole rows and these policies, every letter's place is known.
@@ -113,17 +104,6 @@ def refuse(sync, pattern, by_trigger):
         sync.db.sql(f"ALTER TABLE {sync.target} ADD CONSTRAINT good CHECK (v !~ '{pattern}')")
 
 
-def topic_of(db, emulator, format_name, name):
-    """Returns a function that creates a target, and one that publishes changes."""
-    if format_name != "dts":
-        log = Binlog(db, emulator, format_name, name=name)
-        return log.into, lambda changes: log.publish(*changes, rows_per_message=3)
-    fields = [(each, "STRING" if kind == "text" else "BIGINT") for each, kind in T.columns.items()]
-    stream = Stream(db, emulator, None, name=name, fields=fields)
-    return stream.create_table, lambda changes: stream.publish(
-        *(record for change in changes for record in as_dts(change)))
-
-
 def keys_in_doubt(sync, upstream):
     """Those of the letters that stay, and those to which their values have been carried."""
     keys = set(sync.db.column("""
@@ -136,27 +116,26 @@ def keys_in_doubt(sync, upstream):
 
 
 @pytest.mark.parametrize("policy", CERTAIN + UNCERTAIN, ids=lambda each: "-".join(each.values()))
-@pytest.mark.parametrize("format_name, partial", [
-    ("dts", False), ("dts", True), ("canal", False), ("canal", True), ("ogg", True)])
-def test_a_retry_gives_the_rows_of_a_run_with_no_rejection(db, emulator, format_name, partial,
+@pytest.mark.parametrize("partial", [False, pytest.param(True, marks=needs("key_changes"))])
+def test_a_retry_gives_the_rows_of_a_run_with_no_rejection(db, new_stream, format_name, partial,
                                                            policy):
     """Half of the bad values are let in and retried while the stream goes on, and then the rest."""
     db.sql(REFUSE)
     columns = "id bigint PRIMARY KEY, v text, w text, version bigint"
     columns += ", _deleted boolean" if policy.get("on_delete") == "mark" else ""
-    options = {"tables": "*", "keep_on_null": "*" if partial else None, **policy}
+    options = {"keep_on_null": "*" if partial else None, **policy}
     for seed in range(SEEDS):
         random = Random(f"{seed} {format_name} {partial} {policy}")
-        upstream = Upstream(random, partial)
-        create, publish = topic_of(db, emulator, format_name, f"t{seed}")
-        model = create(f"model{seed}", columns, **options)
-        t = create(f"t{seed}", columns, on_error="dead_letter",
-                   batch_size=random.choice([2, 7, 1000]), **options)
+        t = new_stream(columns, name=f"t{seed}", fields=FIELDS, on_error="dead_letter",
+                       batch_size=random.choice([2, 7, 1000]), **options)
+        model = t.create_table(f"model{seed}", columns, **options)
+        upstream = Upstream(random, partial, t)
         for pattern in ("bad", "bad.*[02468]$"):
             refuse(t, pattern, by_trigger=seed % 2)
             if upstream.clock:
                 t.call("retry_dead_letters")
-            publish([change for _ in range(20) for change in upstream.statement()])
+            t.publish(*(change for _ in range(20) for change in upstream.statement()),
+                      rows_per_message=3)
             t.call()
         refuse(t, None, False)
         t.call("retry_dead_letters")
@@ -173,24 +152,22 @@ def test_a_retry_gives_the_rows_of_a_run_with_no_rejection(db, emulator, format_
 # Rows that later changes have reached
 
 @pytest.mark.parametrize("batch_size", [1, 1000])
-def test_an_updated_row_stays_and_a_deleted_one_stays_away(db, emulator, batch_size):
-    t = lenient(db, emulator, batch_size=batch_size)
-    t.publish(insert(1, "bad"), insert(2, "bad"), insert(3, "bad"), before(1, "bad"),
-              after(1, "new"), delete(2))
+def test_an_updated_row_stays_and_a_deleted_one_stays_away(db, lenient, batch_size):
+    t = lenient(batch_size=batch_size)
+    t.publish(insert(1, "bad"), insert(2, "bad"), insert(3, "bad"),
+              update(1, "bad", to=(1, "new")), delete(2))
     t.call()
     assert retry(t) == {"applied": 1, "superseded": 2}
     assert (t.rows(), t.dead_letters(), watched(db)) == ([(1, "new"), (3, "bad")], [], 0)
 
 
 def test_a_superseded_row_of_a_message_need_not_convert(db, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", "id bigint PRIMARY KEY, v varchar(3), w text, version bigint",
-                 on_error="dead_letter")
-    log.publish(*(messages.insert(T, row(n, v)) for n, v in enumerate(["too long", "b", "c"])),
-                rows_per_message=3)
-    log.publish(messages.update(T, row(0, "too long"), row(0, "a")), messages.delete(T, row(1)))
-    assert t.synced("id, v") == [(0, "a")]
-    assert retry(t) == {"applied": 1} and t.rows("id, v") == [(0, "a"), (2, "c")]
+    t = Stream(db, emulator, "id bigint PRIMARY KEY, v varchar(3)", layout="canal",
+               on_error="dead_letter")
+    t.publish(insert(0, "too long"), insert(1, "b"), insert(2, "c"), rows_per_message=3)
+    t.publish(update(0, "too long", to=(0, "a")), delete(1))
+    assert t.synced() == [(0, "a")]
+    assert retry(t) == {"applied": 1} and t.rows() == [(0, "a"), (2, "c")]
 
 
 @pytest.mark.parametrize("key_type, rejected, later, other", [
@@ -198,12 +175,12 @@ def test_a_superseded_row_of_a_message_need_not_convert(db, emulator):
     ("interval", "1 day", "24 hours", "1 hour"), ("bpchar", "a", "a  ", "b"),
     ("text COLLATE blind", "é", "E", "f"), ("text", "a,\\", "a,\\", "a,"),
     ("uuid", "a" * 32, "A" * 32, "b" * 32), ("float8", "0", "-0", "1")])
-def test_keys_are_compared_as_the_index_does(db, emulator, key_type, rejected, later, other):
+def test_keys_are_compared_as_the_index_does(db, lenient, key_type, rejected, later, other):
     db.sql("CREATE EXTENSION citext")
     if "blind" in key_type:
         db.sql("""CREATE COLLATION blind
                   (provider = icu, locale = 'und-u-ks-level1', deterministic = false)""")
-    t = lenient(db, emulator, f"id {key_type} PRIMARY KEY, v text {GOOD}",
+    t = lenient(f"id {key_type} PRIMARY KEY, v text {GOOD}",
                 fields=(("id", "STRING"), ("v", "STRING")))
     t.publish(insert(rejected, "bad"), insert(other, "bad too"))
     t.call()
@@ -213,25 +190,28 @@ def test_keys_are_compared_as_the_index_does(db, emulator, key_type, rejected, l
     assert t.rows("v") == [("bad too",), ("new",)]
 
 
-def test_only_the_columns_of_a_later_partial_update_win(db, emulator):
-    log = Binlog(db, emulator, "ogg")
-    t = log.into("t", WIDE, on_error="dead_letter")
-    log.publish(messages.insert(T, row(1)), messages.update(T, row(1), row(1, "bad", "old")),
-                messages.update(T, {"id": 1}, {"id": 1, "w": "new"}))
+@needs("members")
+def test_only_the_columns_of_a_later_partial_update_win(lenient):
+    t = lenient(WIDE, fields=FIELDS)
+    t.publish(insert(1, "v", "w", 1), update(1, "v", "w", 1, to=(1, "bad", "old", 1)),
+              update({"id": 1}, to={"id": 1, "w": "new"}))
     t.call()
-    assert retry(t) == {"applied": 1} and t.rows() == [(1, "bad", "new", 1)]
+    assert retry(t) == {"applied": len(t.positions[1])} and t.rows() == [(1, "bad", "new", 1)]
 
 
-def test_the_sides_of_a_rejected_change_of_key_are_judged_separately(db, emulator):
-    t = lenient(db, emulator)
-    t.publish(insert(1, "a"), insert(3, "b"), before(1, "a"), after(2, "bad"), before(3, "b"),
-              after(4, "bad"), insert(1, "again"), before(4, "bad"), after(4, "new"))
+@needs("key_changes")
+def test_the_sides_of_a_rejected_change_of_key_are_judged_separately(lenient):
+    t = lenient()
+    t.publish(insert(1, "a"), insert(3, "b"), update(1, "a", to=(2, "bad")),
+              update(3, "b", to=(4, "bad")), insert(1, "again"),
+              update(4, "bad", to=(4, "new")))
     t.call()
-    assert retry(t) == {"applied": 4} and t.rows() == [(1, "again"), (2, "bad"), (4, "new")]
+    assert retry(t) == {"applied": 2 * len(t.positions[2])}
+    assert t.rows() == [(1, "again"), (2, "bad"), (4, "new")]
 
 
-def test_a_later_letter_supersedes_one_that_failed_again(db, emulator):
-    t = lenient(db, emulator, f"{KEYED} CONSTRAINT worse CHECK (v <> 'bad 1')")
+def test_a_later_letter_supersedes_one_that_failed_again(db, lenient):
+    t = lenient(f"{KEYED} CONSTRAINT worse CHECK (v <> 'bad 1')")
     t.publish(insert(1, "bad 1"), insert(1, "bad 2"))
     t.call()
     assert retry(t) == {"applied": 1, "failed": 1}
@@ -240,50 +220,48 @@ def test_a_later_letter_supersedes_one_that_failed_again(db, emulator):
 
 
 def test_a_change_that_is_rolled_back_supersedes_nothing(db, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", f"{WIDE}, CHECK (id <> 9)", on_error="dead_letter")
-    log.publish(messages.insert(T, row(1, "bad")))
-    log.publish(messages.insert(T, row(1, "never")), messages.insert(T, row(9)), rows_per_message=2)
+    t = Stream(db, emulator, f"{KEYED}, CHECK (id <> 9)", layout="canal", on_error="dead_letter")
+    t.publish(insert(1, "bad"))
+    t.publish(insert(1, "never"), insert(9), rows_per_message=2)
     t.call()
-    assert retry(t) == {"applied": 1, "failed": 1} and t.rows("id, v") == [(1, "bad")]
+    assert retry(t) == {"applied": 1, "failed": 1} and t.rows() == [(1, "bad")]
 
 
-def test_a_skipped_record_is_watched_too(db, emulator):
-    t = Stream(db, emulator)
+def test_a_skipped_record_is_watched_too(new_stream):
+    t = new_stream()
     t.publish(insert(1, "a"), insert(2, "b"), delete(1), insert(1, "again"), delete(2))
-    for sequence in (2, 4):
-        t.call("skip_record", 0, sequence)
+    for change in (2, 4):
+        t.call("skip_record", *t.positions[change][0])
     t.call()
     assert retry(t) == {"applied": 1, "superseded": 1} and t.rows() == [(1, "again")]
 
 
-def test_an_update_that_leaves_the_filter_is_a_delete(db, emulator):
-    t = lenient(db, emulator, filter="v <> 'out'")
-    t.publish(insert(1, "bad"), insert(2, "bad"), before(1, "bad"), after(1, "out"),
+def test_an_update_that_leaves_the_filter_is_a_delete(lenient):
+    t = lenient(filter="@v <> 'out'")
+    t.publish(insert(1, "bad"), insert(2, "bad"), update(1, "bad", to=(1, "out")),
               insert(2, "out"))
     t.call()
     assert retry(t) == {"applied": 1, "superseded": 1} and t.ids() == [2]
 
 
+@needs("truncates")
 @pytest.mark.parametrize("columns, on_delete, rows", [
-    (WIDE, "delete", [(2,)]), (f"{WIDE}, _deleted boolean", "mark", [(1, True), (2, False)]),
-    (WIDE.replace("PRIMARY KEY", ""), "delete", [(2,)])])
-def test_a_truncate_reaches_the_letters_before_it(db, emulator, columns, on_delete, rows):
-    log = Binlog(db, emulator)
-    t = log.into("t", columns, on_error="dead_letter", on_truncate="apply", on_delete=on_delete)
+    (KEYED, "delete", [(2,)]), (f"{KEYED}, _deleted boolean", "mark", [(1, True), (2, False)]),
+    (KEYED.replace("PRIMARY KEY", ""), "delete", [(2,)])])
+def test_a_truncate_reaches_the_letters_before_it(db, lenient, columns, on_delete, rows):
+    t = lenient(columns, on_truncate="apply", on_delete=on_delete)
     db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
-    log.publish(messages.insert(T, row(1, "bad")), messages.truncate(T),
-                messages.insert(T, row(2, "bad")))
+    t.publish(insert(1, "bad"), truncate(), insert(2, "bad"))
     t.call()
     retry(t)
     assert t.rows("id, _deleted" if on_delete == "mark" else "id") == rows
     assert t.dead_letters() == []
 
 
-def test_a_later_mark_keeps_its_time(db, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", f"{WIDE}, _deleted timestamptz", on_error="dead_letter", on_delete="mark")
-    log.publish(messages.insert(T, row(1, "bad")), messages.delete(T, row(1, "bad"), NOW + 5000))
+@needs("times")
+def test_a_later_mark_keeps_its_time(lenient):
+    t = lenient(f"{KEYED}, _deleted timestamptz", on_delete="mark")
+    t.publish(insert(1, "bad"), delete(1, "bad", time=NOW + 5000))
     t.call()
     retry(t)
     assert t.rows("v, extract(epoch FROM _deleted) * 1000") == [("bad", NOW + 5000)]
@@ -292,8 +270,8 @@ def test_a_later_mark_keeps_its_time(db, emulator):
 @pytest.mark.parametrize("later, expected", [
     (insert(1, "same", 5), [(1, "same", 5)]), (insert(1, "lower", 4), [(1, "bad", 5)]),
     (delete(1, None, 5), []), (insert(1, "none", None), [(1, "none", None)])])
-def test_versions_decide_as_they_would_have(db, emulator, later, expected):
-    t = lenient(db, emulator, f"{KEYED}, version int", version_column="version",
+def test_versions_decide_as_they_would_have(lenient, later, expected):
+    t = lenient(f"{KEYED}, version int", version_column="version",
                 fields=(("id", "BIGINT"), ("v", "STRING"), ("version", "BIGINT")))
     t.publish(insert(1, "bad", 5), later)
     t.call()
@@ -301,39 +279,36 @@ def test_versions_decide_as_they_would_have(db, emulator, later, expected):
     assert (t.rows(), t.dead_letters()) == (expected, [])
 
 
-def test_a_letter_keeps_the_version_that_its_event_time_had(db, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", f"{WIDE}, at timestamptz", on_error="dead_letter", version_column="at",
-                 mapping={"at": "_event_time"})
-    log.publish(messages.insert(T, row(1), NOW + 5000), messages.update(T, row(1), row(1, "bad")))
+@needs("times")
+def test_a_letter_keeps_the_version_that_its_event_time_had(lenient):
+    t = lenient(f"{KEYED}, at timestamptz", version_column="at", mapping={"at": "_event_time"})
+    t.publish(insert(1, "v", time=NOW + 5000), update(1, "v", to=(1, "bad")))
     t.call()
-    assert retry(t) == {"applied": 1} and t.rows("v") == [("bad",)]
+    assert retry(t) == {"applied": len(t.positions[1])} and t.rows("v") == [("bad",)]
 
 
 def test_a_mirror_tells_the_rows_of_its_tables_apart(db, cluster, emulator):
-    log = Binlog(db, emulator)
-    other = Table("shop", "u", T.columns, T.key)
-    mirror = log.mirror(on_error="dead_letter")
-    log.publish(messages.insert(T, row(0)), messages.insert(other, row(0)))
+    other = Table("shop", "u")
+    mirror = Stream(db, emulator, None, layout="canal").mirror(on_error="dead_letter")
+    mirror.publish(insert(0, "v"), insert(0, table=other))
     mirror.call()
     db.sql(f"ALTER TABLE shop.t ADD {GOOD}")
-    log.publish(*(messages.insert(T, row(n, "bad")) for n in (1, 2, 3)),
-                messages.delete(other, row(1)), messages.delete(T, row(2)))
+    mirror.publish(*(insert(n, "bad") for n in (1, 2, 3)), delete(1, table=other), delete(2))
     mirror.call()
 
     dump = cluster.write_file("retry.sql", cluster.run("pg_dump", database=db.database))
     with cluster.create_database("restored") as restored:
         cluster.run("psql", "-X", "--set=ON_ERROR_STOP=1", "--file", dump, database="restored")
-        log.publish(messages.update(T, row(3, "bad"), row(3, "new")))
-        mirror = Sync(restored, mirror.source, mirror.target)
+        mirror.publish(update(3, "bad", to=(3, "new")))
+        mirror = mirror.by(restored)
         mirror.call()
         assert retry(mirror, table="shop.t") == {"applied": 1, "superseded": 2}
         assert restored.rows("SELECT id, v FROM shop.t ORDER BY 1") == [
             (0, "v"), (1, "bad"), (3, "new")]
 
 
-def test_several_workers(db, emulator):
-    t = lenient(db, emulator, shards=4, workers=2)
+def test_several_workers(db, lenient):
+    t = lenient(shards=4, workers=2)
     t.publish_by_key(insert(n, "bad") for n in range(30))
     t.call("start_sync")
     t.publish_by_key([*(insert(n, "new") for n in range(10)), *map(delete, range(10, 20))])
@@ -346,22 +321,22 @@ def test_several_workers(db, emulator):
 
 @pytest.mark.parametrize("fix", [
     "ALTER TABLE t ALTER v TYPE text, ALTER id TYPE bigint",
-    """CALL datahub.set_sync_property('src.t', 't', 'mapping', '{"v": "left(v, 3)"}')""",
+    """CALL datahub.set_sync_property('src.t', 't', 'mapping', $${"v": "left(@v, 3)"}$$)""",
     """CREATE TABLE u (id bigint PRIMARY KEY, v text); INSERT INTO u TABLE t;
        CALL datahub.move_sync('src.t', 't', 'u'); DROP TABLE t; ALTER TABLE u RENAME TO t"""])
-def test_the_usual_fixes_need_no_force(db, emulator, fix):
-    t = lenient(db, emulator, "id int PRIMARY KEY, v varchar(3)")
+def test_the_usual_fixes_need_no_force(db, lenient, fix):
+    t = lenient("id int PRIMARY KEY, v varchar(3)")
     t.publish(*(insert(n, "too long") for n in (1, 2, 3)), delete(1))
     t.call()
-    db.sql(fix)
+    db.sql(t.spelt(fix))
     t.publish(insert(2, "new"))
     t.call()
     assert retry(t) == {"applied": 1, "superseded": 2}
     assert t.rows("id, left(v, 3)") == [(2, "new"), (3, "too")]
 
 
-def test_a_filter_or_version_that_fails_does_not_hide_the_key(db, emulator):
-    t = lenient(db, emulator, "id bigint PRIMARY KEY, v smallint", filter="10 / v::int >= 0",
+def test_a_filter_or_version_that_fails_does_not_hide_the_key(db, lenient):
+    t = lenient("id bigint PRIMARY KEY, v smallint", filter="10 / @v::int >= 0",
                 version_column="v")
     t.publish(insert(1, "0"), insert(2, "99999"), insert(3, "1"))
     t.call()
@@ -370,16 +345,11 @@ def test_a_filter_or_version_that_fails_does_not_hide_the_key(db, emulator):
     assert retry(t) == {"applied": 2} and t.ids() == [1, 2, 3]
 
 
+@needs("plain")
 @pytest.mark.parametrize("columns", ["id int, v text", "id int, v text, n serial PRIMARY KEY"])
-@pytest.mark.parametrize("mode", ["none", "json"])
-def test_appends_are_always_safe(db, emulator, mode, columns):
-    if mode == "none":
-        t = lenient(db, emulator, f"{columns}, {GOOD}", layout="none")
-        t.publish(insert(1, "bad"), insert(1, "later"))
-    else:
-        log = Binlog(db, emulator)
-        t = log.into("t", f"{columns}, {GOOD}", sync_mode="json", on_error="dead_letter")
-        log.publish_raw({"id": 1, "v": "bad"}, {"id": 1, "v": "later"})
+def test_appends_are_always_safe(lenient, columns):
+    t = lenient(f"{columns}, {GOOD}")
+    t.publish(insert(1, "bad"), insert(1, "later"))
     t.call()
     assert retry(t) == {"applied": 1} and t.rows("v") == [("bad",), ("later",)]
 
@@ -395,8 +365,8 @@ def assert_held(sync, rows_after_force):
 
 
 @pytest.mark.parametrize("is_overtaken", [False, True])
-def test_a_key_that_did_not_convert(db, emulator, is_overtaken):
-    t = lenient(db, emulator, "id smallint PRIMARY KEY, v text")
+def test_a_key_that_did_not_convert(db, lenient, is_overtaken):
+    t = lenient("id smallint PRIMARY KEY, v text")
     t.publish(insert(1, "earlier"), insert(99999, "old"))
     t.call()
     db.sql("ALTER TABLE t ALTER id TYPE int")
@@ -410,31 +380,30 @@ def test_a_key_that_did_not_convert(db, emulator, is_overtaken):
 
 @pytest.mark.parametrize("change, key", [
     ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v)", 1),
-    ("""CALL datahub.set_sync_property('src.t', 't', 'mapping', '{"id": "id + 10"}')""", 11),
+    ("""CALL datahub.set_sync_property('src.t', 't', 'mapping', $${"id": "@id + 10"}$$)""", 11),
     ("CALL datahub.reset_sync('src.t', 't', 'latest')", 1),
     ("""CALL datahub.set_positions('src.t', 't', '{"0": 1}')""", 1),
     ("DELETE FROM datahub.watched_rows -- as for a letter that 1.1 stored", 1)])
-def test_a_change_of_the_set_up(db, emulator, change, key):
-    t = lenient(db, emulator)
+def test_a_change_of_the_set_up(db, lenient, change, key):
+    t = lenient()
     t.publish(insert(1, "bad"))
     t.call()
-    db.sql(change)
+    db.sql(t.spelt(change))
     t.publish(delete(1, "bad"))
     t.call()
     assert_held(t, [(key, "bad")])
 
 
 def test_a_message_with_too_many_rows_to_watch(db, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", KEYED, sync_mode="json", on_error="dead_letter")
-    log.publish_raw([{"id": n, "v": "bad"} for n in range(20_001)], {"id": 1, "v": "new"})
+    t = Stream(db, emulator, KEYED, layout="json", on_error="dead_letter")
+    t.publish_raw([{"id": n, "v": "bad"} for n in range(20_001)], {"id": 1, "v": "new"})
     t.call()
     assert watched(db) == 0
     assert retry(t) == {"held": 1} and t.rows() == [(1, "new")]
 
 
-def test_a_key_that_is_changed_and_changed_back(db, emulator):
-    t = lenient(db, emulator)
+def test_a_key_that_is_changed_and_changed_back(db, lenient):
+    t = lenient()
     t.publish(insert(1, "bad"))
     t.call()
     db.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v)")
@@ -444,9 +413,9 @@ def test_a_key_that_is_changed_and_changed_back(db, emulator):
     assert_held(t, [(1, "bad")])
 
 
-def test_a_stored_key_that_no_longer_parses_does_not_stop_the_sync(db, emulator):
+def test_a_stored_key_that_no_longer_parses_does_not_stop_the_sync(db, lenient):
     db.sql("CREATE TYPE label AS ENUM ('a', 'b')")
-    t = lenient(db, emulator, f"id label PRIMARY KEY, v text {GOOD}",
+    t = lenient(f"id label PRIMARY KEY, v text {GOOD}",
                 fields=(("id", "STRING"), ("v", "STRING")))
     t.publish(insert("a", "bad"))
     t.call()
@@ -457,16 +426,17 @@ def test_a_stored_key_that_no_longer_parses_does_not_stop_the_sync(db, emulator)
     assert_held(t, [("a", "bad")])
 
 
-def test_a_table_with_no_key_once_a_row_is_deleted(db, emulator):
-    t = lenient(db, emulator, f"id bigint, v text {GOOD}")
+@needs("old_rows")
+def test_a_table_with_no_key_once_a_row_is_deleted(db, lenient):
+    t = lenient(f"id bigint, v text {GOOD}")
     db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
     t.publish(insert(1, "bad"), insert(9, "a"), delete(9, "a"), insert(2, "bad"), insert(3, "b"))
     t.call()
     assert retry(t) == {"applied": 1, "held": 1} and t.ids() == [2, 3]
 
 
-def test_a_delete_that_would_have_cascaded(db, emulator):
-    t = Stream(db, emulator)
+def test_a_delete_that_would_have_cascaded(db, new_stream):
+    t = new_stream()
     db.sql("CREATE TABLE child (id bigint REFERENCES t ON DELETE CASCADE)")
     t.publish(insert(1, "a"), delete(1), insert(1, "again"))
     t.call("skip_record", 0, 1)
@@ -475,31 +445,31 @@ def test_a_delete_that_would_have_cascaded(db, emulator):
     assert retry(t, True) == {"superseded": 1} and t.rows() == [(1, "again")]
 
 
-def test_a_change_of_key_that_kept_a_stale_value(db, emulator):
-    t = lenient(db, emulator, keep_on_null="v")
-    t.publish(insert(1, "a"), before(1), after(1, "bad"), before(1), after(2, None))
+@needs("key_changes")
+def test_a_change_of_key_that_kept_a_stale_value(lenient):
+    t = lenient(keep_on_null="v")
+    t.publish(insert(1, "a"), update(1, to=(1, "bad")), update(1, to=(2, None)))
     t.call()
-    assert retry(t) == {"held": 2}
-    assert retry(t, True) == {"superseded": 2} and t.rows() == [(2, "a")]
+    letters = len(t.positions[1])
+    assert retry(t) == {"held": letters}
+    assert retry(t, True) == {"superseded": letters} and t.rows() == [(2, "a")]
 
 
-# What is stored
-
-def test_a_hot_key_stores_no_more(db, emulator):
-    log = Binlog(db, emulator, "ogg")
-    t = log.into("t", WIDE, on_error="dead_letter", batch_size=5)
-    update = messages.update(T, {"id": 1}, {"id": 1, "w": "new"})
-    log.publish(messages.insert(T, row(1)), messages.insert(T, row(1, "bad")), update)
+@needs("members")
+def test_a_hot_key_stores_no_more(db, lenient):
+    t = lenient(WIDE, fields=FIELDS, batch_size=5)
+    partial = update({"id": 1}, to={"id": 1, "w": "new"})
+    t.publish(insert(1, "v"), insert(1, "bad"), partial)
     t.call()
     stored = db.rows("SELECT xmin::text, * FROM datahub.watched_rows")
-    log.publish(*[update] * 100)
+    t.publish(*[partial] * 100)
     t.call()
     assert db.rows("SELECT xmin::text, * FROM datahub.watched_rows") == stored and len(stored) == 1
 
 
 @pytest.mark.parametrize("procedure", ["purge_dead_letters", "reset_sync", "drop_sync"])
-def test_watches_go_with_their_letters(db, emulator, procedure):
-    t = lenient(db, emulator)
+def test_watches_go_with_their_letters(db, lenient, procedure):
+    t = lenient()
     t.publish(insert(1, "bad"))
     t.call()
     assert watched(db) > 0

@@ -8,7 +8,7 @@ import pytest
 
 from harness.cluster import running_cluster
 from harness.hub import attach_hub
-from harness.model import observe, random_unit
+from harness.model import observe, random_changes
 from harness.policies import POLICY_SHAPES, Policy, PolicyModel
 from harness.session import Background
 from harness.stream import Stream
@@ -76,7 +76,7 @@ def assert_each_once(db, count):
     assert db.row("SELECT count(*), count(DISTINCT id) FROM t") == (count, count)
 
 
-def random_changes(mode, upsert_mode, rows):
+def random_records(mode, upsert_mode, rows):
     """Gives records, and meanwhile does to `rows` what the sync must do to the table."""
     def write(key, value, overwrite):
         if key not in rows or overwrite:
@@ -110,7 +110,7 @@ def test_every_mode(db, emulator, mode, upsert_mode):
     db.sql("INSERT INTO t SELECT n, 'old', 'old' FROM generate_series(0, 39) AS n")
     rows = dict.fromkeys(range(40), ("old", "old"))
     emulator.publish("shop", "s", [record[:2 + len(EXTRA_FIELDS[mode])]
-                                   for record in random_changes(mode, upsert_mode, rows)])
+                                   for record in random_records(mode, upsert_mode, rows)])
     db.sql("CALL datahub.sync('s', 't')")
     assert db.rows("SELECT * FROM t ORDER BY id") == [(key, *rows[key]) for key in sorted(rows)]
 
@@ -245,9 +245,9 @@ def test_a_policy_equals_its_model(db, emulator, policy):
     stream.set(sync_mode="dts", on_error="dead_letter", batch_size=37, **asdict(policy))
     model, chance = PolicyModel(db, "model", shape, "insert_or_replace", policy), random.Random(1)
     for _ in range(150):
-        unit = random_unit(chance, shape, flawed=False)
-        model.apply(unit)
-        stream.publish(*unit)
+        [change] = random_changes(chance, shape, stream, flawed=False)
+        model.apply(change)
+        stream.publish(change)
     stream.call()
     assert observe(db, "public", shape) == observe(db, "model", shape)
 

@@ -11,7 +11,7 @@ import psycopg2
 from harness.hub import PROJECT
 from harness.memory import MEGABYTE, memory_limit
 from harness.model import observe
-from harness.stream import Stream, Sync
+from harness.stream import Stream
 from harness.tables import Judge, Table, prepare
 from write_paths import check_indexes, paths_of
 
@@ -29,25 +29,24 @@ class Trial:
         self.stream = Stream(db, emulator, None, fields=table.shape.fields, layout=table.layout)
         for schema in SCHEMAS:
             db.sql(f"CREATE SCHEMA {schema}; {table.shape.ddl}".replace("{s}", schema))
-        self.syncs = {name: Sync(db, self.stream.source, f"{name}.t") for name in DIRECT_WRITE}
+        self.syncs = {name: self.stream.into(f"{name}.t") for name in DIRECT_WRITE}
         for sync in self.syncs.values():
             sync.set(on_error="dead_letter",
                      **{key: value for key, value in table.properties.items() if value})
         self.judge = Judge(db, "judged", table)
-        self.published, self.rejected = 0, []
+        self.rejected = []
 
     def publish(self, count, with_bad_records):
         changes = []
-        for unit in self.table.units(count):
-            if not self.judge.can_judge(unit):
+        for change in (each.of(self.stream.upstream) for each in self.table.changes(count)):
+            if not self.judge.can_judge(change):
                 continue
-            is_bad = self.judge.apply(unit) is not None
+            is_bad = self.judge.apply(change) is not None
             if is_bad and not with_bad_records:
                 continue
             if is_bad:
-                self.rejected += range(self.published, self.published + len(unit))
-            self.published += len(unit)
-            changes += unit
+                self.rejected.append(len(self.stream.positions) + len(changes))
+            changes.append(change)
         self.stream.publish(*changes)
 
     def play(self, count, with_bad_records):
@@ -58,7 +57,7 @@ class Trial:
         for schema, sync in self.syncs.items():
             self.db.sql(f"SET datahub_fdw.direct_write = {DIRECT_WRITE[schema]}")
             paths[schema] = paths_of(self.db, sync.statement())
-            assert sync.dead_letters() == self.rejected, schema
+            assert sync.rejected() == self.rejected, schema
             for found, wanted in zip(observe(self.db, schema, self.table.shape), expected):
                 assert found == wanted, (f"only {schema} has {sorted({*found} - {*wanted})[:3]}\n"
                                          f"and it lacks {sorted({*wanted} - {*found})[:3]}")

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from harness.binlog import Binlog
 from harness.stream import Stream, insert
 
 # PostgreSQL's own error for a bad digit quotes one byte of it, or the bytes of a lone surrogate.
@@ -26,9 +25,9 @@ def assert_restores(cluster, db):
 
 
 def test_a_value_with_a_lone_surrogate(db, cluster, emulator):
-    log = Binlog(db, emulator)
-    t = log.into("t", "id bigint PRIMARY KEY, v bytea", binary_encoding="hex")
-    log.publish_raw(*map(canal_insert, BAD_DIGITS))
+    t = Stream(db, emulator, "id bigint PRIMARY KEY, v bytea", layout="canal",
+               binary_encoding="hex")
+    t.publish_raw(*map(canal_insert, BAD_DIGITS))
     assert t.error().sqlstate.startswith("22")
     assert "sequence 0" in t.status("convert_from(textsend(last_error), 'UTF8')")
     t.set(on_error="dead_letter")

@@ -2,9 +2,8 @@
 
 import pytest
 
-from harness import messages
-from harness.binlog import Binlog
-from harness.stream import KEYED, KEYLESS, Stream, Sync, after, before, delete, insert, numbered
+from harness.stream import (KEYED, KEYLESS, Stream, after, before, delete, insert, numbered,
+                            truncate)
 
 DENIED = "42501"
 ROWS = [(1, "open"), (2, "secret")]
@@ -112,10 +111,9 @@ def test_a_key_that_may_be_deleted_but_not_updated_loses_no_child(db, emulator):
 @pytest.mark.parametrize("on_delete", ["delete", "mark"])
 def test_a_truncate_stops_while_a_row_is_hidden(db, emulator, on_delete):
     guard(db, POLICIES["all"], f"{KEYED}, _deleted bool")
-    log = Binlog(db, emulator)
-    t = Sync(db, log.source, "t")
+    t = Stream(db, emulator, None, layout="canal")
     t.set(sync_mode="canal", on_truncate="apply", on_delete=on_delete, on_error="dead_letter")
-    log.publish(messages.truncate(messages.Table("db", "t", {"id": "bigint"}, ("id",))))
+    t.publish(truncate())
     live = "SELECT id FROM t WHERE _deleted IS NOT TRUE ORDER BY id"
     assert t.error().sqlstate == DENIED and db.column(live) == [1, 2]
     db.sql("UPDATE t SET v = 'open'")

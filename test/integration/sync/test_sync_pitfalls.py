@@ -6,20 +6,7 @@ import time
 import pytest
 
 from harness.emulator import Record
-from harness.stream import KEYED, KEYLESS, Stream, Sync, after, before, delete, insert, numbered
-
-
-@pytest.mark.parametrize("key, value", [("filter", "*"), ("mapping", '{"v": "*"}')])
-def test_a_bare_star_is_no_expression(db, emulator, key, value):
-    assert Stream(db, emulator).error("set_sync_property", key, value).sqlstate == "42601"
-
-
-def test_a_whole_row_mapping_survives_a_rename_of_the_source(db, emulator):
-    stream = Stream(db, emulator)
-    stream.set(mapping={"v": "upper(to_jsonb(t) ->> 'v')"})
-    stream.publish(insert(1, "a"))
-    db.sql("ALTER FOREIGN TABLE src.t RENAME TO renamed")
-    assert Sync(db, "src.renamed", "t").synced() == [(1, "A")]
+from harness.stream import KEYED, KEYLESS, Stream, Sync, insert, numbered
 
 
 def test_a_strangers_table_replaces_a_dropped_source_only_when_named(db, emulator):
@@ -78,42 +65,6 @@ def test_a_second_sync_into_a_partition_is_refused(db, emulator):
     assert "already synced" in Sync(db, "src.t", "part").error()
 
 
-def test_a_pair_is_checked_with_the_columns_that_it_keeps(db, emulator):
-    stream = Stream(db, emulator, f"{KEYED}, code text, CHECK (v <> 'sent' OR code IS NOT NULL)",
-                    upsert_mode="insert_or_update")
-    db.sql("INSERT INTO t VALUES (1, 'new', 'x')")
-    stream.publish(before(1), after(1, "sent"), insert(2, "new"))
-    assert stream.synced() == [(1, "sent", "x"), (2, "new", None)]
-
-
-def test_a_pair_draws_nothing_from_a_serial_column(db, emulator):
-    stream = Stream(db, emulator, f"{KEYED}, n serial")
-    stream.publish(insert(1, "a"), before(1), after(1, "b"), insert(2, "c"))
-    assert stream.synced() == [(1, "b", 1), (2, "c", 2)]
-
-
-def test_a_field_that_one_sync_adds_does_not_block_another(db, emulator):
-    stream = Stream(db, emulator, new_fields="add")
-    sibling = stream.create_table("u", new_fields="ignore")
-    for sync in (stream, sibling):
-        sync.call()
-    stream.append_field("extra")
-    stream.publish(insert(1, "a", "x"))
-    assert stream.synced() == [(1, "a", "x")]
-    assert sibling.synced() == [(1, "a")]
-    assert "extra" in sibling.status("warning")
-    db.sql("ALTER TABLE u ADD extra text")
-    sibling.call("clear_warnings")
-    sibling.call()
-    assert sibling.status("warning") is None
-
-
-def test_new_fields_add_names_a_field_that_the_source_leaves_out(db, emulator):
-    stream = Stream(db, emulator, "id bigint PRIMARY KEY", new_fields="add")
-    db.sql("ALTER FOREIGN TABLE src.t DROP v")
-    assert '"v" is not in' in stream.call()
-
-
 @pytest.mark.parametrize("setup, columns", [
     ("CREATE SEQUENCE s START 3000000000", f"{KEYED}, n int DEFAULT nextval('s')"),
     ("""CREATE FUNCTION known(text) RETURNS boolean LANGUAGE plpgsql
@@ -141,14 +92,6 @@ def test_a_retry_leaves_the_callers_constraints_deferred(db, emulator):
     db.sql(f"""DO $$ BEGIN {stream.statement("retry_dead_letters")};
                    INSERT INTO child VALUES (1); INSERT INTO t VALUES (1); END $$""")
     assert db.column("SELECT id FROM child") == [1]
-
-
-@pytest.mark.parametrize("key", ["v", "id, v"])
-def test_a_key_may_be_a_domain_over_an_enum(db, emulator, key):
-    db.sql("CREATE TYPE e AS ENUM ('a', 'b'); CREATE DOMAIN d AS e")
-    stream = Stream(db, emulator, f"id bigint, v d, PRIMARY KEY ({key})", batch_size=1)
-    stream.publish(insert(1, "a"), insert(2, "b"), delete(1, "a"))
-    assert stream.synced() == [(2, "b")]
 
 
 def test_a_keyed_target_with_a_rule_is_refused(db, emulator):

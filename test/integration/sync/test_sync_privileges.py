@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness.stream import KEYED, LAYOUTS, Stream, Sync, delete, insert
+from harness.formats import DTS_EXTRAS
+from harness.stream import KEYED, Stream, Sync, delete, insert
 from harness.system import wait_until
 
 PROCEDURES = [("sync",), ("start_sync",), ("stop_sync",), ("reset_sync",), ("skip_record", 0, 9),
@@ -77,7 +78,7 @@ def test_each_privilege_is_needed_also_when_a_superuser_calls(db, alice, granted
 
 
 def test_column_privileges_hold_on_the_source(db, alice, granted):
-    extras = ", ".join(LAYOUTS["dts"].extras)
+    extras = ", ".join(DTS_EXTRAS)
     db.sql(f"REVOKE SELECT ON src.t FROM alice; GRANT SELECT (id, {extras}) ON src.t TO alice")
     granted.publish(insert(1, "secret"), insert(None, "secret"), insert(2, b"secret\0"))
     sync = granted.by(alice)

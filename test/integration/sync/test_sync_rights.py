@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from harness import messages
-from harness.binlog import Binlog
 from harness.stream import KEYED, Stream, after, before, delete, insert, numbered, set_properties
 
 # IMMUTABLE, so that it may stand in an index, and so that planning runs it on a constant.
@@ -234,7 +232,6 @@ def test_sync_schema_takes_no_source_that_another_role_has_put_there(db, stream)
 
 # Mirrors
 
-UPSTREAM = messages.Table("db", "t", {"id": "bigint", "v": "text"}, ("id",))
 KEPT = [(1, "kept")]
 
 
@@ -243,7 +240,7 @@ def log(db, emulator):
     db.sql(f"""CREATE ROLE mallory LOGIN; CREATE ROLE bob;
         CREATE SCHEMA shop; GRANT ALL ON SCHEMA shop TO mallory;
         CREATE TABLE victim ({KEYED}); INSERT INTO victim VALUES (1, 'kept')""")
-    return Binlog(db, emulator)
+    return Stream(db, emulator, None, layout="canal")
 
 
 def mallorys_mirror(db, log, **properties):
@@ -266,13 +263,13 @@ GUARDS = {
 }
 
 
-@pytest.mark.parametrize("change", [messages.insert, messages.delete])
+@pytest.mark.parametrize("change", [insert, delete])
 @pytest.mark.parametrize("owner", ["postgres", "bob"])
 @pytest.mark.parametrize("guard", GUARDS)
 def test_a_route_changes_no_row_that_its_author_cannot(db, log, guard, owner, change):
     db.sql(f"{GUARDS[guard]}; ALTER TABLE victim OWNER TO {owner}")
     mirror = mallorys_mirror(db, log, on_error="dead_letter")
-    log.publish(change(UPSTREAM, {"id": 1, "v": "mine"}))
+    log.publish(change(1, "mine"))
     assert mirror.error().sqlstate == "42501"
     assert db.rows("TABLE victim") == KEPT
 
@@ -280,7 +277,7 @@ def test_a_route_changes_no_row_that_its_author_cannot(db, log, guard, owner, ch
 def test_a_route_changes_the_rows_that_its_author_can(db, log):
     db.sql(f"{GUARDS['policy']}; ALTER TABLE victim ADD who name DEFAULT current_user")
     mirror = mallorys_mirror(db, log)
-    log.publish(messages.insert(UPSTREAM, {"id": 2, "v": "mine"}))
+    log.publish(insert(2, "mine"))
     mirror.call()
     assert db.rows("SELECT v, who FROM victim WHERE id = 2") == [("mine", "mallory")]
 
@@ -288,18 +285,18 @@ def test_a_route_changes_the_rows_that_its_author_can(db, log):
 def test_a_route_does_not_turn_off_another_tables_triggers(db, log):
     db.sql(GUARDS["trigger"])
     mirror = mallorys_mirror(db, log, apply_as="replica")
-    log.publish(messages.delete(UPSTREAM, {"id": 1, "v": "kept"}))
+    log.publish(delete(1, "kept"))
     assert mirror.error().sqlstate == "42501"
     assert db.rows("TABLE victim") == KEPT
 
 
 def test_a_row_of_the_mirror_table_chooses_no_target(db, log):
     mirror = log.mirror()
-    log.publish(messages.insert(UPSTREAM, {"id": 2, "v": "a"}))
+    log.publish(insert(2, "a"))
     mirror.call()
     db.sql("ALTER TABLE victim SET SCHEMA shop; GRANT UPDATE ON shop.mirror TO mallory")
     as_mallory(db, "UPDATE shop.mirror SET target = 'shop.victim'")
-    log.publish(messages.delete(UPSTREAM, {"id": 1, "v": "kept"}))
+    log.publish(delete(1, "kept"))
     assert mirror.error().sqlstate == "55000"
     assert db.rows("TABLE shop.victim") == KEPT
 
@@ -314,8 +311,8 @@ def test_a_targets_owner_cannot_undo_what_the_sync_leaves_out(db, log, limit, es
     with db.as_role("mallory"):
         db.sql(f"CREATE TABLE shop.t ({KEYED})")
         set_properties(db, "shop.t", **escape)
-    log.publish(messages.insert(UPSTREAM, {"id": 1, "v": "secret"}))
+    log.publish(insert(1, "secret"))
     assert mirror.error().sqlstate == "42501" and db.rows("TABLE shop.t") == []
-    db.sql("GRANT SELECT ON src.binlog TO mallory")
+    db.sql("GRANT SELECT ON src.t TO mallory")
     mirror.call()
     assert db.rows("TABLE shop.t") == [(1, "secret")]

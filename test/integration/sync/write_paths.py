@@ -64,7 +64,8 @@ def check_indexes(db, schema="s"):
     db.sql("CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA public")
     db.sql("""SELECT bt_index_parent_check(c.oid, heapallindexed => true)
               FROM pg_class c JOIN pg_am a ON a.oid = c.relam
-              WHERE relkind = 'i' AND amname = 'btree' AND relnamespace = %s::regnamespace""", schema)
+              WHERE relkind = 'i' AND amname = 'btree' AND relnamespace = %s::regnamespace""",
+           schema)
     assert db.rows("""SELECT v.* FROM pg_class c, verify_heapam(c.oid, check_toast => true) v
                       WHERE relkind = 'r' AND relnamespace = %s::regnamespace""", schema) == []
 

@@ -1,82 +1,15 @@
-"""Each format replays to the right tables: a random workload, and other projects' samples."""
+"""What the producers really wrote, in other projects' samples, replays to the right tables."""
 
 import json
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from decimal import Decimal
-from random import Random
 
 import pytest
-
-from harness import messages
-from harness.messages import Table, delete, insert, update
-
-TYPES = {"id": "bigint", "part": "text", "amount": "numeric", "ratio": "float8", "note": "text",
-         "data": "bytea", "flag": "boolean", "day": "date", "at": "timestamp", "extra": "jsonb"}
-COLUMNS = ", ".join(f"{name} {kind}" for name, kind in TYPES.items()).replace(
-    "numeric", f"numeric(38, {messages.SCALE})") + ", PRIMARY KEY (id, part)"
-TABLES = [Table("shop", name, TYPES, ("id", "part")) for name in ("orders", "订单")]
-
-
-def random_row(random):
-    text = "".join(random.choices("a \"'\\\n\t{}订😀é", k=random.randrange(8)))
-    values = {
-        "amount": Decimal(f"{random.randrange(-10**30, 10**30)}e-{messages.SCALE}"),
-        "ratio": random.uniform(-1, 1) * 10.0 ** random.randrange(-30, 30),
-        "note": text,
-        "data": random.randbytes(random.randrange(12)),
-        "flag": random.random() < 0.5,
-        "day": date(1900, 1, 1) + timedelta(days=random.randrange(80_000)),
-        "at": datetime(1900, 1, 1) + timedelta(milliseconds=random.randrange(7 * 10**12)),
-        "extra": {text: [random.randrange(10**25), None]}}
-    return {"id": random.choice([2**63 - 1, *range(-3, 25)]), "part": random.choice(["", "é"]),
-            **{name: None if random.random() < 0.15 else value for name, value in values.items()}}
-
-
-def key_of(row):
-    return row["id"], row["part"]
-
-
-def random_workload(random):
-    """Returns changes, and the rows that they leave in each table."""
-    changes, model = [], {table.name: {} for table in TABLES}
-    for _ in range(200):
-        table, action = random.choice(TABLES), random.random()
-        rows = model[table.name]
-        for _ in range(random.randint(1, 4)):
-            new = random_row(random)
-            if action < 0.4 or not rows:
-                if key_of(new) not in rows:
-                    rows[key_of(new)] = new
-                    changes.append(insert(table, new))
-                continue
-            old = rows.pop(random.choice(list(rows)))
-            if action < 0.55:
-                changes.append(delete(table, old))
-                continue
-            new = {**old, **{name: new[name] for name in random.sample(list(new), 3)}}
-            if key_of(new) in rows:
-                new.update(id=old["id"], part=old["part"])
-            rows[key_of(new)] = new
-            changes.append(update(table, old, new))
-    return changes, model
 
 
 def rows_of(db, table, columns="*"):
     return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row)
             for row in db.rows(f"SELECT {columns} FROM {table} ORDER BY 1, 2")]
-
-
-@pytest.mark.parametrize("format_name", messages.FORMATS)
-def test_a_random_workload_gives_the_model(db, replay, format_name):
-    changes, model = random_workload(Random(13))
-    schemaless = {"decimal_encoding": "base64", "timestamp_unit": "microsecond"}
-    for table, fields in zip(TABLES, (None, [("key", "STRING"), ("value", "STRING")])):
-        records = messages.write(format_name, changes, rows_per_message=3, blob=fields is None)
-        target = replay(messages.sync_mode(format_name), records, COLUMNS, fields=fields,
-                        tables=f"shop.{table.name}", batch_size="100",
-                        **(schemaless if format_name == "debezium_schemaless" else {}))
-        expected = [tuple(row.values()) for _, row in sorted(model[table.name].items())]
-        assert len(expected) > 10 and rows_of(db, target) == expected
 
 
 PRODUCT_COLUMNS = "id int PRIMARY KEY, name text, description text, weight numeric(10, 3)"
@@ -177,19 +110,3 @@ def test_other_samples(db, replay, samples):
     assert rows_of(db, target) == [(
         1, 2**64 - 1, Decimal("123.4567"), Decimal("34567892.1"), date(2020, 7, 17),
         datetime(2020, 7, 17, 18, 0, 22, 123000), "651aed08-390f-4893-b2f1-36923e7b7400")]
-
-
-def test_flat_formats(db, replay):
-    names = ("id", "v", "oms_record_type", "oms_is_before", "oms_is_after")
-    target = replay("oms", [["1", "a", "INSERT", "N", "N"], ["2", "b", "INSERT", "N", "N"],
-                            ["1", "a", "UPDATE", "Y", "N"], ["3", "c", "UPDATE", "N", "Y"],
-                            ["2", "b", "DELETE", "N", "N"]],
-                    "id int PRIMARY KEY, v text", fields=[(name, "STRING") for name in names])
-    assert rows_of(db, target) == [(3, "c")]
-
-    names = ("id", "v", "op", "old_id")
-    target = replay("flat", [["1", "a", "I", None], ["2", "b", "insert", None],
-                             ["3", "c", "U", "1"], [None, None, "D", "2"]],
-                    "id int PRIMARY KEY, v text", fields=[(name, "STRING") for name in names],
-                    operation_field="op", old_key="old_id")
-    assert rows_of(db, target) == [(3, "c")]

@@ -2,14 +2,16 @@
 
 import pytest
 
-from harness.stream import Stream, after, before, delete, insert, numbered
+from harness.stream import after, before, delete, insert, update
 from harness.system import wait_until
+
+pytestmark = pytest.mark.needs("pairs")
 
 
 @pytest.fixture
-def stream(db, emulator):
+def stream(db, new_stream):
     """Holds the row (1, 'a'), which a lone before image would delete."""
-    stream = Stream(db, emulator, shards=2, pair_timeout="1h")
+    stream = new_stream(shards=2, pair_timeout="1h")
     db.sql("INSERT INTO t VALUES (1, 'a')")
     return stream
 
@@ -81,6 +83,15 @@ def test_a_merge_does_not_divide_two_pairs(db, emulator, stream, child):
     merged = emulator.merge(*stream.topic, 0, 1)
     stream.publish(insert(3), after(2, "c"), after(1, "b"), shard=merged)
     assert (stream.synced(), child()) == ([(1, "b"), (2, "c"), (3, None)], [1, 2])
+
+
+@pytest.mark.parametrize("is_mirror",
+                         [False, pytest.param(True, marks=pytest.mark.needs("members"))])
+def test_a_divided_pair_is_one_update_with_a_record_between(emulator, stream, child, is_mirror):
+    stream.publish(before(1, "a"))
+    stream.publish(insert(7), after(1, "b"), shard=emulator.split(*stream.topic, 0)[0])
+    (stream.mirror("public") if is_mirror else stream).call()
+    assert (stream.rows(), child()) == ([(1, "b"), (2, "a"), (7, None)], [1, 2])
 
 
 @pytest.mark.parametrize("procedure", ["sync", "start_sync"])
@@ -178,43 +189,6 @@ def test_no_page_or_commit_divides_a_pair(db, emulator, stream, shared_sequence)
               INSERT INTO child VALUES (1)""")
     stream.set(batch_size=3)
     emulator.fault("short_page", records=1)
-    stream.publish(*[image for n in range(9) for image in (before(1), after(1, n))],
-                   shared_sequence=shared_sequence)
+    stream.publish(*(update(1, to=(1, n)) for n in range(9)), shared_sequence=shared_sequence)
     assert stream.synced() == [(1, "8")]
     assert db.column("SELECT id FROM child") == [1]
-
-
-@pytest.mark.parametrize("procedure", ["sync", "start_sync"])
-def test_a_grandchild_waits_for_a_shard_behind_an_empty_one(db, emulator, stream, procedure):
-    """Of two workers, one has shard 1 and the other its grandchild."""
-    emulator.set_clock(frozen=True)
-    stream.set(workers=2)
-    stream.publish(insert(1, "old"), insert(2), shard=1)
-    grandchildren = emulator.split(*stream.topic, emulator.split(*stream.topic, 1)[0])
-    stream.publish(insert(1, "new"), shard=next(n for n in grandchildren if n % 2 == 0))
-    emulator.fault("latency", action="read", shard=1, ms=300)
-    stream.call(procedure)
-    db.wait_for("SELECT records FROM datahub.sync_status", 3)
-    assert stream.rows() == [(1, "new"), (2, None)]
-
-
-def test_a_shard_that_is_not_ready_is_waited_for(emulator, stream):
-    emulator.configure(hold_shards=True)
-    stream.publish(*numbered(1, 4))
-    child = emulator.split(*stream.topic, 0)[0]
-    call = stream.background()
-    wait_until(lambda: emulator.count(action="list_shards") > 1 or call.done())
-    assert not call.done()
-    emulator.settle(*stream.topic)
-    call.result()
-    assert stream.ids() == [1, 2, 3]
-    stream.publish(insert(4), shard=child)
-    assert len(stream.synced()) == 4
-
-
-@pytest.mark.parametrize("batch_size", [1, 100])
-def test_changes_reach_the_tables_that_inherit_from_the_target(db, emulator, batch_size):
-    stream = Stream(db, emulator, batch_size=batch_size)
-    db.sql("CREATE TABLE heir () INHERITS (t); INSERT INTO heir VALUES (1, 'a'), (2, 'a')")
-    stream.publish(before(1), after(1, "b"), delete(2), insert(3, "c"))
-    assert stream.synced("id, v, tableoid::regclass::text") == [(1, "b", "heir"), (3, "c", "t")]

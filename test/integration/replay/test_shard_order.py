@@ -1,27 +1,31 @@
-"""Rows that move between shards, as they do when a topic is not sharded by primary key."""
+"""The order of records in different shards, also when the topic is not sharded by primary key."""
 
 import time
+from dataclasses import replace
 from random import Random
 
 import pytest
 
-from harness.emulator import Record
 from harness.stream import Stream, after, before, delete, insert, numbered
+from harness.system import wait_until
+
+needs = pytest.mark.needs
 
 
 def publish_at(stream, timed):
     """Takes (shard, milliseconds, change), in order."""
     start = int(time.time() * 1000) - 60_000
     for shard in sorted({each[0] for each in timed}):
-        records = [Record(stream.values(change), system_time=start + offset)
-                   for where, offset, change in timed if where == shard]
+        records = [replace(record, system_time=start + offset) for where, offset, change in timed
+                   if where == shard for record in stream.records(change)]
         stream.emulator.publish(*stream.topic, records, shard=shard)
 
 
+@needs("pairs")
 @pytest.mark.parametrize("between", [0, 2500])
 @pytest.mark.parametrize("tick", [0, 1])
-def test_halves_of_two_updates_are_not_taken_for_a_pair(db, emulator, between, tick):
-    stream = Stream(db, emulator, shards=2, pair_timeout=0)
+def test_halves_of_two_updates_are_not_taken_for_a_pair(db, new_stream, between, tick):
+    stream = new_stream(shards=2, pair_timeout=0)
     db.sql("INSERT INTO t VALUES (1, 'a'), (2, 'a')")
     publish_at(stream, [(0, 0, before(1)),
                         *[(1, tick, each) for each in numbered(10, 10 + between)],
@@ -30,10 +34,11 @@ def test_halves_of_two_updates_are_not_taken_for_a_pair(db, emulator, between, t
     assert stream.synced()[:2] == [(1, "b"), (2, "b")]
 
 
+@needs("pairs")
 @pytest.mark.parametrize("seed", range(6))
-def test_a_backlog_of_random_moves_equals_its_model(db, emulator, seed):
+def test_a_backlog_of_random_moves_equals_its_model(db, new_stream, seed):
     random = Random(seed)
-    stream = Stream(db, emulator, shards=3, pair_timeout=0, batch_size=random.choice([7, 1000]))
+    stream = new_stream(shards=3, pair_timeout=0, batch_size=random.choice([7, 1000]))
     db.sql("ALTER FOREIGN TABLE src.t OPTIONS (ADD fetch_size '5')")
     homes, model, timed = {}, {}, []
     for now in range(400):
@@ -51,8 +56,9 @@ def test_a_backlog_of_random_moves_equals_its_model(db, emulator, seed):
     assert stream.synced() == sorted(model.items())
 
 
-def test_a_row_that_moves_away_and_back_is_not_lost(db, emulator):
-    stream = Stream(db, emulator, shards=2, pair_timeout=0)
+@needs("pairs")
+def test_a_row_that_moves_away_and_back_is_not_lost(new_stream):
+    stream = new_stream(shards=2, pair_timeout=0)
     publish_at(stream, [(0, 0, before(1)), (1, 0, after(1, "a")), (1, 1, before(1)),
                         (0, 1, after(1, "b")), (0, 2, before(1)), (1, 2, after(1, "c"))])
     assert stream.synced() == [(1, "c")]
@@ -80,10 +86,10 @@ def test_a_value_that_passes_between_shards_is_no_conflict(db, emulator, constra
 
 @pytest.mark.parametrize("on_error", ["stop", "dead_letter"])
 @pytest.mark.parametrize("delete_shard", [0, 1])
-def test_a_value_that_passes_within_a_millisecond_is_no_conflict(db, emulator, delete_shard,
+def test_a_value_that_passes_within_a_millisecond_is_no_conflict(db, new_stream, delete_shard,
                                                                  on_error):
-    stream = Stream(db, emulator, "id bigint PRIMARY KEY, v text UNIQUE", shards=2,
-                    on_error=on_error)
+    stream = new_stream("id bigint PRIMARY KEY, v text UNIQUE", shards=2,
+                        on_error=on_error)
     db.sql("INSERT INTO t VALUES (1, 'x')")
     publish_at(stream, [(delete_shard, 0, insert(3, "y")), (delete_shard, 0, delete(1)),
                         (1 - delete_shard, 0, insert(2, "x"))])
@@ -91,9 +97,9 @@ def test_a_value_that_passes_within_a_millisecond_is_no_conflict(db, emulator, d
 
 
 @pytest.mark.parametrize("procedure, workers", [("sync", 1), ("start_sync", 2)])
-def test_real_conflicts_are_still_rejected(db, emulator, procedure, workers):
-    stream = Stream(db, emulator, "id bigint PRIMARY KEY, v text UNIQUE", shards=2,
-                    on_error="dead_letter", workers=workers)
+def test_real_conflicts_are_still_rejected(db, new_stream, procedure, workers):
+    stream = new_stream("id bigint PRIMARY KEY, v text UNIQUE", shards=2,
+                        on_error="dead_letter", workers=workers)
     db.sql("INSERT INTO t VALUES (0, 'x')")
     publish_at(stream, [(n % 2, n // 4, insert(n, "x")) for n in range(1, 9)])
     stream.call(procedure)
@@ -108,3 +114,32 @@ def test_many_lone_images_of_one_key_end_before_a_timeout(db, emulator):
                         for n in range(120_000)])
     db.sql("SET statement_timeout = '10s'")
     assert stream.synced() == [(1, "v")]
+
+
+@pytest.mark.parametrize("procedure", ["sync", "start_sync"])
+def test_a_grandchild_waits_for_a_shard_behind_an_empty_one(db, emulator, new_stream, procedure):
+    """Of two workers, one has shard 1 and the other its grandchild."""
+    emulator.set_clock(frozen=True)
+    stream = new_stream(shards=2, workers=2)
+    stream.publish(insert(1, "old"), insert(2), shard=1)
+    grandchildren = emulator.split(*stream.topic, emulator.split(*stream.topic, 1)[0])
+    stream.publish(insert(1, "new"), shard=next(n for n in grandchildren if n % 2 == 0))
+    emulator.fault("latency", action="read", shard=1, ms=300)
+    stream.call(procedure)
+    db.wait_for("SELECT records FROM datahub.sync_status", 3)
+    assert stream.rows() == [(1, "new"), (2, None)]
+
+
+def test_a_shard_that_is_not_ready_is_waited_for(emulator, new_stream):
+    emulator.configure(hold_shards=True)
+    stream = new_stream(shards=2)
+    stream.publish(*numbered(1, 4))
+    child = emulator.split(*stream.topic, 0)[0]
+    call = stream.background()
+    wait_until(lambda: emulator.count(action="list_shards") > 1 or call.done())
+    assert not call.done()
+    emulator.settle(*stream.topic)
+    call.result()
+    assert stream.ids() == [1, 2, 3]
+    stream.publish(insert(4), shard=child)
+    assert len(stream.synced()) == 4

@@ -2,14 +2,16 @@
 
 import pytest
 
-from harness.stream import Change, Stream, after, before, delete, insert, numbered
+from harness.stream import Change, Stream, delete, insert, numbered, update
+
+needs = pytest.mark.needs
 
 POSITIVE = "id bigint PRIMARY KEY, v int CONSTRAINT positive CHECK (v > 0)"
 
 
 @pytest.fixture
-def stream(db, emulator):
-    return Stream(db, emulator, POSITIVE, shards=2)
+def stream(new_stream):
+    return new_stream(POSITIVE, shards=2)
 
 
 @pytest.fixture
@@ -59,15 +61,23 @@ def test_a_dead_letter_tells_all_about_its_record(lenient):
     _, bad, _ = lenient.publish(insert(1, 1), insert(2, "x"), insert(3, 3), shard=1)
     assert lenient.synced() == [(1, 1), (3, 3)]
     assert lenient.dead_letters("""shard, sequence, batch_index,
-        extract(epoch FROM system_time) * 1000, record->>'id', record->>'v',
-        record->>'new_dts_sync_dts_operation_flag', sqlstate, message ~ 'invalid input syntax',
-        failed_at <= now()""") == [(1, 1, 0, bad.system_time, "2", "x", "I", "22P02", True, True)]
+        extract(epoch FROM system_time) * 1000, sqlstate, message ~ 'invalid input syntax',
+        failed_at <= now()""") == [(1, 1, 0, bad.system_time, "22P02", True, True)]
     assert lenient.status("rejected") == 1
 
 
+@needs("inserts", "fields")
+def test_a_dead_letter_has_every_field_of_its_record(lenient):
+    [bad] = lenient.publish(insert(2, "x"))
+    lenient.call()
+    names = [name for name, _ in lenient.format.fields(lenient.upstream)]
+    assert lenient.dead_letters("record") == [
+        {name: value and str(value) for name, value in zip(names, bad.values)}]
+
+
 @pytest.mark.parametrize("text, kept", [(b"ab\0cd", rb"ab\u0000cd"), (b"ab\xffcd", b"ab\xffcd")])
-def test_raw_keeps_what_jsonb_cannot(db, emulator, text, kept):
-    stream = Stream(db, emulator, on_error="dead_letter")
+def test_raw_keeps_what_jsonb_cannot(db, new_stream, text, kept):
+    stream = new_stream(on_error="dead_letter")
     stream.publish(insert(1, text))
     stream.call()
     assert kept in bytes(stream.dead_letters("raw")[0])
@@ -78,25 +88,23 @@ def test_raw_keeps_what_jsonb_cannot(db, emulator, text, kept):
     assert stream.rows() == [(1, "abcd")]
 
 
-def test_unknown_operations_and_null_keys_are_bad(lenient):
-    bad = [Change("X", "N", "Y", (1, 1)), Change(None, "N", "Y", (1, 1)),
-           Change("", "N", "Y", (1, 1)), Change("INSERTED", "N", "Y", (1, 1)),
-           Change("U", "Y", "Y", (1, 1)), Change("U", "N", "N", (1, 1)),
-           Change("U", None, None, (1, 1)), insert(None, 1), delete(None), before(None),
-           after(1, 1)]
+@pytest.mark.parametrize("bad", [
+    [Change("unknown", after=(1, 1)), insert(None, 1), delete(None, 1)],
+    pytest.param([update(None, 1, to=(1, 1))], marks=needs("pairs"))])
+def test_unknown_operations_and_null_keys_are_bad(lenient, bad):
     lenient.publish(*bad, insert(2, 2))
     assert lenient.synced() == [(2, 2)]
-    assert lenient.dead_letters() == list(range(len(bad)))
+    assert lenient.rejected() == list(range(len(bad)))
 
 
 def test_a_bad_record_that_folding_would_hide_is_still_bad(lenient):
     lenient.publish(insert(1, -1), insert(1, 1), insert(2, -1), delete(2), insert(1, -1))
     assert lenient.synced() == [(1, 1)]
-    assert lenient.dead_letters() == [0, 2, 4]
+    assert lenient.rejected() == [0, 2, 4]
 
 
-def test_a_value_too_large_for_an_index_is_bad(db, emulator):
-    stream = Stream(db, emulator, on_error="dead_letter")
+def test_a_value_too_large_for_an_index_is_bad(db, new_stream):
+    stream = new_stream(on_error="dead_letter")
     db.sql("CREATE INDEX ON t (v)")
     noise = db.value("SELECT string_agg(md5(n::text), '') FROM generate_series(1, 500) n")
     stream.publish(insert(1, noise), insert(1, "a"), insert(2, noise))
@@ -162,14 +170,15 @@ def test_one_bad_record_in_a_thousand_costs_few_statements(db, emulator):
     assert 0 < db.value("SELECT last_value FROM statements") < 500
 
 
-@pytest.mark.parametrize("sequence", [1, 2], ids=["before image", "after image"])
-def test_skip_record_takes_the_whole_pair_even_if_it_is_good(stream, sequence):
+@needs("key_changes")
+@pytest.mark.parametrize("sequence", [1, pytest.param(2, marks=needs("pairs"))])
+def test_skip_record_takes_the_whole_update_even_if_it_is_good(stream, sequence):
     stream.call("skip_record", 0, sequence)
-    stream.publish(insert(1, 1), before(1), after(2, 2), insert(3, 3))
+    stream.publish(insert(1, 1), update(1, to=(2, 2)), insert(3, 3))
     stream.publish(insert(4, 4), insert(5, 5), insert(6, 6), shard=1)
     stream.call()
     assert stream.ids() == [1, 3, 4, 5, 6]
-    assert stream.dead_letters() == [1, 2]
+    assert stream.rejected() == [1]
 
 
 def test_skip_record_refuses_a_record_that_was_applied(stream):
@@ -179,32 +188,34 @@ def test_skip_record_refuses_a_record_that_was_applied(stream):
     assert stream.error("skip_record", 0, -1).sqlstate.startswith("22")
 
 
+@needs("key_changes")
 def test_retry_applies_dead_letters_in_order_and_keeps_those_that_fail_again(db, lenient):
-    lenient.publish(insert(1, -1), insert(1, -2), insert(2, "x"), insert(3, 3), before(3),
-                    after(4, -4), insert(5, 5), before(5), after(6, "y"))
+    lenient.publish(insert(1, -1), insert(1, -2), insert(2, "x"), insert(3, 3),
+                    update(3, to=(4, -4)), insert(5, 5), update(5, to=(6, "y")))
     assert lenient.synced() == [(3, 3), (5, 5)]
     db.sql("ALTER TABLE t DROP CONSTRAINT positive")
     lenient.set(on_error="stop")
     for _ in range(2):
         lenient.call("retry_dead_letters")
         assert lenient.rows() == [(1, -2), (4, -4), (5, 5)]
-        assert lenient.dead_letters() == [2, 7, 8]
+        assert lenient.rejected() == [2, 6]
 
 
-def test_retry_needs_no_topic_and_restores_the_reserved_columns(db, emulator):
-    stream = Stream(db, emulator, f"{POSITIVE}, _sequence bigint, _attributes jsonb",
-                    on_error="dead_letter")
+def test_retry_needs_no_topic_and_restores_the_reserved_columns(db, emulator, new_stream):
+    stream = new_stream(f"{POSITIVE}, _sequence bigint, _attributes jsonb",
+                        on_error="dead_letter")
     stream.publish(insert(1, 1), insert(2, -1), attributes={"k": "x"})
     stream.call()
     emulator.expire(*stream.topic)
     db.sql("ALTER TABLE t DROP CONSTRAINT positive")
     stream.call("retry_dead_letters")
-    assert stream.rows() == [(1, 1, 0, {"k": "x"}), (2, -1, 1, {"k": "x"})]
+    assert stream.rows("id, v, _sequence, _attributes - '__kafka_key__'") == [
+        (1, 1, 0, {"k": "x"}), (2, -1, 1, {"k": "x"})]
 
 
-def test_retries_at_once_apply_a_dead_letter_once(db, emulator):
-    stream = Stream(db, emulator, "id bigint CONSTRAINT never CHECK (false), v text", layout="none",
-                    on_error="dead_letter")
+@needs("plain")
+def test_retries_at_once_apply_a_dead_letter_once(db, new_stream):
+    stream = new_stream("id bigint CONSTRAINT never CHECK (false), v text", on_error="dead_letter")
     stream.publish(*numbered(0, 50))
     stream.call()
     db.sql("ALTER TABLE t DROP CONSTRAINT never")
@@ -233,8 +244,8 @@ def test_max_dead_letters_stops_the_sync_until_they_are_purged(lenient):
     assert (lenient.dead_letters(), bystander.dead_letters()) == ([3], [0, 2, 3])
 
 
-def test_a_row_too_large_for_a_page_is_not_folded_away(db, emulator):
-    stream = Stream(db, emulator, on_error="dead_letter")
+def test_a_row_too_large_for_a_page_is_not_folded_away(db, new_stream):
+    stream = new_stream(on_error="dead_letter")
     db.sql("ALTER TABLE t ALTER v SET STORAGE PLAIN")
     stream.publish(insert(1, "x" * 9000), insert(1, "small"))
     assert stream.synced() == [(1, "small")]
