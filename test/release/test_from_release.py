@@ -353,7 +353,8 @@ def test_the_check_before_the_upgrade_names_the_syncs_that_stop(old, db, emulato
         return Stream(db, emulator, columns, name=name, **{"layout": "none", **options})
 
     streams = [sync("plain", timezone="Etc/GMT-8", start_at="2024-06-10 12:00+08"),
-               sync("start", start_at="06/10/24"),
+               sync("start", start_at="06/10/24"), sync("parent"),
+               sync("child", "id bigint PRIMARY KEY REFERENCES parent ON DELETE CASCADE, v text"),
                sync("parted", partition_by="HASH (id)"), sync("flat", layout="dts"),
                sync("letters", f"{KEYED} CHECK (v = '')", on_error="dead_letter"),
                sync("field"), sync("chosen"), sync("clerks")]
@@ -385,7 +386,7 @@ def test_the_check_before_the_upgrade_names_the_syncs_that_stop(old, db, emulato
             stream.call()
         except psycopg2.Error:
             stopped.add(stream.target)
-    assert named["stops"] == stopped == {"start", "parted", "field", "zone"}
+    assert named["stops"] == stopped == {"start", "parent", "child", "parted", "field", "zone"}
 
 
 def test_the_demo_script(current, release):
