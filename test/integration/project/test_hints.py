@@ -431,7 +431,7 @@ def bad_record(w):
     assert w.values() == ["old", "b"] and w.sync.dead_letters() == [0]
 
 
-@case("To apply them once their cause is fixed, even over newer rows", ["old", "a", "b"])
+@case("To apply them once their cause is fixed", ["old", "a", "b"])
 @case("To delete them, which loses those records", ["old", "b"])
 def too_many_dead_letters(w, values):
     statement = w.stream(f"{KEYED} CONSTRAINT good CHECK (id <> 1)", on_error="dead_letter",
@@ -441,6 +441,16 @@ def too_many_dead_letters(w, values):
     w.topic.publish(insert(2, "b"))
     yield statement
     assert w.values() == values
+
+
+@case("To apply them anyway, which can overwrite newer rows")
+def dead_letter_that_is_held_back(w):
+    w.stream(f"id smallint PRIMARY KEY, {V} text", on_error="dead_letter")
+    w.topic.publish(insert(99999, "bad"), insert(2, "b"))
+    w.sync.call()
+    w.owner.sql(f"ALTER TABLE {TARGET} ALTER id TYPE bigint")
+    yield w.sync.statement("retry_dead_letters")
+    assert w.values()[-1] == "bad"
 
 
 @case("If the column was changed upstream", "varchar(3)", "old", "STRING", "longer")

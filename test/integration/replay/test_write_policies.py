@@ -86,7 +86,7 @@ def test_a_lower_version_is_passed_over_also_in_a_retry(db, new_stream):
     t.publish(insert(1, "bad", 2), insert(1, "five", 5), insert(1, "three", 3), delete(1, None, 4))
     assert t.synced() == [(1, "five", 5)]
     db.sql("ALTER TABLE t DROP CONSTRAINT t_v_check")
-    assert "1 applied" in t.call("retry_dead_letters")
+    assert "1 superseded" in t.call("retry_dead_letters")
     assert t.rows() == [(1, "five", 5)]
 
 
