@@ -311,8 +311,8 @@ def test_several_workers(db, lenient):
     t = lenient(shards=4, workers=2)
     t.publish_by_key(insert(n, "bad") for n in range(30))
     t.call("start_sync")
-    t.publish_by_key([*(insert(n, "new") for n in range(10)), *map(delete, range(10, 20))])
-    db.wait_for("SELECT records + rejected FROM datahub.sync_status", 50)
+    later = t.publish_by_key([*(insert(n, "new") for n in range(10)), *map(delete, range(10, 20))])
+    db.wait_for("SELECT records FROM datahub.sync_status", len(later))
     assert retry(t) == {"applied": 10, "superseded": 20}
     assert t.rows() == [(n, "new") for n in range(10)] + [(n, "bad") for n in range(20, 30)]
 
@@ -379,7 +379,7 @@ def test_a_key_that_did_not_convert(db, lenient, is_overtaken):
 
 
 @pytest.mark.parametrize("change, key", [
-    ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v)", 1),
+    ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v)", 1),
     ("""CALL datahub.set_sync_property('src.t', 't', 'mapping', $${"id": "@id + 10"}$$)""", 11),
     ("CALL datahub.reset_sync('src.t', 't', 'latest')", 1),
     ("""CALL datahub.set_positions('src.t', 't', '{"0": 1}')""", 1),
