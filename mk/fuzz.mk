@@ -8,7 +8,7 @@ FUZZ_FLAGS := -std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize-reco
 
 # The parts of the client that need no network.
 FUZZED_SOURCES := $(wildcard src/client/codec/*.cpp) test/unit/client_wire.cpp \
-	$(patsubst %,src/client/%.cpp,array error faults page settings text topic typed_text \
+	$(patsubst %,src/client/%.cpp,array error page settings text topic \
 		api/credentials api/service_error read/sequencer write/outbox)
 # The rest of the client is linked as it is, since these refer to it.
 FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o) \
@@ -16,13 +16,13 @@ FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o) \
 CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer $(FUZZ_BUILD)/message_fuzzer
 
 # The decoders of JSON messages.
-DECODER_OBJECTS := $(patsubst %.cpp,$(FUZZ_BUILD)/%.o,$(wildcard src/sync/decode/*.cpp))
+DECODER_OBJECTS := $(patsubst %.cpp,$(FUZZ_BUILD)/%.o,$(wildcard src/stream/*.cpp))
 $(FUZZ_BUILD)/message_fuzzer: $(DECODER_OBJECTS)
 
 # The parsers that need a backend. They are linked with the rest of the extension as it is.
 BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so
 BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text source/options \
-	sync/catalog/properties sync/catalog/start_at) \
+	catalog/properties catalog/start_at) \
 	$(wildcard src/value/*.cpp) test/fuzz/backend_fuzzer.cpp
 BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 LIBFUZZER = $(shell $(FUZZ_CXX) -print-file-name=libclang_rt.fuzzer_no_main-$(shell uname -m).a)

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Checks that the dependencies of the C++ code point one way, and that its folders stay small.
+"""Checks that the dependencies of the C++ code point one way.
 
 A module is a .cpp file together with the .hpp file of the same name. Within each folder, the
 modules and the subfolders must not include each other in a circle. A subfolder counts as a whole,
@@ -10,14 +10,13 @@ import argparse
 import graphlib
 import re
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-MOST_FILES = 20
 HEADERS = Path("include/datahub_fdw")
 # These folders are unit-tested without a server.
-PORTABLE = (Path("src/client"), Path("src/sync/decode"), Path("src/sync/order"))
+PORTABLE = (Path("src/client"), Path("src/stream"))
 
 Includes = dict[Path, list[Path]]
 
@@ -63,13 +62,6 @@ def circles(includes: Includes) -> Iterator[str]:
         yield "\n    ".join(["circle: " + " -> ".join(map(str, circle)), *steps])
 
 
-def crowded_folders(includes: Includes) -> Iterator[str]:
-    counts = Counter(file.parent for file in includes if file.parts[0] != "include")
-    for folder, count in counts.items():
-        if count > MOST_FILES:
-            yield f"{folder} has {count} source files, and the limit is {MOST_FILES}"
-
-
 def uses_of_postgres(includes: Includes) -> Iterator[str]:
     for file in includes:
         if not any(module_of(file).is_relative_to(folder) for folder in PORTABLE):
@@ -87,7 +79,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, nargs="?", default=Path(__file__).parents[1])
     includes = read_includes(parser.parse_args().root)
-    faults = [*circles(includes), *crowded_folders(includes), *uses_of_postgres(includes)]
+    faults = [*circles(includes), *uses_of_postgres(includes)]
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

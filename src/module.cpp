@@ -1,12 +1,12 @@
 // What PostgreSQL looks for when it loads the library.
-#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/api/session.hpp"
 
+#include "datahub_fdw/commands/with_clause.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
-#include "datahub_fdw/hologres/with_clause.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/sync/write/target_writer.hpp"
+#include "datahub_fdw/target/target_writer.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 
 extern "C" {

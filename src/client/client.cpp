@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 #include "datahub_fdw/client/api/management.hpp"
-#include "datahub_fdw/client/api/names.hpp"
-#include "datahub_fdw/client/api/survey.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/api/service.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {

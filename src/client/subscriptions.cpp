@@ -6,7 +6,7 @@
 
 #include "datahub_fdw/client/api/management.hpp"
 #include "datahub_fdw/client/api/service.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {

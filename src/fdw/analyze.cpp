@@ -1,9 +1,8 @@
 // ANALYZE. A small topic is read whole, and a large one in evenly spaced ranges.
 #include <random>
 
-#include "datahub_fdw/fdw/range_reader.hpp"
-#include "datahub_fdw/fdw/routine.hpp"
-#include "datahub_fdw/fdw/row_reader.hpp"
+#include "datahub_fdw/fdw/handler.hpp"
+#include "datahub_fdw/fdw/readers.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/text.hpp"

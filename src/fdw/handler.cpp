@@ -1,5 +1,5 @@
 // The two functions that CREATE FOREIGN DATA WRAPPER names.
-#include "datahub_fdw/fdw/routine.hpp"
+#include "datahub_fdw/fdw/handler.hpp"
 #include "datahub_fdw/pg/error.hpp"
 #include "datahub_fdw/source/options.hpp"
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/fdw/routine.hpp"
+#include "datahub_fdw/fdw/handler.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/query.hpp"

@@ -1,5 +1,5 @@
 // The procedures that change projects, topics and subscriptions, and the functions that list them.
-#include "datahub_fdw/client/api/names.hpp"
+#include "datahub_fdw/client/api/management.hpp"
 #include "datahub_fdw/client/subscriptions.hpp"
 #include "datahub_fdw/fdw/result_rows.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"

@@ -2,7 +2,7 @@
 //
 // Apart from loading the Source, this is written in PostgreSQL's manner and holds no C++ object.
 #include "datahub_fdw/fdw/plan.hpp"
-#include "datahub_fdw/fdw/routine.hpp"
+#include "datahub_fdw/fdw/handler.hpp"
 #include "datahub_fdw/fdw/seek.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"

@@ -1,8 +1,8 @@
 #include "datahub_fdw/client/limits.hpp"
 #include "datahub_fdw/client/text.hpp"
 
+#include "datahub_fdw/fdw/handler.hpp"
 #include "datahub_fdw/fdw/publish.hpp"
-#include "datahub_fdw/fdw/routine.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"

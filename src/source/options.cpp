@@ -7,7 +7,6 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/pg/typed_text.hpp"
 #include "datahub_fdw/source/options.hpp"
 
 extern "C" {

@@ -6,7 +6,6 @@
 //     2024-06-10 12:00:00 +0800 CST m=+0.5     2024-06-10 12:00:00 +0800
 #include "datahub_fdw/value/time_text.hpp"
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/client/typed_text.hpp"
 #include "datahub_fdw/value/digits.hpp"
 #include "datahub_fdw/value/reporter.hpp"
 #include "datahub_fdw/value/text.hpp"

@@ -1,8 +1,8 @@
 #include "datahub_fdw/worker/hooks.hpp"
+#include "datahub_fdw/catalog/registry.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/wait.hpp"
-#include "datahub_fdw/sync/catalog/registry.hpp"
-#include "datahub_fdw/worker/flags.hpp"
+#include "datahub_fdw/worker/process.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
 
 extern "C" {

@@ -1,7 +1,7 @@
+#include "datahub_fdw/catalog/stats.hpp"
 #include "datahub_fdw/pg/compat.hpp"
-#include "datahub_fdw/sync/stats.hpp"
-#include "datahub_fdw/worker/discovery.hpp"
 #include "datahub_fdw/worker/hooks.hpp"
+#include "datahub_fdw/worker/launcher.hpp"
 #include "datahub_fdw/worker/process.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 

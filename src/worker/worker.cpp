@@ -1,11 +1,170 @@
-// A worker gives each of its jobs one step in turn, and exits when it has none.
 #include <list>
 
-#include "datahub_fdw/worker/discovery.hpp"
+#include <fmt/format.h>
+
+#include "datahub_fdw/catalog/error_policy.hpp"
+#include "datahub_fdw/catalog/registry.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/worker/launcher.hpp"
 #include "datahub_fdw/worker/process.hpp"
-#include "datahub_fdw/worker/sync_job.hpp"
+#include "datahub_fdw/worker/worker.hpp"
+
+extern "C" {
+#include "mb/pg_wchar.h"
+#include "utils/timestamp.h"
+}
 
 namespace datahub::worker {
+namespace {
+
+using State = Progress::State;
+
+// Lock conflicts are normal, so they are reported only after this many in a row.
+constexpr int quiet_conflicts = 2;
+
+bool is_lock_conflict(const pg::Error &error)
+{
+    return error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE ||
+           error.sqlstate() == ERRCODE_QUERY_CANCELED ||
+           ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_TRANSACTION_ROLLBACK;
+}
+
+} // namespace
+
+SyncJob::SyncJob(const JobEntry &job)
+    : id_(job.sync), share_{job.key.number, job.workers}, progress_(job.progress)
+{
+}
+
+bool SyncJob::matches(const JobEntry &job) const
+{
+    return job.sync == id_ && job.workers == share_.count;
+}
+
+Clock::time_point SyncJob::take_turn(size_t read_ahead)
+{
+    if (Clock::now() < paused_until_)
+        return paused_until_;
+
+    const Progress before = progress_;
+    Clock::time_point next;
+    try {
+        next = step(read_ahead);
+    } catch (...) {
+        fail(pg::current_error());
+        next = paused_until_;
+    }
+    if (progress_ != before)
+        shmem::report(id_, progress_);
+    return next;
+}
+
+void SyncJob::end_pause()
+{
+    paused_until_ = {};
+    backoff_ = {};
+    // The change may also have cleared last_error.
+    stored_.clear();
+}
+
+void SyncJob::run(const std::function<void()> &body)
+{
+    struct Busy {
+        explicit Busy(sync::SyncId id) { shmem::set_busy(id); }
+        ~Busy() { shmem::set_busy(0); }
+    } const busy(id_);
+    in_transaction(name_.c_str(), body);
+}
+
+Clock::time_point SyncJob::step(size_t read_ahead)
+{
+    if (!runner_) {
+        look_up_name();
+        runner_ = std::make_unique<sync::Runner>(id_, sync::Runner::Goal::Follow, share_,
+                                                 static_cast<sync::Transactions &>(*this));
+    }
+    runner_->limit_read_ahead(read_ahead);
+    const std::optional<std::chrono::milliseconds> wait = runner_->step();
+    if (!wait) {
+        // The next discovery removes the job, unless the sync has been started again by then.
+        runner_.reset();
+        return paused_until_ = Clock::now() + backoff_.next();
+    }
+    progress_.checked_at = runner_->checked_at().value_or(progress_.checked_at);
+    if (runner_->healthy() && (progress_.state != State::Running || failures_ > 0))
+        recover();
+    progress_.throttled = runner_->throttled();
+    return Clock::now() + *wait;
+}
+
+void SyncJob::look_up_name()
+{
+    name_ = fmt::format("sync {}", id_);
+    run([&] {
+        if (const std::optional<sync::Sync> sync = sync::load_sync(id_))
+            name_ = fmt::format("sync of {} into {}", sync->source_name,
+                                pg::qualified_name(sync->target));
+    });
+}
+
+void SyncJob::recover()
+{
+    // Report first, so that one of two workers that recover together sees that the other has.
+    const Progress recovered{.state = State::Running, .checked_at = progress_.checked_at};
+    shmem::report(id_, recovered);
+    if (!shmem::fails_elsewhere(id_))
+        run([&] { sync::note_error(id_, std::nullopt); });
+    if (!logged_.empty())
+        pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, fmt::format("{} has resumed", name_)).report(LOG);
+
+    progress_ = recovered;
+    failures_ = 0;
+    backoff_ = {};
+    logged_.clear();
+    stored_.clear();
+}
+
+void SyncJob::fail(const pg::Error &error)
+{
+    progress_.throttled = false;
+    const bool conflict = is_lock_conflict(error);
+    const bool quiet = ++failures_ <= quiet_conflicts && conflict;
+    if (!quiet) {
+        const bool transient = conflict || sync::is_transient(error);
+        progress_.state = transient ? State::Retrying : State::Blocked;
+        record(error);
+    }
+    const std::chrono::milliseconds pause = backoff_.next();
+    paused_until_ = Clock::now() + pause;
+    if (!quiet) {
+        progress_.failed_at = GetCurrentTimestamp();
+        progress_.next_retry_at = TimestampTzPlusMilliseconds(progress_.failed_at, pause.count());
+    }
+}
+
+void SyncJob::record(const pg::Error &error)
+{
+    if (error.message() != stored_) {
+        progress_.unsaved_error = {};
+        try {
+            run([&] { sync::note_error(id_, error); });
+            stored_ = error.message();
+        } catch (const pg::Error &) {
+            const std::string text = error.full_text();
+            const int room = static_cast<int>(progress_.unsaved_error.size()) - 1;
+            text.copy(progress_.unsaved_error.data(),
+                      pg_mbcliplen(text.data(), static_cast<int>(text.size()), room));
+            stored_.clear();
+        }
+    }
+    if (std::exchange(logged_, error.message()) != error.message()) {
+        const char *state = progress_.state == State::Blocked ? "blocked" : "retrying";
+        pg::Error(error).prefix(fmt::format("{} is {}", name_, state)).report(WARNING);
+    }
+}
+
+// A worker gives each of its jobs one step in turn, and exits when it has none.
+
 namespace {
 
 using namespace std::chrono_literals;

@@ -2,12 +2,12 @@
 // This is a module for PostgreSQL to load; test/harness/fuzz.py does so.
 #include "fuzzing.hpp"
 
+#include "datahub_fdw/catalog/properties.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/source/options.hpp"
-#include "datahub_fdw/sync/catalog/properties.hpp"
 #include "datahub_fdw/value/converter.hpp"
 #include "datahub_fdw/value/numeric.hpp"
 #include "datahub_fdw/value/text.hpp"

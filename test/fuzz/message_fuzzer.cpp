@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "../unit/sync_pages.hpp"
-#include "datahub_fdw/sync/decode/formats.hpp"
-#include "datahub_fdw/sync/decode/message_decoder.hpp"
+#include "datahub_fdw/stream/formats.hpp"
+#include "datahub_fdw/stream/messages.hpp"
 #include "fuzzing.hpp"
 
 namespace datahub::sync {

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "datahub_fdw/client/api/credential_issuers.hpp"
+#include "datahub_fdw/client/api/issuers.hpp"
 
 namespace datahub::client::test {
 namespace {

@@ -5,7 +5,7 @@
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/codec/frame.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client::test {

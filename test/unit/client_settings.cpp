@@ -1,7 +1,7 @@
 // Settings as people type them.
 #include "client_support.hpp"
 #include "datahub_fdw/client/api/credentials.hpp"
-#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/api/session.hpp"
 
 namespace datahub::client::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "datahub_fdw/client/engine.hpp"
+#include "datahub_fdw/client/future.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client::test {

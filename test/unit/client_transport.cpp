@@ -7,9 +7,9 @@
 
 #include "client_server.hpp"
 #include "client_support.hpp"
-#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/api/session.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
-#include "datahub_fdw/client/engine.hpp"
+#include "datahub_fdw/client/future.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace {

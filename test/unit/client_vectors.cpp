@@ -1,7 +1,7 @@
 // Bytes that this project did not produce.
 #include "client_support.hpp"
 #include "datahub_fdw/client/api/service_error.hpp"
-#include "datahub_fdw/client/api/signing.hpp"
+#include "datahub_fdw/client/api/session.hpp"
 #include "datahub_fdw/client/codec/compression.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
 #include "datahub_fdw/client/text.hpp"

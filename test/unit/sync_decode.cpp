@@ -1,7 +1,7 @@
 // The decode stage, and the flat formats.
 #include <gmock/gmock.h>
 
-#include "datahub_fdw/sync/decode/formats.hpp"
+#include "datahub_fdw/stream/formats.hpp"
 #include "sync_pages.hpp"
 
 namespace datahub::sync {

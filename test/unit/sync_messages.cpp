@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "datahub_fdw/client/text.hpp"
-#include "datahub_fdw/sync/decode/formats.hpp"
-#include "datahub_fdw/sync/decode/message_decoder.hpp"
+#include "datahub_fdw/stream/formats.hpp"
+#include "datahub_fdw/stream/messages.hpp"
 #include "sync_pages.hpp"
 
 namespace datahub::sync {

@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
-#include "datahub_fdw/sync/decode/formats.hpp"
-#include "datahub_fdw/sync/order/stream.hpp"
+#include "datahub_fdw/stream/formats.hpp"
+#include "datahub_fdw/stream/stream.hpp"
 #include "sync_pages.hpp"
 
 namespace datahub::sync {
@@ -210,7 +210,7 @@ private:
     void apply(const Batch &batch, size_t batch_size)
     {
         size_t records = 0;
-        for (const Change &change : batch.changes) {
+        for (const Unit &change : batch.changes) {
             records += change.records();
             apply(change.first);
             if (!change.after)

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "datahub_fdw/client/diagnostics.hpp"
 #include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/future.hpp"
 #include "datahub_fdw/client/settings.hpp"

@@ -42,4 +42,14 @@ std::string encode_base64(std::string_view bytes);
 // Overwrites the start of `text` with the bytes.
 std::optional<std::string_view> decode_base64_in_place(std::span<char> text);
 
+// UTF-8 as a Chinese keyboard types it, or as it is pasted from a web page.
+
+// Replaces full-width letters, digits and punctuation, and every kind of space, with ASCII.
+std::string half_width(std::string_view text);
+// The same in place. The result is the start of `text`.
+std::string_view make_half_width(std::span<char> text);
+
+// Without any kind of space at either end.
+std::string_view trim_spaces(std::string_view text);
+
 } // namespace datahub::client

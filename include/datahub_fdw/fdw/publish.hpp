@@ -1,7 +1,7 @@
 // INSERT and COPY into a foreign table.
 #pragma once
 
-#include "datahub_fdw/client/write/outgoing.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 #include "datahub_fdw/source/source.hpp"
 
 namespace datahub::fdw {

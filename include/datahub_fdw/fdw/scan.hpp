@@ -4,8 +4,7 @@
 #include <array>
 #include <map>
 
-#include "datahub_fdw/fdw/range_reader.hpp"
-#include "datahub_fdw/fdw/row_reader.hpp"
+#include "datahub_fdw/fdw/readers.hpp"
 #include "datahub_fdw/fdw/seek.hpp"
 
 namespace datahub::fdw {

@@ -3,7 +3,10 @@
 // They only reduce what is read: the executor still tests every row against the whole WHERE clause.
 #pragma once
 
-#include "datahub_fdw/fdw/intervals.hpp"
+#include <cstdint>
+#include <limits>
+#include <vector>
+
 #include "datahub_fdw/source/source.hpp"
 
 extern "C" {
@@ -12,6 +15,26 @@ extern "C" {
 }
 
 namespace datahub::fdw {
+
+// Sets of integers.
+
+// Both ends belong to it.
+struct Interval {
+    int64_t low = std::numeric_limits<int64_t>::min();
+    int64_t high = std::numeric_limits<int64_t>::max();
+
+    bool operator==(const Interval &) const = default;
+};
+
+// Ascending and disjoint, and none is empty.
+using Intervals = std::vector<Interval>;
+
+// Sorts any intervals, and merges those with fewer than `bridged` integers between them.
+Intervals unite(std::vector<Interval> intervals, uint64_t bridged = 0);
+
+Intervals intersect(const Intervals &a, const Intervals &b);
+Intervals complement(const Intervals &intervals);
+bool contains(const Intervals &intervals, int64_t value);
 
 // For the planner, inside pg::call. A condition that follows from the clause and is made of AND, OR
 // and comparisons with such a column on the left, or null if there is none.

@@ -1,7 +1,7 @@
 // Records on their way to topics, kept in order in a temporary file.
 #pragma once
 
-#include "datahub_fdw/client/write/outgoing.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 #include "datahub_fdw/pg/postgres.hpp"
 
 extern "C" {

@@ -1,7 +1,7 @@
 // The rows that the current transaction will publish if it commits.
 #pragma once
 
-#include "datahub_fdw/client/write/outgoing.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 #include "datahub_fdw/source/source.hpp"
 
 namespace datahub::fdw {

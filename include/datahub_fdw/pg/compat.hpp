@@ -4,20 +4,25 @@
 #include "datahub_fdw/pg/postgres.hpp"
 
 extern "C" {
+#include "access/genam.h"
+#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_database.h"
+#include "catalog/pg_foreign_server.h"
+#include "catalog/pg_publication.h"
+#include "commands/explain.h"
+#include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/pathnode.h"
+#include "storage/proc.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/wait_event.h"
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #endif
-#include "catalog/pg_foreign_server.h"
-#include "commands/explain.h"
-#include "executor/executor.h"
-#include "nodes/nodeFuncs.h"
-#include "optimizer/pathnode.h"
 #if PG_VERSION_NUM >= 180000
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
@@ -181,6 +186,42 @@ inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *co
     return expression_tree_walker(
         node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
 #endif
+}
+
+// The part of compat.hpp that needs the process's entry in shared memory.
+
+// Every transaction has one, even if it writes nothing.
+inline LocalTransactionId local_transaction_id()
+{
+#if PG_VERSION_NUM >= 170000
+    return MyProc->vxid.lxid;
+#else
+    return MyProc->lxid;
+#endif
+}
+
+// The part of compat.hpp that needs the headers of publications. These may ereport.
+
+// Before PostgreSQL 17, looking up one table's publications costs more with each table that has
+// been looked up, so ask this before going through many partitions.
+inline bool database_has_publications()
+{
+    Relation catalog = table_open(PublicationRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, nullptr, 0, nullptr);
+    const bool found = HeapTupleIsValid(systable_getnext(scan));
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return found;
+}
+
+// Whether a publication names the table or its schema.
+inline bool is_published(Oid table)
+{
+#if PG_VERSION_NUM >= 150000
+    if (GetSchemaPublications(get_rel_namespace(table)) != NIL)
+        return true;
+#endif
+    return GetRelationPublications(table) != NIL;
 }
 
 } // namespace datahub::pg

@@ -1,11 +1,20 @@
 // Running SQL from C++. It needs a transaction and an active snapshot.
 #pragma once
 
-#include "datahub_fdw/pg/error.hpp"
-
 #include <variant>
 
+#include "datahub_fdw/pg/error.hpp"
+
 namespace datahub::pg {
+
+// Whether the extension's SQL objects are as new as this library.
+//
+// After a package upgrade, the new library runs against the old objects until someone runs
+// ALTER EXTENSION ... UPDATE in each database. query_bookkeeping() checks for that, so code that
+// uses a new table or column needs no check of its own.
+
+// Throws if they are older, with the command as the hint. Needs a transaction.
+void require_updated_extension();
 
 struct Bytes {
     std::string data;

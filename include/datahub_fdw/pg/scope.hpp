@@ -31,4 +31,17 @@ void with_brief_lock_waits(const std::function<void()> &body);
 
 inline constexpr Setting pinned_search_path{"search_path", "pg_catalog, pg_temp"};
 
+// Ending transactions.
+//
+// When PostgreSQL fails halfway through starting or ending a transaction, no rollback can be
+// trusted, and the process exits with a FATAL error.
+
+// For a procedure with a nonatomic SPI connection: commits, and starts a new transaction.
+// If it throws, the old transaction has been rolled back, and a new one has started all the same.
+void commit_in_procedure();
+
+// For a background process: runs body in a transaction with an active snapshot, and commits.
+// If it throws, the transaction has been rolled back.
+void in_new_transaction(const std::function<void()> &body);
+
 } // namespace datahub::pg

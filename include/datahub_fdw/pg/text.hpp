@@ -1,9 +1,30 @@
 // Strings and arguments on their way between C++ and PostgreSQL. For C++ code: these throw.
 #pragma once
 
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "datahub_fdw/pg/error.hpp"
 
 namespace datahub::pg {
+
+// The values of options and properties as people type them, full-width characters included.
+// Arguments and results are in the database's encoding.
+
+// Without any kind of space at either end. It is for names, whose other characters must stay.
+std::string trimmed(std::string_view text);
+
+// Trimmed, and with ASCII in the place of full-width characters. It is for numbers and keywords.
+std::string half_width(std::string_view text);
+
+// The names in a list with commas between them. A name may hold spaces, and may be quoted as in
+// SQL or in MySQL. Empty names are left out. There is no result if a quote is not closed.
+std::optional<std::vector<std::string>> split_list(std::string_view list);
+
+// The same list with ASCII commas and quotes, and no space around its names.
+std::string plain_list(std::string_view list);
 
 // Exact conversions between the database's encoding and UTF-8.
 std::string to_utf8(std::string_view text);

@@ -3,12 +3,14 @@
 // Each function here takes the lock itself, and calls nothing that can ereport while it holds it.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <compare>
+#include <cstdlib>
 #include <set>
 
-#include "datahub_fdw/sync/types.hpp"
-#include "datahub_fdw/worker/backoff.hpp"
+#include "datahub_fdw/stream/position.hpp"
 #include "datahub_fdw/worker/block_reason.hpp"
 
 extern "C" {
@@ -18,6 +20,27 @@ extern "C" {
 struct Latch;
 
 namespace datahub::worker {
+
+// Pauses between attempts.
+
+using Clock = std::chrono::steady_clock;
+
+class Backoff {
+public:
+    // The jitter keeps syncs that failed together from coming back together.
+    std::chrono::milliseconds next()
+    {
+        const std::chrono::milliseconds half = ceiling_ / 2;
+        ceiling_ = std::min(ceiling_ * 2, cap);
+        return half + std::chrono::milliseconds(random() % half.count());
+    }
+
+private:
+    // A new partition or privilege is not announced, so a sync may notice it this late.
+    static constexpr std::chrono::milliseconds cap{10'000};
+
+    std::chrono::milliseconds ceiling_{250};
+};
 
 // One worker serves all the jobs that have the same key.
 struct WorkerKey {

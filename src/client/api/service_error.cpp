@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 
 #include "datahub_fdw/client/codec/json.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {

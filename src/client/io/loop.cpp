@@ -16,8 +16,8 @@
 #include <sys/eventfd.h>
 
 #include "datahub_fdw/client/array.hpp"
-#include "datahub_fdw/client/engine.hpp"
 #include "datahub_fdw/client/error.hpp"
+#include "datahub_fdw/client/future.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client {

@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "datahub_fdw/client/faults.hpp"
-#include "datahub_fdw/client/read/feed_channel.hpp"
-#include "datahub_fdw/client/read/page_sizer.hpp"
+#include "datahub_fdw/client/error.hpp"
+#include "datahub_fdw/client/read/feed.hpp"
+#include "datahub_fdw/client/read/read_context.hpp"
 #include "datahub_fdw/client/read/seek.hpp"
 
 namespace datahub::client {

@@ -1,6 +1,6 @@
 #include "datahub_fdw/client/read/reader.hpp"
 
-#include "datahub_fdw/client/read/feed_channel.hpp"
+#include "datahub_fdw/client/read/feed.hpp"
 
 namespace datahub::client {
 

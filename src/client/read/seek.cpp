@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 
 namespace datahub::client {
 

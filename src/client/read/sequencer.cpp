@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
 namespace datahub::client {

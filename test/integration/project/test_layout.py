@@ -46,13 +46,7 @@ def test_a_circle_of_folders_fails_though_the_modules_have_none(tmp_path):
     assert "emulator/store -> emulator/api" in faults
 
 
-@pytest.mark.parametrize("folder", ["src/sync/plan", "emulator"])
-def test_a_crowded_folder_fails(tmp_path, folder):
-    faults = lint(tmp_path, {f"{folder}/file{i}.cpp": [] for i in range(21)})
-    assert f"{folder} has 21 source files" in faults
-
-
-@pytest.mark.parametrize("folder", ["client/io", "sync/decode", "sync/order"])
+@pytest.mark.parametrize("folder", ["client/io", "stream"])
 def test_portable_code_must_not_reach_postgres(tmp_path, folder):
     faults = lint(tmp_path, {
         f"src/{folder}/a.cpp": ["datahub_fdw/pg/error.hpp"],

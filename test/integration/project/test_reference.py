@@ -75,8 +75,8 @@ def test_properties(reference, db):
 
 def test_hologres_properties(reference):
     """No hint lists these, so they are read from the tables in the source."""
-    keys = manual.read(CHECKOUT / "src/sync/commands/hologres_keys.cpp").split("find_unheeded")[0]
-    partitioning = manual.read(CHECKOUT / "src/sync/partitions/settings.cpp")
+    keys = manual.read(CHECKOUT / "src/commands/set_property.cpp").split("find_unheeded")[0]
+    partitioning = manual.read(CHECKOUT / "src/target/partition_settings.cpp")
     table = re.search(r"Key keys\[\] = (.*?)\};\n\n", partitioning, re.DOTALL)[1]
     assert sorted_names(reference("Hologres properties")) == sorted([
         *re.findall(r'"([a-z_.]+[a-z])"[,}]', keys), "keep_alive",

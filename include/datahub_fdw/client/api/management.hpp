@@ -1,10 +1,18 @@
 // What the calls that manage projects, topics and subscriptions have in common.
 #pragma once
 
+#include <string_view>
+
 #include "datahub_fdw/client/api/session.hpp"
 #include "datahub_fdw/client/io/loop.hpp"
 
 namespace datahub::client {
+
+// The service's rules for the names of new projects, topics and fields.
+
+// Throws BadSetting, with the rule that the name breaks. `what` is "project", "topic" or "field".
+// Names that already exist only need to pass check_name().
+void check_new_name(std::string_view what, std::string_view name);
 
 // Keeps the session and the arguments alive for a call that takes them by reference.
 template <class T, class... Parameters, class... Arguments>

@@ -3,19 +3,33 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "datahub_fdw/client/api/credentials.hpp"
 #include "datahub_fdw/client/api/service_error.hpp"
-#include "datahub_fdw/client/diagnostics.hpp"
 #include "datahub_fdw/client/io/http.hpp"
-#include "datahub_fdw/client/io/waiting.hpp"
+#include "datahub_fdw/client/io/task.hpp"
 #include "datahub_fdw/client/limits.hpp"
+#include "datahub_fdw/client/settings.hpp"
 
 namespace datahub::client {
+
+// DataHub's request signature.
+
+// "Fri, 25 Dec 2026 09:15:08 GMT"
+std::string http_date(int64_t time_ms);
+
+// What follows "DATAHUB <access id>:" in the Authorization header.
+std::string sign(const HttpRequest &request, std::string_view access_key);
+
+// OpenSSL sets itself up at its first use. If memory is short then, the process can never sign, so
+// call this when it starts.
+void prepare_signing() noexcept;
 
 struct Request {
     const char *method = "GET";

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "datahub_fdw/client/codec/page_buffer.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 
 namespace datahub::client::batch {
 

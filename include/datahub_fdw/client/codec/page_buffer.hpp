@@ -1,15 +1,44 @@
 // A Page together with the memory behind it, as the decoders fill it.
 #pragma once
 
+#include <cstdint>
 #include <forward_list>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "datahub_fdw/client/array.hpp"
-#include "datahub_fdw/client/codec/cell_map.hpp"
 #include "datahub_fdw/client/page.hpp"
+#include "datahub_fdw/client/topic.hpp"
 
 namespace datahub::client {
+
+// Where the values of a record on the wire go among its cells.
+
+struct Column {
+    FieldType type = FieldType::String; // in this version
+    bool nullable = true;
+    uint32_t cell = 0;
+};
+
+struct CellMap {
+    static constexpr int blob_version = -1;
+
+    // Cells are numbered by `base`, and then by the topic's other fields.
+    CellMap(const Topic &topic, std::shared_ptr<const Schema> base,
+            const std::vector<bool> &wanted = {});
+
+    // How many values a record may have in the formats that name no version. Throws Unsupported
+    // if the versions disagree on their order.
+    size_t positional_values() const;
+
+    bool blob = false;
+    // The schema was just fetched again, so rows that fit no part of it are malformed.
+    bool confirmed = false;
+    std::shared_ptr<const Schema> schema;
+    std::map<int, std::vector<Column>> versions;
+    size_t width = 0; // cells that a record keeps: up to the last one wanted
+};
 
 // Whatever would take it past `max_bytes` throws TooLarge.
 class PageBuffer : public Page {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "datahub_fdw/client/array.hpp"
-#include "datahub_fdw/client/faults.hpp"
+#include "datahub_fdw/client/error.hpp"
 
 // An abort would restart the whole cluster.
 #define RAPIDJSON_ASSERT(condition)                                                                \

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "datahub_fdw/client/array.hpp"
-#include "datahub_fdw/client/diagnostics.hpp"
 #include "datahub_fdw/client/io/task.hpp"
 #include "datahub_fdw/client/settings.hpp"
 

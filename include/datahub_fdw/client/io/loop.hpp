@@ -7,7 +7,6 @@
 
 #include "datahub_fdw/client/future.hpp"
 #include "datahub_fdw/client/io/task.hpp"
-#include "datahub_fdw/client/io/waiting.hpp"
 
 namespace datahub::client {
 

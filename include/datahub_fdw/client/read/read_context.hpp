@@ -6,8 +6,9 @@
 #include <functional>
 #include <set>
 
-#include "datahub_fdw/client/api/survey.hpp"
+#include "datahub_fdw/client/api/service.hpp"
 #include "datahub_fdw/client/read/options.hpp"
+#include "datahub_fdw/client/read/sequencer.hpp"
 
 namespace datahub::client {
 
@@ -69,6 +70,30 @@ private:
     Clock::time_point verified_at_ = Clock::now();
     std::set<int> closed_;
     size_t entry_bytes_ = 0;
+};
+
+// Chooses how much a feed asks for, so that its pages fit its share of the memory.
+
+class PageSizer {
+public:
+    explicit PageSizer(ReadContext &context);
+
+    // What a page should take.
+    size_t target_bytes() const;
+    // Sets the limit and max_bytes.
+    void size(ReadRequest &request, const Sequencer &sequencer) const;
+
+    // `behind` says that the shard is known to have more.
+    void note_reply(const ReadRequest &request, const ReadReply &reply, bool behind);
+    // Tells whether a smaller read may get further.
+    bool note_failure(const ReadRequest &request, const Error &error);
+
+private:
+    ReadContext &context_;
+    size_t entry_bytes_ = 0;
+    size_t ceiling_ = limits::read_records; // keeps clear of a record that cannot be decoded
+    size_t next_at_most_ = limits::read_records;
+    size_t modest_limit_ = limits::read_records; // while the caller may want only a few
 };
 
 } // namespace datahub::client

@@ -9,7 +9,7 @@
 
 #include "datahub_fdw/client/client.hpp"
 #include "datahub_fdw/client/codec/encode.hpp"
-#include "datahub_fdw/client/write/outgoing.hpp"
+#include "datahub_fdw/client/write/outbox.hpp"
 
 namespace datahub::client {
 

@@ -1,0 +1,46 @@
+// How far a sync has read in each shard: the table datahub.positions.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "datahub_fdw/client/subscriptions.hpp"
+#include "datahub_fdw/client/topic.hpp"
+#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/stream/page.hpp"
+#include "datahub_fdw/stream/position.hpp"
+
+namespace datahub::sync {
+
+Positions load_positions(SyncId id);
+void add_position(SyncId id, const ShardPosition &position);
+void delete_positions(SyncId id);
+
+// Stores `to`, and adds the counts to the shard's. This is what makes a sync exactly once: unless
+// the stored position is still `from`, it fails with a serialization failure.
+void move_position(SyncId id, const ShardPosition &from, const ShardPosition &to,
+                   const Totals &counts, int lifecycle_days);
+
+// The records that skip_record has named and the sync has not reached: the table datahub.skips.
+
+std::set<RecordId> load_skips(SyncId id);
+void add_skip(SyncId id, RecordId record);
+void delete_skips(SyncId id);
+// Deletes those that lie before the positions.
+void delete_passed_skips(SyncId id);
+
+// A sync's positions as a subscription's offsets, and the table datahub.offset_sessions.
+
+// The subject of the warning that the last copy failed.
+inline constexpr const char *copy_failure_subject = "subscription";
+
+// Leaves out a shard whose position the current transaction has written, since that may roll back.
+client::OffsetCommit load_offset_commit(SyncId id, ShardSubset shards);
+
+void store_offset_session(SyncId id, int shard, const client::OffsetSession &session);
+
+// Makes the next copy open the subscription again, which takes it from any other consumer.
+// The caller has the sync locked for change.
+void forget_offset_sessions(SyncId id);
+
+} // namespace datahub::sync

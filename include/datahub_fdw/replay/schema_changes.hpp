@@ -1,0 +1,28 @@
+// What follows when upstream gains a table or a column, or loses one.
+#pragma once
+
+#include "datahub_fdw/catalog/properties.hpp"
+#include "datahub_fdw/stream/event.hpp"
+#include "datahub_fdw/target/plan.hpp"
+
+namespace datahub::sync {
+
+// The tables and columns that messages call for. They commit with the rows that need them.
+
+// Creates a mirror's target as the current role. `name` is qualified and quoted.
+void create_table(const SyncConfig &config, const std::string &name, const SourceName &source,
+                  const Event &event);
+
+// These take members that the event's after image has, and that the target has no column for.
+// The first warns or throws, as new_fields says. For the second, the target must not be open.
+void report_new_members(const TablePlan &plan, const Event &event, std::span<const size_t> members);
+void add_columns(const TablePlan &plan, const Event &event, std::span<const size_t> members);
+
+// The property new_fields: what a sync does about fields that its topic gains.
+
+// At the first run, a field is new only if it came after the source was imported.
+// Needs as_sync(), and the target must not be open.
+void handle_new_fields(const Sync &sync, const Properties &properties,
+                       const client::Schema &schema);
+
+} // namespace datahub::sync

@@ -1,0 +1,133 @@
+// A page of records with the events of each, and the units of work that they make.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory_resource>
+#include <unordered_set>
+
+#include "datahub_fdw/stream/event.hpp"
+
+namespace datahub::sync {
+
+// A page of records with the events of each.
+
+// Where a decoder puts the events of a record. What it hands out lives as long as it does.
+class EventBuffer {
+public:
+    Event &add(Operation operation, const SourceTable &table)
+    {
+        if (&table != last_table_)
+            hold(table);
+        return events_.emplace_back(Event{operation, &table});
+    }
+    // Makes the record a bad one. `image` is what `filter` may still judge it by.
+    void reject(DecodeError error, const SourceTable &table, Image image = {});
+
+    // Every value of the new image is unchanged.
+    std::span<client::Cell> new_image(size_t columns);
+    // Room for Image::sparse().
+    std::pair<std::span<client::Cell>, std::span<uint32_t>> new_sparse_image(size_t values);
+    std::span<char> new_text(size_t bytes);
+    std::string_view keep(std::string_view text);
+
+    // Tells the buffers of one process apart, as their addresses do not.
+    uint64_t serial() const { return serial_; }
+    void note_new_member(const Member &member);
+
+    // The memory of events, images, texts and tables: in all, and for the record being decoded.
+    size_t bytes() const { return bytes_ + events_.capacity() * sizeof(Event); }
+    size_t bytes_of_record() const { return bytes_ - bytes_before_record_; }
+
+private:
+    friend class DecodedPage;
+    void hold(const SourceTable &table);
+
+    static inline std::atomic<uint64_t> buffers_;
+    const uint64_t serial_ = ++buffers_;
+    std::vector<Event> events_;
+    std::map<size_t, DecodeError> errors_; // by index of event
+    std::unordered_set<std::shared_ptr<const SourceTable>> tables_;
+    const SourceTable *last_table_ = nullptr;
+    std::pmr::monotonic_buffer_resource memory_;
+    size_t bytes_ = 0;
+    size_t bytes_before_record_ = 0;
+};
+
+// Turns the records of one topic into events. A format makes one for each reader, whose I/O thread
+// then uses it, so it must own all that it needs.
+class Decoder {
+public:
+    virtual ~Decoder() = default;
+    // If it throws DecodeError, the events that it has added are dropped and the record is bad.
+    virtual void decode(const client::Record &record, EventBuffer &events) = 0;
+    // The fields that decode() looks at, for prefetching.
+    virtual std::vector<size_t> fields_read() const { return {}; }
+};
+
+class DecodedPage : public client::Page {
+public:
+    // Events can take many times the memory of their messages. So it takes the records from `first`
+    // on only until they need `most_bytes`, but always one.
+    DecodedPage(client::PagePtr page, Decoder &decoder, size_t first = 0,
+                size_t most_bytes = SIZE_MAX);
+
+    size_t size() const { return records_.size(); }
+    std::span<const Event> events(size_t record) const
+    {
+        const Event *all = buffer_.events_.data();
+        return {all + first_events_[record], all + first_events_[record + 1]};
+    }
+    const DecodeError &error_of(const Event &invalid) const;
+
+private:
+    client::PagePtr original_; // which owns the records
+    EventBuffer buffer_;
+    std::vector<uint32_t> first_events_; // by record, and one more for the end
+};
+
+using DecodedPagePtr = std::shared_ptr<const DecodedPage>;
+
+// A record with its events. Someone else keeps the page alive.
+struct Entry {
+    const DecodedPage *page = nullptr;
+    size_t index = 0;
+
+    explicit operator bool() const { return page != nullptr; }
+    bool operator==(const Entry &) const = default;
+
+    const client::Record &record() const { return page->records()[index]; }
+    const client::Record *operator->() const { return &record(); }
+    int shard() const { return page->shard; }
+    std::span<const Event> events() const { return page->events(index); }
+    // Whether the record is one event, of this operation.
+    bool is(Operation operation) const
+    {
+        return events().size() == 1 && events().front().operation == operation;
+    }
+};
+
+// The unit of replay: a record, or a pair of them, which is applied or rejected as one.
+
+struct Unit {
+    Entry first;
+    // In a pair. A split or merge can put it in another shard than `first`.
+    Entry after{};
+    // The latest event time in its shard and the shard's ancestors, up to and with this change.
+    // MySQL stamps a change with the start of its statement, so the stamps can go back.
+    int64_t max_event_time = Event::no_time;
+
+    const Entry &last() const { return after ? after : first; }
+    int records() const { return after ? 2 : 1; }
+};
+
+// Names a record for longer than its page lives.
+struct RecordId {
+    int shard;
+    client::Position position;
+
+    static RecordId of(const Entry &entry) { return {entry.shard(), entry->position()}; }
+    auto operator<=>(const RecordId &) const = default;
+};
+
+} // namespace datahub::sync

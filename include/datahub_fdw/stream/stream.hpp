@@ -1,0 +1,148 @@
+// Puts the records of a sync's shards into the order of replay, and cuts them into batches.
+//
+// A shard's records keep their order, and a shard begins only when its ancestors are finished.
+// Where order across shards can matter, the earliest head of all queues goes next:
+//
+//     shard 0:  I(1)@10          D(1)@30
+//     shard 1:           I(2)@20            I(1)@40      gives  I(1) I(2) D(1) I(1)
+//
+// The merge stops while any queue is fetching, since that one may turn out to have an earlier
+// record. It does not wait for a shard that was empty when it was last asked.
+// Nothing here blocks, or needs PostgreSQL.
+#pragma once
+
+#include "datahub_fdw/stream/pairing.hpp"
+
+namespace datahub::sync {
+
+struct Batch {
+    std::vector<Unit> changes;
+    // So many of them may be applied. The next must wait for other shards: see is_in_turn().
+    size_t in_turn = 0;
+    size_t done = 0;                   // those that are committed
+    std::vector<DecodedPagePtr> pages; // what the changes point into
+    size_t bytes = 0;
+    std::vector<int> finished; // shards that are read to their end once the changes are applied
+
+    bool empty() const { return changes.empty() && finished.empty(); }
+    std::span<const Unit> rest() const { return std::span(changes).subspan(done); }
+};
+
+struct StreamRules {
+    bool by_time = false; // false if the target cannot tell the order of different shards
+    bool has_pairs = false;
+    std::vector<size_t> key_fields{};
+    size_t batch_size = SIZE_MAX;
+    std::chrono::milliseconds pair_timeout{};
+    size_t most_tables = SIZE_MAX; // in a batch, since each takes locks
+    bool truncates_wait = false;   // for all that precedes them in time, in every shard
+
+    bool operator==(const StreamRules &) const = default;
+};
+
+// What a stream needs from the process that reads it.
+struct StreamHooks {
+    FeedOpener open_feed;
+    std::function<std::optional<int64_t>()> service_time;
+    std::function<void()> check_for_interrupts;
+};
+
+// What a runner's streams hand on to each other.
+struct StreamMemory {
+    // Where catching up ends, by shard. These are fixed when a call starts. Otherwise a call on a
+    // busy topic would never return.
+    std::optional<std::map<int, int64_t>> cut_offs{};
+    // The changes that waited for other shards. Each comes last in its millisecond.
+    std::set<RecordId> postponed{};
+    // Where the shards ended when one last did.
+    std::map<int, int64_t> earlier_ends{};
+};
+
+std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey);
+
+class Stream {
+public:
+    // `positions` must have all the shards of the subset. The survey and the memory must outlive
+    // it.
+    Stream(const client::TopicSurvey &survey, Positions positions, ShardSubset shards,
+           StreamRules rules, StreamHooks hooks, StreamMemory &memory);
+    Stream(const Stream &) = delete;
+    Stream &operator=(const Stream &) = delete;
+
+    // As much as has arrived and can be put in order.
+    Batch next_batch();
+
+    // After an empty batch, why it was empty.
+    const ShardQueue *failed_queue() const { return failed_ ? failed_ : pairing_.failed_queue(); }
+    bool idle() const { return idle_ && !pairing_.is_carrying(); } // no queue expects a record
+    bool awaits_parent() const { return awaits_parent_; }
+    // A before image ends a shard whose children the survey did not list yet.
+    bool needs_survey() const { return needs_survey_; }
+    ShardQueue::Clock::time_point recheck_at() const { return pairing_.recheck_at(); }
+
+    // Takes note of how far other workers have come. False if one has been at this stream's shards.
+    bool agrees_with(Positions stored);
+
+    // Whether all that precedes the change in time is known to have come before it.
+    bool is_in_turn(const Batch &batch, const Unit &change);
+    // Makes the next stream put the change after those. False if that has been done before.
+    bool postpone(const Unit &change);
+
+    // Marks `count` more changes of the batch as done, and gives the positions to store. The stream
+    // must be dropped if they are not committed. `goes_on` if the rest of the batch will follow.
+    struct Move {
+        ShardPosition from, to;
+        Totals counts;
+    };
+    std::vector<Move> advance(Batch &batch, size_t count, std::span<const Unit *const> rejected,
+                              bool goes_on);
+
+    // Sequences that it knows of, and that are not committed.
+    int64_t backlog() const;
+    // The last time at which the ends of all its open shards were seen to be as they are stored.
+    std::optional<int64_t> ends_seen_time();
+
+    const StreamRules &rules() const { return rules_; }
+    std::span<const ShardQueue> queues() const { return queues_; }
+
+private:
+    std::vector<ShardQueue> make_queues();
+    bool gather_ready(std::vector<ShardQueue *> &ready);
+    void merge_by_time();
+    void concatenate();
+    int rank_of(ShardQueue &queue);
+    bool take_change(ShardQueue &queue);
+    void add(const Pairing::Release &release);
+    void note_event_time(Unit &change, ShardQueue &queue);
+    void keep_page(ShardQueue &queue);
+    Entry take_record(ShardQueue &queue);
+    bool is_full() const;
+    bool has_tie(const Batch &batch, const Unit &change);
+
+    const client::TopicSurvey &survey_;
+    Positions positions_; // of all shards, as last seen
+    const ShardSubset shards_;
+    const StreamRules rules_;
+    const StreamHooks hooks_;
+    StreamMemory &memory_;
+    std::vector<ShardQueue> queues_; // parents before children
+    Pairing pairing_;
+    std::set<int> finished_;
+    size_t turn_ = 0;
+    std::optional<std::pair<int64_t, int>> last_without_tie_; // a time and a shard
+
+    // The batch that is being made.
+    Batch batch_;
+    std::vector<const DecodedPage *> last_pages_; // by queue
+    size_t records_ = 0;
+    std::unordered_set<const SourceTable *> tables_;
+    std::vector<size_t> truncates_; // their places in it
+    bool heads_changed_ = false;    // other than that of the queue last taken from
+
+    const ShardQueue *failed_ = nullptr;
+    bool idle_ = false;
+    bool awaits_parent_ = false;
+    bool needs_survey_ = false;
+};
+
+} // namespace datahub::sync

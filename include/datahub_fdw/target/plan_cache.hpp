@@ -1,0 +1,52 @@
+// The table plans of one sync, kept from one transaction to the next.
+//
+// A plan is made again when the relcache reports a change to its target, a partition or the source,
+// or a syscache reports one to a function, type, role or the like. A change of the sync's own
+// properties gives another SyncConfig, and so another cache.
+#pragma once
+
+#include <map>
+
+#include "datahub_fdw/target/plan.hpp"
+
+namespace datahub::sync {
+
+class PlanCache {
+public:
+    explicit PlanCache(SyncConfig config);
+    ~PlanCache();
+    PlanCache(const PlanCache &) = delete;
+    PlanCache &operator=(const PlanCache &) = delete;
+
+    const SyncConfig &config() const { return config_; }
+
+    // Locks the table, and gives a plan that has passed all checks. Needs as_sync().
+    // The plan is right until the transaction ends, and must not outlive the cache.
+    std::shared_ptr<const TablePlan> lock_and_get(Oid target);
+    // The same for the sync's own target. A mirror is checked, and gives null.
+    std::shared_ptr<const TablePlan> lock_and_check();
+
+    // One of these follows each subtransaction. A rollback takes the warnings of the plans that
+    // were made in it, so those must be made again.
+    void keep_new_plans() { new_plans_.clear(); }
+    void forget_new_plans();
+
+private:
+    struct Cached {
+        std::shared_ptr<const TablePlan> plan; // null while it is being made
+        bool valid = true;
+        std::vector<Oid> relations;   // sorted
+        std::vector<uint32> type_ids; // hash values in the syscache
+    };
+
+    void make_plan(Oid target, Cached &cached) const;
+    static void listen();
+    template <class Predicate>
+    static void invalidate(Predicate is_affected);
+
+    const SyncConfig config_;
+    std::map<Oid, Cached> plans_;
+    std::vector<Oid> new_plans_;
+};
+
+} // namespace datahub::sync

@@ -1,0 +1,112 @@
+#include <fmt/format.h>
+
+#include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+
+extern "C" {
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+std::string literals(const SourceName &source)
+{
+    return fmt::format("{}, {}", pg::sql_literal(source.database), pg::sql_literal(source.table));
+}
+
+std::string is_row_of(const SourceName &source)
+{
+    return fmt::format("(source_database, source_table) = ({})", literals(source));
+}
+
+} // namespace
+
+bool is_mirror_table(Oid table)
+{
+    return pg::call([&] {
+        const AttrNumber column = get_attnum(table, "target");
+        return column != InvalidAttrNumber &&
+               get_atttype(table, column) ==
+                   GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("table_ref"),
+                                   ObjectIdGetDatum(get_namespace_oid("datahub", false)));
+    });
+}
+
+void MirrorTable::create() const
+{
+    pg::query(
+        fmt::format("CREATE TABLE {} (source_database text, source_table text,"
+                    " target datahub.table_ref NOT NULL, changes bigint NOT NULL DEFAULT 0,"
+                    " last_change_at timestamptz, PRIMARY KEY (source_database, source_table))"
+                    " WITH (fillfactor = 50)",
+                    name_));
+}
+
+std::optional<Oid> MirrorTable::target_of(const SourceName &source) const
+{
+    const auto rows =
+        pg::query(fmt::format("SELECT target::oid FROM {} WHERE {}", name_, is_row_of(source)));
+    return rows.empty() ? std::nullopt : rows.front().nullable<Oid>(0);
+}
+
+std::vector<SourceName> MirrorTable::sources_of(Oid target) const
+{
+    std::vector<SourceName> sources;
+    for (const pg::ResultRow &row : pg::query(fmt::format(
+             "SELECT source_database, source_table FROM {} WHERE target::oid = {}", name_, target)))
+        sources.push_back({row.get<std::string>(0), row.get<std::string>(1)});
+    return sources;
+}
+
+std::vector<Oid> MirrorTable::targets() const
+{
+    std::vector<Oid> targets;
+    for (const pg::ResultRow &row : pg::query(fmt::format(
+             "SELECT oid FROM pg_class WHERE oid IN (SELECT target::oid FROM {}) ORDER BY 1",
+             name_)))
+        targets.push_back(row.get<Oid>(0));
+    return targets;
+}
+
+int64 MirrorTable::size() const
+{
+    return pg::query(fmt::format("SELECT count(*) FROM {}", name_)).front().get<int64>(0);
+}
+
+void MirrorTable::list(const SourceName &source, Oid target) const
+{
+    pg::query(fmt::format("INSERT INTO {} (source_database, source_table, target)"
+                          " VALUES ({}, {}::oid) ON CONFLICT (source_database, source_table)"
+                          " DO UPDATE SET target = excluded.target",
+                          name_, literals(source), target));
+}
+
+void MirrorTable::add(std::span<const Count> counts) const
+{
+    std::vector<std::string> rows;
+    for (const Count &count : counts)
+        rows.push_back(
+            fmt::format("({}, {}, '{}'::timestamptz)", literals(count.source), count.changes,
+                        pg::call([&] { return timestamptz_to_str(count.last_change); })));
+    if (!rows.empty())
+        pg::query(fmt::format("UPDATE {} m SET changes = m.changes + c.changes,"
+                              " last_change_at = GREATEST(m.last_change_at, c.at)"
+                              " FROM (VALUES {}) c (source_database, source_table, changes, at)"
+                              " WHERE (m.source_database, m.source_table)"
+                              " = (c.source_database, c.source_table)",
+                              name_, client::join(rows)));
+}
+
+std::string MirrorTable::unlist_command(const SourceName &source) const
+{
+    return fmt::format("DELETE FROM {} WHERE {}", name_, is_row_of(source));
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,126 @@
+#include "datahub_fdw/catalog/source_tables.hpp"
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+
+namespace datahub::sync {
+
+void note_applied(SyncId id, const SourceName &name, std::optional<Oid> mirror_target,
+                  TimestampTz last_change)
+{
+    pg::query_bookkeeping(
+        "INSERT INTO datahub.source_tables AS t VALUES ($1, $2, $3, $4, false, $5)"
+        " ON CONFLICT (sync_id, source_database, source_table) DO UPDATE"
+        " SET target = $4, last_change = GREATEST(t.last_change, $5)",
+        {id, name.database, name.table, mirror_target, int64{last_change}});
+}
+
+std::optional<TimestampTz> last_change_applied(SyncId id, const SourceName &name)
+{
+    return pg::query_bookkeeping("SELECT max(last_change) FROM datahub.source_tables"
+                                 " WHERE (sync_id, source_database, source_table) = ($1, $2, $3)",
+                                 {id, name.database, name.table})
+        .front()
+        .nullable<TimestampTz>(0);
+}
+
+std::optional<Oid> last_target(SyncId id, const SourceName &name)
+{
+    return pg::query_bookkeeping("SELECT max(target::oid) FROM datahub.source_tables"
+                                 " WHERE (sync_id, source_database, source_table) = ($1, $2, $3)",
+                                 {id, name.database, name.table})
+        .front()
+        .nullable<Oid>(0);
+}
+
+void note_passed_over(SyncId id, const SourceName &name)
+{
+    pg::query_bookkeeping("INSERT INTO datahub.source_tables AS t SELECT $1, $2, $3, NULL, true"
+                          " WHERE NOT EXISTS (SELECT FROM datahub.source_tables WHERE passed_over"
+                          "  AND (sync_id, source_database, source_table) = ($1, $2, $3))"
+                          " ON CONFLICT (sync_id, source_database, source_table) DO UPDATE"
+                          " SET target = NULL, passed_over = true",
+                          {id, name.database, name.table});
+}
+
+bool take_passed_over(SyncId id, const SourceName &name)
+{
+    return !pg::query_bookkeeping(
+                "UPDATE datahub.source_tables SET passed_over = false WHERE passed_over"
+                " AND (sync_id, source_database, source_table) = ($1, $2, $3) RETURNING sync_id",
+                {id, name.database, name.table})
+                .empty();
+}
+
+std::optional<SourceName> other_source_table(SyncId id, const SourceName &name)
+{
+    const auto rows = pg::query_bookkeeping(
+        "SELECT source_database, source_table FROM datahub.source_tables WHERE sync_id = $1"
+        " AND source_table <> '' AND (source_database, source_table) <> ($2, $3) LIMIT 1",
+        {id, name.database, name.table});
+    if (rows.empty())
+        return std::nullopt;
+    return SourceName{rows.front().get<std::string>(0), rows.front().get<std::string>(1)};
+}
+
+bool has_other_feed(const Sync &sync, const SourceName &name, Oid target)
+{
+    return !pg::query_bookkeeping(
+                "WITH family (member) AS (SELECT $4 UNION SELECT relid FROM pg_partition_tree($4)"
+                "  UNION SELECT relid FROM pg_partition_ancestors($4)"
+                "  UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = $4)"
+                " SELECT FROM datahub.syncs, family WHERE target = member AND id <> $1"
+                " UNION ALL SELECT FROM datahub.source_tables t"
+                " JOIN datahub.syncs s ON s.id = t.sync_id, family"
+                " WHERE member IN (t.target::oid, s.target::oid)"
+                " AND (sync_id, source_database, source_table) <> ($1, $2, $3) LIMIT 1",
+                {sync.id, name.database, name.table, target})
+                .empty();
+}
+
+void forget_applied_changes(SyncId id)
+{
+    pg::query_bookkeeping("DELETE FROM datahub.source_tables"
+                          " WHERE sync_id = $1 AND target IS NULL AND NOT passed_over",
+                          {id});
+    pg::query_bookkeeping("UPDATE datahub.source_tables SET last_change = NULL WHERE sync_id = $1",
+                          {id});
+}
+
+std::string comparable(const std::string &field)
+{
+    return client::to_lower(pg::printable(field));
+}
+
+std::optional<std::vector<std::string>> load_known_fields(SyncId id)
+{
+    const auto rows = pg::query_bookkeeping(
+        "SELECT field FROM datahub.syncs LEFT JOIN unnest(known_fields) AS field ON true"
+        " WHERE id = $1 AND known_fields IS NOT NULL",
+        {id});
+    if (rows.empty())
+        return std::nullopt;
+    std::vector<std::string> fields;
+    for (const pg::ResultRow &row : rows)
+        if (auto field = row.nullable<std::string>(0))
+            fields.push_back(std::move(*field));
+    return fields;
+}
+
+void store_known_fields(SyncId id, const std::vector<std::string> &fields)
+{
+    pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = $2 WHERE id = $1", {id, fields});
+}
+
+void forget_known_fields(SyncId id)
+{
+    pg::query_bookkeeping("UPDATE datahub.syncs SET known_fields = NULL WHERE id = $1", {id});
+}
+
+bool is_new_field(SyncId id, const std::string &field)
+{
+    const auto known = load_known_fields(id);
+    return known && std::ranges::count(*known, comparable(field)) == 0;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,183 @@
+#include <map>
+
+#include "datahub_fdw/catalog/sync_config.hpp"
+#include "datahub_fdw/commands/check_records.hpp"
+#include "datahub_fdw/commands/create_sync.hpp"
+#include "datahub_fdw/pg/scope.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/replay/value_warnings.hpp"
+#include "datahub_fdw/source/column_reader.hpp"
+#include "datahub_fdw/stream/formats.hpp"
+#include "datahub_fdw/stream/messages.hpp"
+#include "datahub_fdw/target/column_sources.hpp"
+#include "datahub_fdw/value/reporter.hpp"
+
+extern "C" {
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::check {
+namespace {
+
+using Votes = std::map<std::string_view, int>;
+
+// Tombstones and heartbeats do not show the format, so one record is not enough.
+Votes read_newest(const Source &source, const client::TopicSurvey &survey,
+                  const client::ShardExtent &shard, size_t field)
+{
+    constexpr int64_t sequences = 20;
+    client::TopicReader reader(pg::open_client(source.settings), source.topic, survey.topic,
+                               source.read_options);
+    const auto feed = reader.open(
+        shard.shard.id, {std::max(shard.oldest_sequence, shard.end_sequence - sequences), 0},
+        shard.end_sequence, {}, true);
+    Votes votes;
+    for (client::FeedState state = feed->state();
+         state == client::FeedState::Fetching || state == client::FeedState::Ready;
+         state = feed->state()) {
+        if (const client::PagePtr page = feed->take()) {
+            for (const client::Record &record : page->records())
+                if (record.cell(field).kind == client::CellKind::Text)
+                    votes[sync::mode_of_message(record.cell(field).text())]++;
+        } else {
+            pg::wait_for_news();
+        }
+    }
+    return votes;
+}
+
+} // namespace
+
+std::string_view fitting_mode(const Source &source, const client::TopicSurvey &survey,
+                              const sync::FormatOptions &options)
+{
+    if (const sync::Format *flat = sync::format_of_fields(sync::field_names(survey.topic)))
+        return flat->mode;
+    size_t field = 0;
+    try {
+        field = message_field(survey.topic, options);
+    } catch (const sync::DecodeError &) {
+        return "none";
+    }
+    const auto newest =
+        std::ranges::max_element(survey.shards, {}, &client::ShardExtent::latest_time);
+    if (newest == survey.shards.end() || newest->oldest_sequence == newest->end_sequence)
+        return {};
+
+    Votes votes = read_newest(source, survey, *newest, field);
+    votes.erase("");
+    // Some of a tool's messages, such as heartbeats, look like plain objects.
+    if (votes.size() > 1)
+        votes.erase("json");
+    return votes.empty() ? "none"
+                         : std::ranges::max_element(votes, {}, &Votes::value_type::second)->first;
+}
+
+namespace {
+
+// More than one, since a time is often NULL or zero.
+constexpr int64 sampled_sequences = 20;
+
+client::PagePtr newest_records(const Source &source, const client::TopicSurvey &survey)
+{
+    const auto newest =
+        std::ranges::max_element(survey.shards, {}, &client::ShardExtent::latest_time);
+    if (newest == survey.shards.end() || newest->oldest_sequence >= newest->end_sequence)
+        return nullptr;
+    client::TopicReader reader(pg::open_client(source.settings), source.topic, survey.topic,
+                               source.read_options);
+    const int64 first = std::max(newest->oldest_sequence, newest->end_sequence - sampled_sequences);
+    const auto feed = reader.open(newest->shard.id, {first, 0}, newest->end_sequence);
+    while (feed->state() == client::FeedState::Fetching)
+        pg::wait_for_news();
+    try {
+        return feed->take();
+    } catch (const client::Error &) {
+        return nullptr; // the steps for the formats report that
+    }
+}
+
+// Keeps the warning of one column.
+class UnitReporter : public value::Reporter {
+public:
+    explicit UnitReporter(const sync::SyncConfig *config) : config_(config) {}
+
+    bool has_warned(value::Doubt) const override { return warning.has_value(); }
+    void warn(value::Doubt, pg::Error given) override { warning = given.detail(""); }
+
+    std::string command_to_set(const ValueOptions &options, const char *option,
+                               const char *value) const override
+    {
+        return config_ != nullptr && config_->properties.timestamp_unit
+                   ? set_sync_property_command(config_->sync, option, value)
+                   : command_to_set_on_source(options, option, value);
+    }
+
+    std::optional<pg::Error> warning;
+
+private:
+    const sync::SyncConfig *config_;
+};
+
+bool is_read_as_time(const SourceColumn &column, const sync::SyncConfig *config)
+{
+    const auto is_time = [](Oid type) {
+        return pg::call([&] {
+            const Oid base = getBaseType(type);
+            return base == TIMESTAMPTZOID || base == TIMESTAMPOID || base == DATEOID;
+        });
+    };
+    if (config == nullptr)
+        return is_time(column.type);
+    const sync::Target target(config->sync.target);
+    const AttrNumber filled = target.find_column(target_name_for(config->format(), column));
+    return is_time(filled != InvalidAttrNumber ? target.column(filled)->atttypid : column.type);
+}
+
+void find_wrong_units(const Source &source, const client::Topic &topic, const client::Page &page,
+                      const sync::SyncConfig *config, std::vector<pg::Error> &found)
+{
+    for (const SourceColumn &column : source.columns) {
+        if (column.origin != Origin::Field || !is_read_as_time(column, config) ||
+            wire_type_of(source, column, topic).field == client::FieldType::String)
+            continue;
+        const auto reader = ColumnReader::bind(source, column, topic, TIMESTAMPTZOID, -1);
+        UnitReporter reporter(config);
+        const std::optional<pg::Error> error = pg::attempt([&] {
+            pg::call([&] {
+                bool isnull = false;
+                for (size_t i = 0; reader && i < page.records().size(); i++)
+                    reader->read(page, page.records()[i], &isnull);
+            });
+        });
+        if (error && error->sqlstate() == ERRCODE_DATETIME_VALUE_OUT_OF_RANGE)
+            reporter.warning = pg::Error(ERRCODE_WARNING, "a time is out of range, so "
+                                                          "timestamp_unit may be wrong")
+                                   .hint(error->hint());
+        if (reporter.warning)
+            found.push_back(
+                reporter.warning->prefix(fmt::format("column {}", pg::quoted(column.name))));
+    }
+}
+
+} // namespace
+
+std::vector<pg::Error> doubts_about_values(const Source &source, const client::TopicSurvey &survey,
+                                           std::optional<Oid> target)
+{
+    std::vector<pg::Error> found;
+    const client::PagePtr page = survey.topic.blob ? nullptr : newest_records(source, survey);
+    if (target)
+        with_config(sync::preview_sync(source.relid, *target), [&](const sync::SyncConfig &config) {
+            found = doubtful_value_settings(config);
+            if (page != nullptr)
+                find_wrong_units(config.source, survey.topic, *page, &config, found);
+        });
+    else if (page != nullptr)
+        find_wrong_units(source, survey.topic, *page, nullptr, found);
+    return found;
+}
+
+} // namespace datahub::check

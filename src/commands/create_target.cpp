@@ -1,0 +1,182 @@
+// CALL datahub.create_target and datahub.create_mirror.
+#include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/commands/create_sync.hpp"
+#include "datahub_fdw/commands/set_property.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/query.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/target/column_sources.hpp"
+#include "datahub_fdw/target/plan_checks.hpp"
+#include "datahub_fdw/target/rights.hpp"
+
+extern "C" {
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/varlena.h"
+}
+
+namespace datahub::sync {
+
+// CALL datahub.create_target.
+
+namespace {
+
+struct NewColumn {
+    std::string name;
+    const SourceColumn *source;
+};
+
+std::vector<std::string> key_argument(FunctionCallInfo fcinfo, int index)
+{
+    Datum *elements = nullptr;
+    int count = 0;
+    if (!PG_ARGISNULL(index))
+        pg::call([&] {
+            deconstruct_array(PG_GETARG_ARRAYTYPE_P(index), TEXTOID, -1, false, TYPALIGN_INT,
+                              &elements, nullptr, &count);
+        });
+    std::vector<std::string> names(count);
+    std::transform(elements, elements + count, names.begin(),
+                   [](Datum name) { return pg::trimmed(pg::datum_string(name)); });
+    return names;
+}
+
+std::vector<NewColumn> choose_columns(const Source &source, const Format &format,
+                                      const std::vector<std::string> &key)
+{
+    Properties properties;
+    properties.format = &format;
+    std::vector<NewColumn> columns;
+    for (const SourceColumn &column : source.columns) {
+        const bool is_data = column.origin == Origin::Field || column.origin == Origin::Data;
+        const bool in_key = std::ranges::any_of(key, [&](const std::string &name) {
+            return client::equal_ignoring_case(name, column.name);
+        });
+        if (is_control_column(properties, column) || !(is_data || in_key))
+            continue;
+        const std::string name = target_name_for(format, column);
+        const auto twin = std::ranges::find(columns, name, &NewColumn::name);
+        if (twin == columns.end())
+            columns.push_back({name, &column});
+        else if (format.control.prefers_prefix == (name != column.name))
+            twin->source = &column;
+    }
+    return columns;
+}
+
+std::string key_column(const std::vector<NewColumn> &columns, const std::string &wanted)
+{
+    std::vector<std::string> names;
+    for (const NewColumn &column : columns) {
+        if (client::equal_ignoring_case(column.name, wanted) ||
+            client::equal_ignoring_case(column.source->name, wanted))
+            return pg::sql_identifier(column.name);
+        names.push_back(column.name);
+    }
+    throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                    fmt::format("primary key column {} is not in the source", pg::quoted(wanted)))
+        .hint(fmt::format("Give an array of some of: {}.", client::join(names)));
+}
+
+std::string table_body(Oid source, const std::vector<NewColumn> &columns,
+                       std::vector<std::string> key)
+{
+    std::vector<std::string> parts;
+    parts.reserve(columns.size() + 1);
+    for (const NewColumn &column : columns)
+        parts.push_back(pg::sql_identifier(column.name) + " " +
+                        harmless_type_name(source, column.source->type, column.source->typmod) +
+                        (column.source->not_null ? " NOT NULL" : ""));
+    for (std::string &name : key)
+        name = key_column(columns, name);
+    if (!key.empty())
+        parts.push_back("PRIMARY KEY (" + client::join(key) + ")");
+    return "(" + client::join(parts) + ")";
+}
+
+} // namespace
+
+DATAHUB_SQL_FUNCTION(datahub_create_target)
+{
+    const Oid relid = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
+    const Datum target_text = pg::required_argument(fcinfo, 1, "target");
+    const std::vector<std::string> key = key_argument(fcinfo, 2);
+    Properties properties;
+    const std::string mode =
+        parse_property(find_property_key("sync_mode"),
+                       pg::datum_string(pg::required_argument(fcinfo, 3, "sync_mode")), properties);
+    const Format &format = *properties.format;
+    if (format.has_changes && key.empty())
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        fmt::format("sync_mode {} needs a primary key", pg::quoted(mode)))
+            .hint("Name its columns, as in primary_key => ARRAY['id'].");
+
+    require_privilege(relid, ACL_SELECT);
+    pg::call([&] { LockRelationOid(relid, AccessShareLock); });
+    const Source source = load_source_definition(relid);
+
+    const std::vector<std::string> fields = field_names(source);
+    const Format *likely = recognize_format(fields);
+    const auto is_its_operation = [&](const std::string &field) {
+        return client::equal_ignoring_case(field, format.control.name(0));
+    };
+    if (format.has_changes && likely != nullptr && std::ranges::none_of(fields, is_its_operation))
+        throw pg::Error(
+            ERRCODE_INVALID_PARAMETER_VALUE,
+            fmt::format("the source is not a change stream of sync_mode {}", pg::quoted(mode)))
+            .hint(fmt::format("Give sync_mode => '{}'.", likely->mode));
+
+    RangeVar *target = pg::call([&] {
+        return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(target_text)));
+    });
+    const Oid schema = pg::call([&] { return RangeVarGetCreationNamespace(target); });
+    pg::execute("CREATE TABLE " + std::string(pg::call([&] {
+                    return quote_qualified_identifier(get_namespace_name(schema), target->relname);
+                })) +
+                " " + table_body(relid, choose_columns(source, format, key), key));
+
+    // 'none' may be just the default. Left unset, the mode keeps a change stream from being
+    // synced as plain writes.
+    if (format.has_changes)
+        store_table_property(pg::call([&] { return get_relname_relid(target->relname, schema); }),
+                             std::string(property_prefix) + "sync_mode", mode);
+    else if (likely != nullptr)
+        pg::Error(ERRCODE_WARNING, "the source is a change stream, so this table would be a log of "
+                                   "its changes")
+            .hint(fmt::format(
+                "For a copy of the original table, give sync_mode => '{}' and a primary key.",
+                likely->mode))
+            .report(WARNING);
+    PG_RETURN_VOID();
+}
+
+// CALL datahub.create_mirror.
+
+DATAHUB_SQL_FUNCTION(datahub_create_mirror)
+{
+    const Oid source = relation_argument(fcinfo, 0);
+    const Datum given = pg::required_argument(fcinfo, 1, "mirror");
+    const std::string mode = pg::datum_string(pg::required_argument(fcinfo, 2, "sync_mode"));
+
+    const RangeVar *name = pg::call(
+        [&] { return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(given))); });
+    const Oid schema = pg::call([&] { return RangeVarGetCreationNamespace(name); });
+    MirrorTable(
+        fmt::format("{}.{}",
+                    pg::sql_identifier(pg::call([&] { return get_namespace_name(schema); })),
+                    pg::sql_identifier(name->relname)))
+        .create();
+
+    const Oid mirror = pg::call([&] { return get_relname_relid(name->relname, schema); });
+    set_table_property(mirror, "datahub_sync_mode", mode);
+    with_config(find_or_create_sync(source, mirror), check_mirror);
+    PG_RETURN_VOID();
+}
+
+} // namespace datahub::sync

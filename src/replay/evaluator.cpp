@@ -1,0 +1,202 @@
+#include "datahub_fdw/replay/evaluator.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/replay/columns.hpp"
+#include "datahub_fdw/value/ticks.hpp"
+
+extern "C" {
+#include "access/table.h"
+#include "executor/executor.h"
+#include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+ExprContext *make_expression_context(Oid source)
+{
+    ExprContext *context = CreateStandaloneExprContext();
+    Relation relation = table_open(source, NoLock);
+    TupleTableSlot *slot =
+        MakeSingleTupleTableSlot(CreateTupleDescCopy(RelationGetDescr(relation)), &TTSOpsVirtual);
+    table_close(relation, NoLock);
+    context->ecxt_scantuple = ExecStoreAllNullTuple(slot);
+
+    context->ecxt_param_list_info = makeParamList(change_value_count);
+    for (int i = 0; i < change_value_count; i++)
+        context->ecxt_param_list_info->params[i] = {0, true, 0,
+                                                    type_of(static_cast<ChangeValue>(i + 1))};
+    return context;
+}
+
+ValueOptions options_of(const SyncConfig &config)
+{
+    ValueOptions options = config.source.values;
+    options.timestamp_unit = config.properties.timestamp_unit;
+    options.decimal_encoding = config.properties.decimal_encoding;
+    return options;
+}
+
+std::optional<TimestampTz> upstream_time(int64 event_time)
+{
+    if (event_time < 0)
+        return std::nullopt;
+    const TimestampTz time = event_time - value::epoch_gap_microseconds;
+    return IS_VALID_TIMESTAMP(time) ? std::optional(time) : std::nullopt;
+}
+
+const char *name_of(Operation operation)
+{
+    return operation == Operation::Insert   ? "insert"
+           : operation == Operation::Delete ? "delete"
+                                            : "update";
+}
+
+std::optional<Datum> name_value(std::string_view name)
+{
+    if (name.empty())
+        return std::nullopt;
+    return pg::text_datum(pg::from_utf8(name));
+}
+
+} // namespace
+
+TimestampTz time_of(const Entry &entry, const Event &event)
+{
+    return upstream_time(event.time)
+        .value_or(std::clamp<int64>(entry->system_time, 0, END_TIMESTAMP / 1000) * 1000 -
+                  value::epoch_gap_microseconds);
+}
+
+Evaluator::Evaluator(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
+    : plan_(plan), topic_(topic), table_(table), member_options_(options_of(plan.config)),
+      context_(pg::call([&] { return make_expression_context(plan.config.source.relid); }))
+{
+}
+
+Computation Evaluator::compile(Expr *expression, Oid role)
+{
+    Computation computation{.role = role,
+                            .values = change_values_read(expression),
+                            .members = members_read(expression, table_)};
+    const Format &format = plan_.config.format();
+    if (!format.has_members && std::ranges::count(computation.values, ChangeValue::Row) > 0)
+        throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
+                        fmt::format("there is no _row in sync_mode {}", pg::quoted(format.mode)))
+            .hint("_row is the row of a JSON message. In filter and mapping, use the source's "
+                  "columns instead.");
+
+    const Source &source = plan_.config.source;
+    for (const SourceColumn &column : source.columns) {
+        if (!reads_column(expression, column.attnum))
+            continue;
+        const size_t index = std::ranges::find(inputs_, &column, &Input::column) - inputs_.begin();
+        if (index == inputs_.size())
+            inputs_.push_back({&column, ColumnReader::bind(source, column, topic_), false});
+        computation.inputs.push_back(index);
+    }
+    run_as(plan_.config.sync, role, [&] {
+        computation.state =
+            pg::call([&] { return ExecInitExpr(expression_planner(expression), nullptr); });
+    });
+    return computation;
+}
+
+std::vector<size_t> Evaluator::fields_of(const Computation &computation) const
+{
+    std::vector<size_t> fields;
+    for (const size_t input : computation.inputs)
+        if (const auto field = inputs_[input].reader.field())
+            fields.push_back(*field);
+    return fields;
+}
+
+void Evaluator::watch_as_key(const Computation &computation)
+{
+    for (const size_t input : computation.inputs)
+        inputs_[input].reader.watch_as_key();
+}
+
+void Evaluator::forget_image()
+{
+    ResetExprContext(context_);
+    for (Input &input : inputs_)
+        input.loaded = false;
+    values_loaded_ = {};
+}
+
+Datum Evaluator::evaluate(const Computation &computation, bool *isnull)
+{
+    context_is_used_ = true;
+    return as_role(computation.role, [&] {
+        MemoryContext rows = MemoryContextSwitchTo(context_->ecxt_per_tuple_memory);
+        for (const size_t index : computation.inputs)
+            load(inputs_[index]);
+        for (const ChangeValue value : computation.values)
+            load(value);
+        place_->in_expression = true;
+        const Datum value = ExecEvalExpr(computation.state, context_, isnull);
+        place_->in_expression = false;
+        MemoryContextSwitchTo(rows);
+        return value;
+    });
+}
+
+Datum Evaluator::evaluate_on(Datum value, const Computation &computation, bool *isnull)
+{
+    context_->caseValue_datum = value;
+    context_->caseValue_isNull = *isnull;
+    return evaluate(computation, isnull);
+}
+
+Datum Evaluator::value_of(const SourceColumn &column) const
+{
+    return context_->ecxt_scantuple->tts_values[column.attnum - 1];
+}
+
+void Evaluator::load(Input &input)
+{
+    if (std::exchange(input.loaded, true))
+        return;
+    TupleTableSlot *slot = context_->ecxt_scantuple;
+    const int i = input.column->attnum - 1;
+    const char *column = std::exchange(place_->column, input.column->name.c_str());
+    slot->tts_values[i] = input.reader.read(*place_->entry.page, record_, &slot->tts_isnull[i]);
+    place_->column = column;
+}
+
+void Evaluator::load(ChangeValue value)
+{
+    const int index = static_cast<int>(value) - 1;
+    if (std::exchange(values_loaded_[index], true) && value != ChangeValue::EventTime)
+        return;
+    const Event &event = *place_->event;
+    std::optional<Datum> datum;
+    switch (value) {
+    case ChangeValue::Operation:
+        datum = CStringGetTextDatum(name_of(event.operation));
+        break;
+    case ChangeValue::SourceDatabase:
+        datum = name_value(event.table->database);
+        break;
+    case ChangeValue::SourceTable:
+        datum = name_value(event.table->name);
+        break;
+    case ChangeValue::EventTime:
+        // As a version it must not go back, or a change that waited for a lock upstream is lost.
+        if (const std::optional<TimestampTz> time =
+                upstream_time(place_->is_version && event.time != Event::no_time
+                                  ? std::max(event.time, place_->max_event_time)
+                                  : event.time))
+            datum = TimestampTzGetDatum(*time);
+        break;
+    case ChangeValue::Row:
+        datum = image_as_jsonb(table_, place_->image, member_options_);
+    }
+    ParamExternData &parameter = context_->ecxt_param_list_info->params[index];
+    parameter.value = datum.value_or(0);
+    parameter.isnull = !datum;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,288 @@
+#include "datahub_fdw/replay/routing.hpp"
+#include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/catalog/source_tables.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
+#include "datahub_fdw/catalog/warnings.hpp"
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/replay/schema_changes.hpp"
+#include "datahub_fdw/target/rights.hpp"
+
+extern "C" {
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+// Two of these fit an index entry.
+constexpr size_t longest_name = 1000;
+
+} // namespace
+
+SourceName name_of(const SourceTable &table)
+{
+    if (std::max(table.database.size(), table.name.size()) > longest_name)
+        throw pg::Error(
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            fmt::format("the name of the message's database or table is longer than {} bytes",
+                        longest_name));
+    return {pg::from_utf8(table.database), pg::from_utf8(table.name)};
+}
+
+bool is_wanted(const Properties &properties, const SourceName &name)
+{
+    return (properties.tables.empty() || matches_any(properties.tables, name)) &&
+           !matches_any(properties.exclude_tables, name);
+}
+
+bool admits_other_tables(const SyncConfig &config, const SourceName &name, Oid target)
+{
+    const auto is_wider = [&](const TablePattern &pattern) { return !pattern.matches_only(name); };
+    if (!config.properties.is_mirror)
+        return std::ranges::any_of(config.properties.tables, is_wider);
+    const auto leads_to_target = [&](const std::vector<std::string> &route) {
+        return pg::call([&] {
+            const Oid schema = route.size() > 1 ? get_namespace_oid(route.front().c_str(), true)
+                                                : get_rel_namespace(config.sync.target);
+            return get_relname_relid(route.back().c_str(), schema) == target;
+        });
+    };
+    return std::ranges::any_of(config.properties.routes, [&](const auto &route) {
+        return is_wider(route.first) && leads_to_target(route.second);
+    });
+}
+
+bool has_name_of_target(const Sync &sync, const SourceName &name)
+{
+    const char *target = pg::call([&] { return get_rel_name(sync.target); });
+    return name.table.empty() ||
+           client::equal_ignoring_case(sql_name_for(pg::to_utf8(name.table)), target);
+}
+
+pg::Error unexpected_table(const SyncConfig &config, const SourceName &name,
+                           const std::optional<SourceName> &other)
+{
+    const Sync &sync = config.sync;
+    auto error = [](std::string message) {
+        return pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, std::move(message));
+    };
+    auto take = [&](const std::string &patterns) {
+        return set_sync_property_command(sync, "tables", patterns);
+    };
+    if (name.table.empty())
+        return error("the change names no table, but the property \"tables\" is set")
+            .hint(fmt::format("To apply every change to {}: {}", sync.target_name, take("*")));
+    if (other)
+        return error(fmt::format("tables {} and {} would both go into {}", other->quoted(),
+                                 name.quoted(), sync.target_name))
+            .hint(fmt::format("To pass over all but the first: {}\nTo merge them: {}",
+                              take(other->pattern()),
+                              take(client::equal_ignoring_case(other->table, name.table)
+                                       ? SourceName{"", name.table}.pattern()
+                                       : other->pattern() + ", " + name.pattern())));
+    const SourceName own{"", pg::call([&] { return get_rel_name(sync.target); })};
+    return error(fmt::format(
+                     "the change is to table {}, and it is not known whether that goes into {}",
+                     name.quoted(), sync.target_name))
+        .hint(fmt::format(
+            "To pass over the changes to other tables: {}\nTo apply those to this table "
+            "instead: {}\nTo replay all tables, use datahub.create_mirror.",
+            take(own.pattern()), take(name.pattern())));
+}
+
+namespace {
+
+constexpr int64 most_tables = 10'000;
+
+pg::Error stop(std::string message)
+{
+    return {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, std::move(message)};
+}
+
+// Runs as the owner of the mirror table.
+class TargetSearch {
+public:
+    TargetSearch(const SyncConfig &config, const SourceName &source)
+        : config_(config), source_(source), listing_(config.sync.target_name),
+          route_(best_match(config.properties.routes, source)),
+          home_(pg::call([&] { return get_rel_namespace(config.sync.target); }))
+    {
+        schema_ = route_ != nullptr && route_->size() > 1
+                      ? route_->front()
+                      : pg::call([&] { return get_namespace_name(home_); });
+        table_ = route_ != nullptr ? route_->back() : sql_name_for(pg::to_utf8(source.table));
+    }
+
+    Oid find(const Event &event)
+    {
+        const std::optional<Oid> listed = listing_.target_of(source_);
+        const Oid listed_schema = listed ? lock_and_get_schema(*listed) : InvalidOid;
+        // A target that was renamed is still the target. But whoever may update the mirror table
+        // can list any other, so the sync's own record must agree.
+        if (route_ == nullptr && listed_schema == home_ &&
+            (listed == look_up() || listed == last_target(config_.sync.id, source_)))
+            return checked(*listed);
+        if (route_ == nullptr && listed_schema != InvalidOid)
+            throw stop(fmt::format("{} is the target of {}, but no route leads {}",
+                                   pg::qualified_name(*listed), source_.quoted(),
+                                   listed_schema == home_ ? "to it" : "out of the mirror's schema"))
+                .hint(fmt::format(
+                    "Name it in the property \"routes\". Or, to leave it as it is and start again "
+                    "with a table in the mirror's schema, as the mirror table's owner: {}",
+                    listing_.unlist_command(source_)));
+        if (table_.empty())
+            throw stop("the message names no table")
+                .hint("Give the property \"routes\" a target for \"*\".");
+
+        Oid target = look_up();
+        if (target != InvalidOid && target == listed)
+            return checked(target);
+        if (target == InvalidOid && listed && listed_schema == InvalidOid)
+            throw stop(fmt::format("the target of table {} was dropped", source_.quoted()))
+                .hint(fmt::format(
+                    "Create {} again and load it, or name the table in exclude_tables. To "
+                    "have it created with only the later changes, as the mirror table's owner: {}",
+                    name(), listing_.unlist_command(source_)));
+        if (target == InvalidOid && !may_create(event))
+            return InvalidOid;
+        if (!listed && listing_.size() >= most_tables)
+            throw stop(fmt::format("a mirror can have at most {} source tables", most_tables))
+                .hint("Divide the tables among several mirrors, with the property \"tables\".");
+
+        if (target != InvalidOid) {
+            refuse_collision(checked(target));
+        } else {
+            create_table(config_, name(), source_, event);
+            target = look_up();
+            if (listed || event.operation != Operation::Insert)
+                warn_of_missing_rows(target, "it was created for a table that already had rows");
+        }
+        listing_.list(source_, target);
+        return target;
+    }
+
+    void warn_of_missing_rows(Oid target, const char *reason) const
+    {
+        const std::string table = pg::qualified_name(target);
+        warn(config_.sync.id, fmt::format("initial load {}", table),
+             pg::Error(ERRCODE_WARNING,
+                       fmt::format("{} needs an initial load, because {}", table, reason))
+                 .hint("Stop the mirror, load a copy of the upstream table, and start it again."));
+    }
+
+private:
+    std::string name() const
+    {
+        return fmt::format("{}.{}", pg::sql_identifier(schema_), pg::sql_identifier(table_));
+    }
+
+    // InvalidOid if the table is gone.
+    static Oid lock_and_get_schema(Oid table)
+    {
+        return pg::call([&] {
+            if (get_rel_namespace(table) != InvalidOid)
+                LockRelationOid(table, AccessShareLock);
+            return get_rel_namespace(table);
+        });
+    }
+
+    Oid look_up() const
+    {
+        return pg::call([&] {
+            return RangeVarGetRelid(
+                makeRangeVar(pstrdup(schema_.c_str()), pstrdup(table_.c_str()), -1),
+                AccessShareLock, true);
+        });
+    }
+
+    bool may_create(const Event &event) const
+    {
+        const NewTables policy = config_.properties.new_tables;
+        // A truncate says nothing of the columns, and leaves nothing to store.
+        if (event.operation == Operation::Truncate || policy == NewTables::Ignore)
+            return false;
+        if (policy == NewTables::Stop)
+            throw stop(fmt::format("the stream has a new table {}, and {} does not exist",
+                                   source_.quoted(), name()))
+                .detail(R"(The property new_tables is "stop".)")
+                .hint(fmt::format("Create the table, or name it in exclude_tables. To have all new "
+                                  "tables created: {}",
+                                  set_sync_property_command(config_.sync, "new_tables", "create")));
+        return true;
+    }
+
+    Oid checked(Oid target) const
+    {
+        if (is_mirror_table(target))
+            throw stop(fmt::format("table {} would go into {}, which is a mirror table",
+                                   source_.quoted(), pg::qualified_name(target)))
+                .hint(other_target_hint);
+        if (const char kind = pg::call([&] { return get_rel_relkind(target); });
+            kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+            throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
+                            fmt::format("table {} would go into {}, which is not a table",
+                                        source_.quoted(), pg::qualified_name(target)))
+                .hint(other_target_hint);
+        return target;
+    }
+
+    void refuse_collision(Oid target) const
+    {
+        const auto *own = best_entry(config_.properties.routes, source_);
+        for (const SourceName &other : listing_.sources_of(target)) {
+            const bool differs_in_case = other.table != source_.table &&
+                                         client::equal_ignoring_case(other.table, source_.table);
+            // A route for one table matches its namesake in another case too, but does not mean it.
+            const bool merge_is_meant =
+                own != nullptr && !(differs_in_case && own->first.is_for_one_table());
+            if (other == source_ || best_entry(config_.properties.routes, other) != own ||
+                merge_is_meant)
+                continue;
+            throw stop(fmt::format("tables {} and {} would both go into {}", other.quoted(),
+                                   source_.quoted(), name()))
+                .detail("A target has its table's name in lower case, cut to PostgreSQL's length.")
+                .hint(fmt::format("{} To merge the two, route both to one target.",
+                                  differs_in_case
+                                      ? "Patterns ignore case, so give each of the two a target in "
+                                        R"(the property "routes", under its exact name.)"
+                                      : other_target_hint));
+        }
+    }
+
+    static constexpr const char *other_target_hint =
+        R"(Give the table another target in the property "routes", or name it in exclude_tables.)";
+
+    const SyncConfig &config_;
+    const SourceName &source_;
+    const MirrorTable listing_;
+    const std::vector<std::string> *const route_;
+    const Oid home_;
+    std::string schema_;
+    std::string table_;
+};
+
+} // namespace
+
+std::vector<Oid> mirror_targets(const SyncConfig &config)
+{
+    std::vector<Oid> targets;
+    as_mirror_owner(config, [&] { targets = MirrorTable(config.sync.target_name).targets(); });
+    return targets;
+}
+
+Oid mirror_target_for(const SyncConfig &config, const SourceName &name, const Event &event)
+{
+    TargetSearch search(config, name);
+    Oid target = InvalidOid;
+    as_mirror_owner(config, [&] { target = search.find(event); });
+    if (target != InvalidOid && take_passed_over(config.sync.id, name))
+        search.warn_of_missing_rows(target, "earlier changes to it were passed over");
+    return target;
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,476 @@
+#include "datahub_fdw/replay/runner.hpp"
+#include "datahub_fdw/catalog/dead_letters.hpp"
+#include "datahub_fdw/catalog/positions.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
+#include "datahub_fdw/client/read/reader.hpp"
+#include "datahub_fdw/fdw/unpublished.hpp"
+#include "datahub_fdw/pg/error_state.hpp"
+#include "datahub_fdw/pg/wait.hpp"
+#include "datahub_fdw/replay/batch.hpp"
+#include "datahub_fdw/replay/reconcile.hpp"
+#include "datahub_fdw/replay/schema_changes.hpp"
+#include "datahub_fdw/replay/start.hpp"
+#include "datahub_fdw/replay/value_warnings.hpp"
+#include "datahub_fdw/target/plan_checks.hpp"
+
+extern "C" {
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/timestamp.h"
+}
+
+namespace datahub::sync {
+namespace {
+
+using namespace std::chrono_literals;
+
+// So that two runners of one sync, or a topic in flux, cannot make us spin.
+constexpr auto pause_between_passes = 20ms;
+// How often an idle sync looks at the catalogs, and at the positions of other workers' shards.
+constexpr auto review_interval = 1s;
+// How often a follower lists the shards. Nothing else shows that a topic was extended.
+constexpr auto listing_interval = 5s;
+// The same while a split or merge is in progress.
+constexpr auto eager_listing_interval = 250ms;
+// A transaction that continues a batch is likely to be short too, so it looks at few changes.
+constexpr size_t most_changes_to_continue = 8192;
+
+class ClientFeed final : public PageFeed {
+public:
+    explicit ClientFeed(std::unique_ptr<client::ShardFeed> feed) : feed_(std::move(feed)) {}
+
+    client::FeedState state() const override { return feed_->state(); }
+    DecodedPagePtr take() override
+    {
+        pg::check_for_interrupts();
+        return std::static_pointer_cast<const DecodedPage>(feed_->take());
+    }
+    void hurry() override { feed_->hurry(); }
+    std::optional<int64_t> end_sequence() const override { return feed_->end_sequence(); }
+    int64_t end_seen_time() const override { return feed_->end_seen_time(); }
+
+private:
+    const std::unique_ptr<client::ShardFeed> feed_;
+};
+
+// The client's thread decodes each page while the backend applies the one before.
+FeedOpener feed_opener(const client::Client &client, const Source &source,
+                       const client::Topic &topic, size_t most_read_ahead,
+                       std::shared_ptr<Decoder> decoder)
+{
+    client::ReadOptions options = source.read_options;
+    options.memory_budget = std::min(options.memory_budget, most_read_ahead);
+    options.follow = true;
+    options.mark_sequence_ends = true;
+    auto decode = [decoder = std::move(decoder)](client::PagePtr page, size_t first,
+                                                 size_t most_bytes) {
+        return std::make_shared<const DecodedPage>(std::move(page), *decoder, first, most_bytes);
+    };
+    return [reader = client::TopicReader(client, source.topic, topic, options, std::move(decode))](
+               const ShardPosition &from, std::optional<int64_t> until) mutable {
+        return std::make_unique<ClientFeed>(
+            reader.open(from.shard, from.next, until, from.last_time, from.floats));
+    };
+}
+
+// A sync whose owner is gone is kept, so that its error gets reported.
+bool is_ours_to_follow(const Sync &sync)
+{
+    return sync.started && (sync.owner == GetUserId() || sync.owner == InvalidOid);
+}
+
+} // namespace
+
+struct Runner::Pass {
+    explicit Pass(const SyncConfig &given)
+        : config(given), client(pg::open_client(config.source.settings)),
+          before_survey(load_positions(config.sync.id))
+    {
+    }
+
+    SyncConfig config;
+    const client::Client client;
+    const Positions before_survey;
+    const TimestampTz began_at = GetCurrentTimestamp();
+    client::Future<client::TopicSurvey> surveying;
+    std::optional<client::TopicSurvey> survey;
+
+    // On the sync's first run.
+    std::optional<StartAt> start_at;
+    std::optional<StartSearch> start;
+
+    // Once the survey is there.
+    std::optional<Stream> stream;
+    Batch batch; // which takes one transaction, unless its pace asks for more
+    std::optional<Pace> pace;
+    client::Future<std::vector<client::Shard>> listing;
+    Clock::time_point next_listing = Clock::now() + listing_interval;
+    Clock::time_point next_review = Clock::now() + review_interval;
+};
+
+Runner::Runner(SyncId id, Goal goal, ShardSubset shards, Transactions &transactions)
+    : id_(id), follows_(goal == Goal::Follow), shards_(shards), transactions_(transactions),
+      copier_(shards, [this](const auto &body) { transact(body); })
+{
+}
+
+Runner::~Runner() = default;
+
+std::optional<std::chrono::milliseconds> Runner::step()
+{
+    next_ = Next::GoOn;
+    std::optional<Clock::time_point> idle_until;
+    stats_.begin_step();
+    try {
+        copier_.step();
+        if (next_ == Next::GoOn)
+            idle_until = advance();
+    } catch (...) {
+        end_pass();
+        plans_.reset();
+        healthy_ = false;
+        stats_.end_step(totals_, false);
+        const pg::Error error = pg::current_error();
+        copy_offsets_after(error);
+        throw pg::Error(error);
+    }
+    if (next_ != Next::GoOn)
+        end_pass();
+    stats_.end_step(totals_, idle_until && pass_ && (!pass_->stream || backlog() > 0));
+
+    if (next_ != Next::Quit)
+        return idle_until ? std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(
+                                              *idle_until - Clock::now()))
+                          : 0ms;
+    if (!follows_)
+        copier_.finish(transactions_.commits());
+    return std::nullopt;
+}
+
+std::optional<Runner::Clock::time_point> Runner::advance()
+{
+    if (!pass_) {
+        if (Clock::now() < next_pass_)
+            return next_pass_;
+        transact([&](const Sync &sync) {
+            with_config(sync, [&](const SyncConfig &config) { begin_pass(config); });
+        });
+        return std::nullopt;
+    }
+
+    Pass &pass = *pass_;
+    if (!pass.stream) {
+        // A reply wakes the caller. The limit only lets it report progress meanwhile.
+        if (!is_surveyed(pass))
+            return Clock::now() + review_interval;
+        settle_new_fields(pass);
+        if (next_ == Next::GoOn)
+            open_stream(pass);
+        return std::nullopt;
+    }
+
+    Stream &stream = *pass.stream;
+    if (follows_)
+        watch_shards(pass);
+    if (const std::optional<int64> seen = stream.ends_seen_time())
+        checked_at_ =
+            std::max(*checked_at_, TimestampTzPlusMilliseconds(time_t_to_timestamptz(0), *seen));
+    if (pass.batch.empty()) {
+        pass.batch = stream.next_batch();
+        pass.pace.emplace(transactions_.commits());
+    }
+    const bool has_new_fields =
+        std::ranges::any_of(pass.batch.pages, [&](const DecodedPagePtr &page) {
+            return page->schema->fields.size() > pass.survey->topic.schema->fields.size();
+        });
+    if (has_new_fields || (pass.batch.empty() && stream.needs_survey()))
+        next_ = Next::NewPass;
+    if (next_ != Next::GoOn)
+        return std::nullopt;
+
+    if (pass.batch.empty() && stream.failed_queue() != nullptr) {
+        handle_failure(pass, *stream.failed_queue());
+    } else if (pass.batch.empty() && stream.idle() && !follows_) {
+        if (stream.awaits_parent())
+            throw client::Error(client::ErrorKind::ShardUnavailable,
+                                "a shard has records, but its parent is not closed yet", "",
+                                "A split or merge is in progress. Try again.");
+        next_ = Next::Quit;
+    } else if (!pass.batch.empty() || Clock::now() >= pass.next_review) {
+        commit(pass);
+    } else {
+        healthy_ |= stream.idle();
+        const bool will_list = follows_ && !pass.listing.valid();
+        return std::min({stream.recheck_at(), pass.next_review,
+                         will_list ? pass.next_listing : Clock::time_point::max()});
+    }
+    return std::nullopt;
+}
+
+int64 Runner::backlog() const
+{
+    return pass_ && pass_->stream ? pass_->stream->backlog() : 0;
+}
+
+bool Runner::throttled() const
+{
+    return pass_ && pass_->stream && client::is_throttled(pass_->client);
+}
+
+// Sends the first requests.
+void Runner::begin_pass(const SyncConfig &config)
+{
+    Pass &pass = *(pass_ = std::make_unique<Pass>(config));
+    stats_.watch(pass.client);
+    // A mistake that the catalogs show is reported before one of the network.
+    plans_for(config).lock_and_check();
+    check_same_topic(config.sync, config.source);
+    remember_source(config.sync);
+    if (!config.sync.topic_created)
+        pass.start_at = with_subscription(parse_start_at(config.properties.start_at), config.sync,
+                                          config.properties);
+    pass.surveying = pass.client.survey(config.source.topic);
+    copier_.configure(config);
+}
+
+bool Runner::is_surveyed(Pass &pass)
+{
+    if (pass.surveying.ready()) {
+        pass.survey = pass.surveying.get();
+        if (pass.start_at)
+            pass.start.emplace(pass.client, pass.config.source.topic, *pass.survey, *pass.start_at);
+    }
+    return pass.survey && (!pass.start || pass.start->ready());
+}
+
+// In a transaction of its own, since it may alter the tables.
+void Runner::settle_new_fields(Pass &pass)
+{
+    transact([&](const Sync &sync) {
+        if (sync.resets != pass.config.sync.resets) {
+            next_ = Next::NewPass;
+            return;
+        }
+        check_same_topic(sync, pass.before_survey, *pass.survey);
+        // Only the first pass fixes where a call ends.
+        if (!resets_)
+            fdw::refuse_if_unpublished("read", pass.config.source, pass.survey->topic);
+        if (pass.config.format().has_members)
+            return;
+        const Properties properties = load_properties(sync);
+        as_sync(sync, properties,
+                [&] { handle_new_fields(sync, properties, *pass.survey->topic.schema); });
+    });
+}
+
+void Runner::open_stream(Pass &pass)
+{
+    const SyncConfig &config = pass.config;
+    const client::TopicSurvey &survey = *pass.survey;
+    int64 lost = 0;
+    std::optional<pg::Error> stop;
+    transact(config, [&](PlanCache &plans) {
+        const std::shared_ptr<const TablePlan> plan = plans.lock_and_check();
+        std::unique_ptr<Decoder> decoder = open_decoder(config, plan.get(), survey.topic);
+        const StreamRules rules = Router(plans, survey.topic).merge_rules();
+        if (pass.start)
+            store_first_positions(pass);
+        if (plan != nullptr)
+            store_setup_warnings(*plan);
+        warn_of_value_settings(config);
+        lost = reconcile(config, shards_, pass.before_survey, survey, !follows_ || pass.start);
+        // The lag is worth committing even so.
+        if (config.properties.dead_letter && dead_letter_room(config) <= 0)
+            stop = too_many_dead_letters(config);
+
+        if (std::exchange(resets_, config.sync.resets) != config.sync.resets)
+            memory_ = {};
+        if (!follows_ && !memory_.cut_offs) {
+            memory_.cut_offs.emplace();
+            for (const client::ShardExtent &extent : survey.shards)
+                memory_.cut_offs->emplace(extent.shard.id, extent.end_sequence);
+        }
+        pass.stream.emplace(survey, load_positions(id_), shards_, rules,
+                            StreamHooks{feed_opener(pass.client, config.source, survey.topic,
+                                                    most_read_ahead_, std::move(decoder)),
+                                        [&pass] { return pass.client.server_time_ms(); },
+                                        pg::check_for_interrupts},
+                            memory_);
+    });
+    totals_.lost += lost;
+    checked_at_ = pass.began_at;
+    if (stop)
+        throw pg::Error(*stop);
+}
+
+void Runner::store_first_positions(Pass &pass)
+{
+    SyncConfig &config = pass.config;
+    bind_topic(config.sync, config.source, pass.survey->topic.create_time);
+    config.sync = load_sync(id_).value();
+    for (const ShardPosition &position : pass.start->take_positions(StartSearch::Expired::AreAGap))
+        add_position(id_, position);
+    if (needs_initial_load(config.sync, config.properties, *pass.start))
+        warn_of_initial_load(config.sync);
+}
+
+void Runner::end_pass()
+{
+    pass_.reset();
+    next_pass_ = Clock::now() + pause_between_passes;
+}
+
+void Runner::watch_shards(Pass &pass)
+{
+    if (!pass.listing.valid() && Clock::now() >= pass.next_listing)
+        pass.listing = pass.client.list_shards(pass.config.source.topic);
+    if (!pass.listing.ready())
+        return;
+    bool grown = false;
+    bool in_flux = false;
+    for (const client::Shard &shard : pass.listing.get()) {
+        in_flux |= shard.state == client::ShardState::Unavailable;
+        grown |= std::ranges::none_of(
+            pass.survey->shards, [&](const auto &known) { return known.shard.id == shard.id; });
+    }
+    if (grown && !in_flux)
+        next_ = Next::NewPass;
+    pass.next_listing = Clock::now() + (in_flux ? eager_listing_interval : listing_interval);
+}
+
+// Rows, dead letters and positions go into one transaction. With an empty batch this only reviews
+// the set-up, and writes nothing.
+void Runner::commit(Pass &pass)
+{
+    Stream &stream = *pass.stream;
+    Batch &batch = pass.batch;
+    const std::span changes = batch.rest().first(
+        std::min(batch.in_turn - batch.done, batch.done > 0 ? most_changes_to_continue : SIZE_MAX));
+    std::optional<StatsRecorder::Applying> timer;
+    if (!batch.empty())
+        timer.emplace(stats_);
+
+    BatchResult result;
+    Totals totals;
+    transact(pass.config, [&](PlanCache &plans) {
+        Router router(plans, pass.survey->topic);
+        if (!stream.agrees_with(load_positions(id_)) || router.merge_rules() != stream.rules())
+            next_ = Next::NewPass;
+        if (next_ != Next::GoOn || batch.empty())
+            return;
+        if (transactions_.commits())
+            check_constraints_at_once();
+        result = apply_batch(router, *pass.pace, changes,
+                             [&](const Unit &change) { return stream.is_in_turn(batch, change); });
+        result.postponed |= !result.stop && batch.done + result.done == batch.in_turn &&
+                            batch.in_turn < batch.changes.size();
+
+        totals.transactions = result.done > 0 ? 1 : 0;
+        for (const Stream::Move &move : stream.advance(batch, result.done, result.rejected,
+                                                       !result.stop && !result.postponed)) {
+            move_position(id_, move.from, move.to, move.counts, pass.survey->topic.lifecycle_days);
+            totals += move.counts;
+        }
+        if (result.has_skips)
+            delete_passed_skips(id_);
+    });
+    totals_ += totals;
+    if (result.stop)
+        throw pg::Error(*result.stop);
+    if (result.postponed && !stream.postpone(batch.rest().front()))
+        throw pg::Error(
+            ERRCODE_T_R_SERIALIZATION_FAILURE,
+            fmt::format(
+                "a record in shard {} waits for earlier ones that another worker has yet to apply",
+                batch.rest().front().first.shard()))
+            .hint("If this lasts, look at the other shards in datahub.shard_status.");
+    if (result.postponed)
+        next_ = Next::NewPass;
+
+    pass.next_review = Clock::now() + review_interval;
+    if (!batch.finished.empty())
+        pass.next_listing = Clock::now();
+    healthy_ |= !batch.empty() && next_ == Next::GoOn;
+    if (batch.rest().empty())
+        batch = {};
+}
+
+void Runner::handle_failure(Pass &pass, const ShardQueue &queue)
+{
+    using enum client::ErrorKind;
+    const client::Error &failure = *queue.failure();
+    if (failure.kind() != Gap && failure.kind() != PastEnd && failure.kind() != TopicRecreated)
+        throw client::Error(failure);
+    int64 lost = 0;
+    transact(pass.config, [&](PlanCache &) {
+        if (failure.kind() != Gap)
+            throw pg::Error(failure).hint(reset_hint(pass.config.sync));
+        ShardPosition position = queue.stored;
+        if (pass.stream->agrees_with(load_positions(id_)))
+            lost = pass_gap(pass.config, position, failure.oldest_sequence(),
+                            pass.survey->topic.lifecycle_days);
+        next_ = Next::NewPass;
+    });
+    totals_.lost += lost;
+}
+
+// A call that fails has still committed the batches before. Its own error matters most.
+void Runner::copy_offsets_after(const pg::Error &error)
+{
+    const bool will_retry =
+        follows_ || ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_TRANSACTION_ROLLBACK;
+    if (will_retry || error.sqlstate() == ERRCODE_QUERY_CANCELED || pg::rollback_is_required())
+        return;
+    try {
+        copier_.finish(transactions_.commits());
+    } catch (const pg::Error &second) {
+        if (second.sqlstate() == ERRCODE_QUERY_CANCELED)
+            throw;
+        second.report(LOG);
+    }
+}
+
+// Runs body in a transaction, with the sync locked. Quits if it is no longer ours to run.
+void Runner::transact(const std::function<void(const Sync &)> &body)
+{
+    transactions_.run([&] {
+        // The target comes first, as it does for someone who alters it and then the sync.
+        if (target_ != InvalidOid)
+            pg::call([&] { LockRelationOid(target_, RowExclusiveLock); });
+        // Workers that divide the shards run side by side. Any other runner excludes them all.
+        lock_sync(id_, shards_.count > 1 ? RowExclusiveLock : ExclusiveLock);
+
+        const std::optional<Sync> sync = load_sync(id_);
+        if (!sync && !follows_)
+            throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "the sync was dropped while it ran")
+                .hint("Dropping a target drops its syncs too.");
+        if (!sync || (follows_ && !is_ours_to_follow(*sync))) {
+            next_ = Next::Quit;
+            return;
+        }
+        if (!follows_)
+            check_may_manage(*sync);
+        target_ = sync->target;
+        body(*sync);
+    });
+}
+
+// The same in as_sync(). Asks for a new pass if the sync no longer has this configuration.
+void Runner::transact(const SyncConfig &expected, const std::function<void(PlanCache &)> &body)
+{
+    transact([&](const Sync &sync) {
+        with_config(sync, [&](const SyncConfig &config) {
+            if (config == expected)
+                body(plans_for(config));
+            else
+                next_ = Next::NewPass;
+        });
+    });
+}
+
+PlanCache &Runner::plans_for(const SyncConfig &config)
+{
+    return plans_ && plans_->config() == config ? *plans_ : plans_.emplace(config);
+}
+
+} // namespace datahub::sync

@@ -1,0 +1,380 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/stream/messages.hpp"
+
+namespace datahub::sync {
+
+TableLayout::TableLayout(std::string_view database, std::string_view name, WireType undeclared)
+    : undeclared_(std::move(undeclared))
+{
+    draft_.database = database;
+    draft_.name = name;
+    draft_.has_members = true;
+}
+
+// A member that other types leave out keeps its own, as messages may declare only what they carry.
+void TableLayout::set_types(DeclaredTypes types)
+{
+    types_ = std::move(types);
+    for (Member &member : draft_.members) {
+        const auto declared = types_.find(member.name);
+        const WireType &type = declared != types_.end() ? declared->second
+                               : types_.empty()         ? undeclared_
+                                                        : member.type;
+        if (member.type != type) {
+            member.type = type;
+            table_.reset();
+        }
+    }
+}
+
+void TableLayout::set_key(const std::vector<std::string_view> &names)
+{
+    if (draft_.key && std::ranges::equal(*draft_.key, names))
+        return;
+    if (names.size() > message_limits::members)
+        throw DecodeError(
+            fmt::format("the message's key has more than {} columns", message_limits::members));
+    draft_.key.emplace(names.begin(), names.end());
+    key_text_.clear();
+    table_.reset();
+}
+
+void TableLayout::set_key(const JsonValue &names)
+{
+    if (!names.exists() || names.text() == key_text_)
+        return;
+    std::vector<std::string_view> key;
+    for (const JsonValue &name : names)
+        key.push_back(name.expect(JsonValue::Kind::String, "the name of a key column").text());
+    set_key(key);
+    key_text_ = names.text();
+}
+
+uint32_t TableLayout::place_of(std::string_view name, EventBuffer &events)
+{
+    if (const auto known = places_.find(name); known != places_.end())
+        return known->second;
+    const auto declared = types_.find(name);
+    const Member &member = draft_.members.emplace_back(
+        Member{std::string(name), declared != types_.end() ? declared->second : undeclared_});
+    // A copy for each new member would take quadratic memory. No other thread sees this page yet.
+    if (table_ && table_made_for_ == events.serial() &&
+        !(draft_.key && std::ranges::count(*draft_.key, name) > 0)) {
+        table_->members.push_back(member);
+        events.note_new_member(member);
+    } else {
+        table_.reset();
+    }
+    return places_.emplace(name, draft_.members.size() - 1).first->second;
+}
+
+void TableLayout::find_key_members()
+{
+    draft_.key_members.clear();
+    for (const std::string &name : draft_.key.value_or(std::vector<std::string>()))
+        if (const auto place = places_.find(name); place != places_.end())
+            draft_.key_members.push_back(place->second);
+}
+
+Image TableLayout::make_image(const JsonValue &row, Image base, const Rows &rows,
+                              EventBuffer &events)
+{
+    if (!row)
+        return {};
+    if (row.expect(JsonValue::Kind::Object, "a row of the message").size() >
+        message_limits::members)
+        throw DecodeError(
+            fmt::format("a row of the message has more than {} members", message_limits::members));
+
+    // Most rows have their members in the table's order.
+    row_.clear();
+    size_t width = base.empty() ? 1 : base.member_at(base.cells().size() - 1) + 1;
+    uint32_t place = 0;
+    for (const JsonValue &value : row) {
+        if (place >= draft_.members.size() || draft_.members[place].name != value.name())
+            place = place_of(value.name(), events);
+        const bool is_placeholder = rows.is_placeholder != nullptr && rows.is_placeholder(value);
+        row_.emplace_back(place++, is_placeholder ? unchanged_cell
+                                   : value.had_escapes()
+                                       ? client::Cell::of_text(events.keep(value.text()))
+                                       : value.cell());
+        width = std::max<size_t>(width, place);
+    }
+
+    // Short rows of a table that has had thousands of members would otherwise fill the memory.
+    if (width > 2 * (row_.size() + base.cells().size()) + 4)
+        return make_sparse_image(base, events);
+    const std::span<client::Cell> image = events.new_image(width);
+    for (size_t i = 0; i < base.cells().size(); i++)
+        image[base.member_at(i)] = base.cells()[i];
+    for (const auto &[member, cell] : row_)
+        image[member] = cell;
+    return {image};
+}
+
+Image TableLayout::make_sparse_image(Image base, EventBuffer &events)
+{
+    // Of two values for one member the later holds, and the base's comes before all.
+    std::ranges::reverse(row_);
+    for (size_t i = 0; i < base.cells().size(); i++)
+        row_.emplace_back(base.member_at(i), base.cells()[i]);
+    const auto member_of = &decltype(row_)::value_type::first;
+    std::ranges::stable_sort(row_, {}, member_of);
+    row_.erase(std::ranges::unique(row_, {}, member_of).begin(), row_.end());
+
+    const auto [cells, members] = events.new_sparse_image(row_.size());
+    for (size_t i = 0; i < row_.size(); i++)
+        std::tie(members[i], cells[i]) = row_[i];
+    return Image::sparse(cells);
+}
+
+Event &TableLayout::add_event(Operation operation, int64_t time, const Rows &rows,
+                              EventBuffer &events)
+{
+    if (draft_.members.size() > message_limits::members) {
+        draft_.members.clear();
+        places_.clear();
+        table_.reset();
+    }
+    const Image after = make_image(rows.after, {}, rows, events);
+    const Image before =
+        make_image(rows.before, rows.before_is_difference ? after : Image(), rows, events);
+    if (!table_) {
+        find_key_members();
+        table_ = std::make_shared<SourceTable>(draft_);
+        table_made_for_ = events.serial();
+    }
+    Event &event = events.add(operation, *table_);
+    event.time = time;
+    event.before = before;
+    event.after = after;
+    event.known_members = draft_.members.size();
+    if (events.bytes_of_record() > message_limits::decoded_bytes)
+        throw DecodeError(fmt::format("the message's rows need more than {} MB of memory",
+                                      message_limits::decoded_bytes >> 20));
+    return event;
+}
+
+TableLayout &TableLayouts::find(std::string_view database, std::string_view name)
+{
+    if (const auto known = layouts_.find({database, name}); known != layouts_.end())
+        return *known->second;
+
+    constexpr size_t most_tables = 20'000;
+    if (layouts_.size() >= most_tables)
+        layouts_.clear();
+    auto layout = std::make_unique<TableLayout>(database, name, undeclared_);
+    const Name kept{layout->draft().database, layout->draft().name};
+    return *layouts_.emplace(kept, std::move(layout)).first->second;
+}
+
+TableLayout &TableLayouts::find(std::string_view database, std::string_view schema,
+                                std::string_view name)
+{
+    if (database.empty() || schema.empty() || schema == database)
+        return find(database.empty() ? schema : database, name);
+    return find(fmt::format("{}.{}", database, schema), name);
+}
+
+namespace {
+
+bool is_tombstone(const JsonValue &message)
+{
+    return !message || (message.size() == 2 && message["schema"].exists() &&
+                        message["payload"].kind() == JsonValue::Kind::Null);
+}
+
+// A damaged message of a tool still has the member that holds its operation.
+bool is_plain_json(const JsonValue &message)
+{
+    if (message.is_array())
+        return message.size() > 0 && (*message.begin()).is_object();
+    return message.is_object() && !message["op"].exists() && !message["op_type"].exists() &&
+           !message["payload"].exists() && !(message["type"].exists() && message["table"].exists());
+}
+
+DecodeError wrong_format(std::string_view mode, std::string_view fitting_mode)
+{
+    DecodeError error(
+        fmt::format(R"(the message is in the format of sync_mode "{}", not "{}")", fitting_mode,
+                    mode),
+        {},
+        fmt::format("If the whole topic is like it, set datahub_sync_mode to '{}'.", fitting_mode));
+    error.fitting_mode = fitting_mode;
+    return error;
+}
+
+} // namespace
+
+MessageDecoder::MessageDecoder(const Format &format, const client::Topic &topic,
+                               const FormatOptions &options, WireType undeclared)
+    : layouts_(std::move(undeclared)), format_(format), field_(message_field(topic, options)),
+      has_key_field_(field_ == 1 && topic.schema->fields.size() == 2)
+{
+}
+
+void MessageDecoder::decode(const client::Record &record, EventBuffer &events)
+{
+    const client::Cell &cell = record.cell(field_);
+    if (cell.is_null())
+        return;
+    if (cell.kind != client::CellKind::Text)
+        throw DecodeError("the field that should hold the message is not a STRING");
+    if (client::trim(cell.text()).empty())
+        return;
+    const JsonValue &message = parser_.parse(cell.text());
+    if (is_tombstone(message))
+        return;
+
+    // No tool's message passes for another's, so their shapes are compared only after an error.
+    const bool takes_any_object = !format_.has_changes;
+    if (takes_any_object) {
+        const std::string_view tool = mode_of_tool(message);
+        if (!tool.empty())
+            throw wrong_format(format_.mode, tool);
+        return decode_message(message, record, events);
+    }
+    try {
+        decode_message(message.expect(JsonValue::Kind::Object, "the message"), record, events);
+    } catch (DecodeError &error) {
+        const std::string_view tool = mode_of_tool(message);
+        if (!tool.empty() && tool != format_.mode)
+            throw wrong_format(format_.mode, tool);
+        if (tool.empty() && is_plain_json(message)) {
+            error.fitting_mode = "json";
+            error.detail = fmt::format(
+                R"(It is not a message of sync_mode "{}". Mode "json" reads plain rows.)",
+                format_.mode);
+            error.hint = wrong_format(format_.mode, error.fitting_mode).hint;
+        }
+        throw;
+    }
+}
+
+const JsonValue &MessageDecoder::kafka_key(const client::Record &record)
+{
+    std::string_view key;
+    if (has_key_field_ && record.cell(0).kind == client::CellKind::Text)
+        key = record.cell(0).text();
+    for (const client::Attribute &attribute : record.attributes)
+        if (attribute.key == "__kafka_key__")
+            key = attribute.value;
+    try {
+        return client::trim(key).starts_with('{') ? key_parser_.parse(key) : JsonValue::absent;
+    } catch (const DecodeError &) {
+        return JsonValue::absent;
+    }
+}
+
+std::string_view mode_of_tool(const JsonValue &message)
+{
+    using Test = bool (*)(const JsonValue &);
+    constexpr std::pair<Test, std::string_view> tools[] = {{is_canal_message, "canal"},
+                                                           {is_dataworks_message, "dataworks"},
+                                                           {is_debezium_message, "debezium"},
+                                                           {is_maxwell_message, "maxwell"},
+                                                           {is_ogg_message, "ogg"}};
+    for (const auto &[fits, mode] : tools)
+        if (fits(message))
+            return mode;
+    return {};
+}
+
+std::string_view mode_of_message(std::string_view text)
+{
+    try {
+        JsonParser parser;
+        const JsonValue &message = parser.parse(text);
+        if (is_tombstone(message))
+            return {};
+        const std::string_view tool = mode_of_tool(message);
+        return tool.empty() && is_plain_json(message) ? "json" : tool;
+    } catch (const DecodeError &) {
+        return {};
+    }
+}
+
+int64_t event_time(const JsonValue &ticks)
+{
+    return event_time(ticks.cell());
+}
+
+const JsonValue &checked_rows(const JsonValue &rows)
+{
+    if (rows.size() > message_limits::rows)
+        throw DecodeError(fmt::format("the message has more than {} rows", message_limits::rows));
+    return rows;
+}
+
+DecodeError unknown_operation(std::string_view member, std::string_view operation)
+{
+    return DecodeError(fmt::format("unknown operation {} in member \"{}\" of the message",
+                                   client::in_quotes(operation), member));
+}
+
+bool decode_statement(std::string_view type, TableLayout &table, int64_t time, EventBuffer &events)
+{
+    constexpr std::pair<std::string_view, Operation> with_event[] = {
+        {"TRUNCATE", Operation::Truncate},
+        {"ERASE", Operation::Drop},
+        {"RENAME", Operation::Rename}};
+    constexpr std::string_view without_event[] = {"CREATE",
+                                                  "ALTER",
+                                                  "QUERY",
+                                                  "CINDEX",
+                                                  "DINDEX",
+                                                  "DDL",
+                                                  "GTID",
+                                                  "XACOMMIT",
+                                                  "XAROLLBACK",
+                                                  "TRANSACTION_BEGIN",
+                                                  "TRANSACTION_END",
+                                                  "HEARTBEAT",
+                                                  "MHEARTBEAT",
+                                                  "TIDB_WATERMARK"};
+    for (const auto &[name, operation] : with_event) {
+        if (type == name) {
+            table.add_event(operation, time, {}, events);
+            return true;
+        }
+    }
+    return std::ranges::find(without_event, type) != std::end(without_event);
+}
+
+// A JSON object, or an array of them. Each is a new row of a table with no name.
+
+namespace {
+
+class JsonDecoder final : public MessageDecoder {
+public:
+    using MessageDecoder::MessageDecoder;
+
+private:
+    void decode_message(const JsonValue &message, const client::Record &,
+                        EventBuffer &events) override
+    {
+        TableLayout &table = layouts_.find("", "");
+        const auto insert = [&](const JsonValue &row, std::string_view what) {
+            table.add_event(Operation::Insert, Event::no_time,
+                            {.after = row.expect(JsonValue::Kind::Object, what)}, events);
+        };
+        if (!message.is_array())
+            return insert(message, "the message");
+        for (const JsonValue &row : checked_rows(message))
+            insert(row, "a row of the message");
+    }
+};
+
+} // namespace
+
+std::unique_ptr<Decoder> make_json_decoder(const Format &format, const client::Topic &topic,
+                                           const FormatOptions &options)
+{
+    return std::make_unique<JsonDecoder>(format, topic, options, WireType{});
+}
+
+} // namespace datahub::sync

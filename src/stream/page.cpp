@@ -1,0 +1,114 @@
+#include <cassert>
+
+#include "datahub_fdw/client/prefetcher.hpp"
+#include "datahub_fdw/stream/page.hpp"
+
+namespace datahub::sync {
+namespace {
+
+size_t bytes_of(const std::vector<std::string> &texts)
+{
+    size_t bytes = 0;
+    for (const std::string &text : texts)
+        bytes += sizeof(std::string) + text.size();
+    return bytes;
+}
+
+size_t bytes_of(const Member &member)
+{
+    return sizeof member + member.name.size() + bytes_of(member.type.labels);
+}
+
+size_t bytes_of(const SourceTable &table)
+{
+    size_t bytes = sizeof table + table.database.size() + table.name.size();
+    for (const Member &member : table.members)
+        bytes += bytes_of(member);
+    return bytes + (table.key ? bytes_of(*table.key) : 0);
+}
+
+} // namespace
+
+void EventBuffer::hold(const SourceTable &table)
+{
+    if (tables_.insert(table.shared_from_this()).second)
+        bytes_ += bytes_of(table);
+    last_table_ = &table;
+}
+
+void EventBuffer::reject(DecodeError error, const SourceTable &table, Image image)
+{
+    errors_.insert_or_assign(events_.size(), std::move(error));
+    add(Operation::Invalid, table).after = image;
+}
+
+std::span<client::Cell> EventBuffer::new_image(size_t columns)
+{
+    bytes_ += columns * sizeof(client::Cell);
+    auto *cells = std::pmr::polymorphic_allocator<client::Cell>(&memory_).allocate(columns);
+    std::uninitialized_fill_n(cells, columns, unchanged_cell);
+    return {cells, columns};
+}
+
+std::pair<std::span<client::Cell>, std::span<uint32_t>> EventBuffer::new_sparse_image(size_t values)
+{
+    const size_t bytes = values * (sizeof(client::Cell) + sizeof(uint32_t));
+    bytes_ += bytes;
+    auto *cells = static_cast<client::Cell *>(memory_.allocate(bytes, alignof(client::Cell)));
+    std::uninitialized_fill_n(cells, values, unchanged_cell);
+    return {{cells, values}, {reinterpret_cast<uint32_t *>(cells + values), values}};
+}
+
+void EventBuffer::note_new_member(const Member &member)
+{
+    bytes_ += bytes_of(member);
+}
+
+std::span<char> EventBuffer::new_text(size_t bytes)
+{
+    bytes_ += bytes;
+    return {static_cast<char *>(memory_.allocate(bytes, 1)), bytes};
+}
+
+std::string_view EventBuffer::keep(std::string_view text)
+{
+    char *copy = new_text(text.size()).data();
+    return {copy, text.copy(copy, text.size())};
+}
+
+DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder, size_t first, size_t most_bytes)
+    : Page(*page), original_(std::move(page))
+{
+    static const auto unknown_table = std::make_shared<const SourceTable>();
+    const client::Prefetcher prefetcher(decoder.fields_read());
+    std::vector<Event> &events = buffer_.events_;
+    records_ = records_.subspan(first);
+    events.reserve(size());
+    first_events_.reserve(size() + 1);
+    first_events_.push_back(0);
+    for (const client::Record &record : records_) {
+        prefetcher.look_past(*this, record);
+        buffer_.bytes_before_record_ = buffer_.bytes_;
+        try {
+            if (record.unreadable != nullptr)
+                throw DecodeError("the batch is malformed", record.unreadable->reason);
+            decoder.decode(record, buffer_);
+        } catch (const DecodeError &error) {
+            events.erase(events.begin() + first_events_.back(), events.end());
+            buffer_.reject(error, *unknown_table);
+        }
+        first_events_.push_back(events.size());
+        if (buffer_.bytes_ + events.size() * sizeof(Event) >= most_bytes)
+            break;
+    }
+    records_ = records_.first(first_events_.size() - 1);
+    bytes_ = bytes_ * size() / original_->records().size() + buffer_.bytes();
+}
+
+const DecodeError &DecodedPage::error_of(const Event &invalid) const
+{
+    assert(invalid.operation == Operation::Invalid);
+    return buffer_.errors_.at(&invalid - buffer_.events_.data());
+}
+
+} // namespace datahub::sync

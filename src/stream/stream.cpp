@@ -1,0 +1,469 @@
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "datahub_fdw/stream/stream.hpp"
+
+namespace datahub::sync {
+namespace {
+
+using State = ShardQueue::State;
+
+// With the client's read-ahead and the rows made from it, this keeps a sync well under 256 MB.
+constexpr size_t most_keyed_bytes = 64 << 20;
+// Appends are neither sorted nor folded, so more would not make them faster.
+constexpr size_t most_appended_bytes = 16 << 20;
+
+// The next record of a queue, in the order of the merge.
+struct Head {
+    int64_t time;
+    int rank;
+    ShardQueue *queue;
+
+    auto operator<=>(const Head &) const = default;
+};
+
+// What a transaction has done in one shard.
+struct Progress {
+    Entry last{};   // the last record that is behind
+    Entry unread{}; // the next, if it has arrived
+    int64_t max_event_time = 0;
+    Totals counts{};
+    bool finished = false;
+};
+
+ShardPosition position_after(const Progress &progress, ShardQueue &queue)
+{
+    ShardPosition to = queue.stored;
+    if (progress.last) {
+        to.next = progress.last->next_position();
+        to.last_time = progress.last->system_time;
+        to.floats = false;
+    }
+    if (progress.max_event_time > 0)
+        to.max_event_time = progress.max_event_time;
+    to.finished = progress.finished;
+    to.end_seen_time = queue.end_seen_time();
+    to.end_sequence =
+        std::max(queue.end_sequence(), to.next.sequence + (to.next.batch_index > 0 ? 1 : 0));
+    to.unread_time.reset();
+    if (const Entry unread = progress.unread ? progress.unread : queue.peek()) {
+        to.unread_time = unread->system_time;
+        to.end_sequence = std::max(*to.end_sequence, unread->sequence + 1);
+    } else if (to.next.sequence < *to.end_sequence) {
+        to.unread_time = to.last_time;
+    }
+    return to;
+}
+
+} // namespace
+
+std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &survey)
+{
+    std::map<int, std::set<int>> ancestors;
+    for (const client::ShardExtent &extent : survey.shards) {
+        std::set<int> &own = ancestors[extent.shard.id];
+        for (const int parent : extent.shard.parents) {
+            own.insert(parent);
+            own.insert(ancestors[parent].begin(), ancestors[parent].end());
+        }
+    }
+    return ancestors;
+}
+
+Stream::Stream(const client::TopicSurvey &survey, Positions positions, ShardSubset shards,
+               StreamRules rules, StreamHooks hooks, StreamMemory &memory)
+    : survey_(survey), positions_(std::move(positions)), shards_(shards), rules_(std::move(rules)),
+      hooks_(std::move(hooks)), memory_(memory), queues_(make_queues()),
+      pairing_(queues_, rules_.has_pairs, rules_.key_fields, rules_.pair_timeout,
+               hooks_.service_time)
+{
+    std::erase_if(memory.postponed, [&](const RecordId &record) {
+        return record.position < positions_.at(record.shard).next;
+    });
+    agrees_with(positions_);
+}
+
+std::vector<ShardQueue> Stream::make_queues()
+{
+    const auto may_end_with_our_image = [&](int shard) {
+        return rules_.has_pairs && shards_.has(shard) && !positions_.at(shard).finished;
+    };
+    std::map<int, std::set<int>> ancestors = ancestors_by_shard(survey_);
+    std::vector<ShardQueue> queues;
+    for (const client::ShardExtent &extent : survey_.shards) {
+        const int shard = extent.shard.id;
+        const auto position = positions_.find(shard);
+        const bool borrowed = !shards_.has(shard);
+        if (borrowed &&
+            (position == positions_.end() || position->second.next != client::Position{} ||
+             std::ranges::none_of(ancestors[shard], may_end_with_our_image)))
+            continue;
+        // A shard that was born after the cut-offs were taken gets 0.
+        const auto cut_off =
+            memory_.cut_offs ? std::optional((*memory_.cut_offs)[shard]) : std::nullopt;
+        queues.emplace_back(positions_.at(shard),
+                            ShardOutline{.ancestors = std::move(ancestors[shard]),
+                                         .end_sequence = extent.end_sequence,
+                                         .closed = extent.shard.state == client::ShardState::Closed,
+                                         .cut_off = cut_off,
+                                         .borrowed = borrowed,
+                                         // The end of a pair may be published after the survey.
+                                         .is_followed = !cut_off || rules_.has_pairs},
+                            hooks_.open_feed);
+    }
+    return queues;
+}
+
+Batch Stream::next_batch()
+{
+    last_pages_.assign(queues_.size(), nullptr);
+    // A batch is usually as long as the one before.
+    batch_.changes.reserve(std::exchange(records_, 0));
+    tables_.clear();
+    failed_ = nullptr;
+    pairing_.begin_batch();
+    if (rules_.by_time)
+        merge_by_time();
+    else
+        concatenate();
+
+    batch_.in_turn = batch_.changes.size();
+    for (const size_t place : std::exchange(truncates_, {}))
+        if (place < batch_.in_turn && !is_in_turn(batch_, batch_.changes[place]))
+            batch_.in_turn = place;
+    return std::exchange(batch_, {});
+}
+
+// Lists the queues that have a record, opening those whose ancestors are finished.
+// Returns false if another may yet turn out to have an earlier one.
+bool Stream::gather_ready(std::vector<ShardQueue *> &ready)
+{
+    hooks_.check_for_interrupts();
+    // A record that comes before one that a catch-up must apply is applied too.
+    const bool stop_at_cut_offs =
+        !rules_.by_time ||
+        (!pairing_.is_carrying() && std::ranges::all_of(queues_, &ShardQueue::reached_cut_off));
+    bool complete = true;
+    awaits_parent_ = false;
+    ready.clear();
+    for (ShardQueue &queue : queues_) {
+        const State state = queue.outline().borrowed ? State::Idle : queue.state();
+        if (state == State::Finished && finished_.insert(queue.shard()).second)
+            batch_.finished.push_back(queue.shard());
+        if (state == State::Finished || state == State::Idle ||
+            (stop_at_cut_offs && queue.reached_cut_off()))
+            continue;
+        if (state == State::Ready) {
+            ready.push_back(&queue);
+        } else if (!std::ranges::includes(finished_, queue.outline().ancestors)) {
+            awaits_parent_ = true;
+        } else {
+            queue.open();
+            complete = false;
+            failed_ = state == State::Failed ? &queue : failed_;
+        }
+    }
+    idle_ = complete && ready.empty();
+    return complete;
+}
+
+void Stream::merge_by_time()
+{
+    auto head_of = [&](ShardQueue *queue) {
+        return Head{queue->peek()->system_time, rank_of(*queue), queue};
+    };
+    std::vector<ShardQueue *> ready;
+    std::vector<Head> heap;
+    while (gather_ready(ready) && !is_full()) {
+        if (const auto release = pairing_.release_overdue(finished_)) {
+            add(*release);
+            continue;
+        }
+        if (ready.empty())
+            return;
+        heap.resize(ready.size());
+        std::ranges::transform(ready, heap.begin(), head_of);
+        std::ranges::make_heap(heap, std::greater{});
+        // When a queue runs dry its children may begin, so all are looked at again.
+        for (heads_changed_ = false;;) {
+            std::ranges::pop_heap(heap, std::greater{});
+            const auto [time, rank, queue] = heap.back();
+            if (rank >= Pairing::lone_after_image) {
+                if (pairing_.look_beyond(time) == ShardQueue::Lookahead::Pending)
+                    return;
+                if (rank_of(*queue) != rank)
+                    break;
+            }
+            // A before image that waits holds back all later records: its partner may be among
+            // them, and must not come first.
+            if (is_full() || !take_change(*queue))
+                return;
+            if (heads_changed_ || queue->state() != State::Ready || queue->reached_cut_off())
+                break;
+            heap.back() = head_of(queue);
+            std::ranges::push_heap(heap, std::greater{});
+        }
+    }
+}
+
+// Takes a page from each queue in turn.
+void Stream::concatenate()
+{
+    std::vector<ShardQueue *> ready;
+    for (gather_ready(ready); !ready.empty() && !is_full(); gather_ready(ready)) {
+        ShardQueue &queue = *ready[turn_++ % ready.size()];
+        const Entry first = queue.peek();
+        // Expiry can put even the first record past the cut-off. Only taking it shows that.
+        const size_t count =
+            std::clamp<size_t>(queue.wanted_in_page(), 1, rules_.batch_size - records_);
+        keep_page(queue);
+        for (size_t i = 0; i < count; i++)
+            batch_.changes.emplace_back().first = {first.page, first.index + i};
+        queue.pop(count);
+        records_ += count;
+    }
+}
+
+int Stream::rank_of(ShardQueue &queue)
+{
+    const bool is_postponed =
+        !memory_.postponed.empty() && memory_.postponed.contains(RecordId::of(queue.peek()));
+    return is_postponed ? INT_MAX : pairing_.rank_of(queue);
+}
+
+// Returns false if it must wait for more records.
+bool Stream::take_change(ShardQueue &queue)
+{
+    using enum Pairing::Verdict;
+    const Pairing::Verdict verdict =
+        queue.peek().is(Operation::BeforeImage) ? pairing_.find_partner(queue) : Alone;
+    if (verdict == Carry && !queue.outline().closed)
+        needs_survey_ = true;
+    bool wait = verdict == Wait || needs_survey_;
+    if (pairing_.is_carrying() && !wait) {
+        heads_changed_ = true;
+        if (const auto release = pairing_.release_before(queue, wait)) {
+            add(*release);
+            return true;
+        }
+    }
+    if (wait)
+        return false;
+
+    if (verdict == Carry) {
+        pairing_.carry(queue);
+        pairing_.forget(queue, queue.peek());
+        queue.pop();
+        finished_.insert(queue.shard());
+        return true;
+    }
+    if (rules_.truncates_wait && queue.peek().is(Operation::Truncate))
+        truncates_.push_back(batch_.changes.size());
+    Unit &change = batch_.changes.emplace_back();
+    change.first = take_record(queue);
+    if (verdict == Pair)
+        change.after = take_record(queue);
+    note_event_time(change, queue);
+    return true;
+}
+
+void Stream::add(const Pairing::Release &release)
+{
+    batch_.pages.push_back(release.image.page);
+    batch_.finished.push_back(release.image.before.shard());
+    records_++;
+    batch_.changes.push_back(
+        {release.image.before, release.partner ? take_record(*release.partner) : Entry{}});
+    if (release.partner != nullptr)
+        note_event_time(batch_.changes.back(), *release.partner);
+}
+
+void Stream::note_event_time(Unit &change, ShardQueue &queue)
+{
+    if (!queue.max_event_time) {
+        queue.max_event_time = 0;
+        for (const ShardQueue &other : queues_)
+            if (queue.outline().ancestors.contains(other.shard()))
+                queue.max_event_time = std::max(queue.max_event_time, other.max_event_time);
+    }
+    if (const std::span<const Event> events = change.last().events(); !events.empty())
+        queue.max_event_time = std::max(*queue.max_event_time, events.back().time);
+    change.max_event_time = *queue.max_event_time;
+}
+
+// Makes the batch hold the page of the queue's next record.
+inline void Stream::keep_page(ShardQueue &queue)
+{
+    const Entry entry = queue.peek();
+    if (std::exchange(last_pages_[&queue - queues_.data()], entry.page) == entry.page)
+        return;
+    hooks_.check_for_interrupts();
+    batch_.pages.push_back(queue.page());
+    // The queues hold a page each in any case.
+    if (entry.index == 0)
+        batch_.bytes += entry.page->bytes();
+}
+
+Entry Stream::take_record(ShardQueue &queue)
+{
+    const Entry entry = queue.peek();
+    keep_page(queue);
+    if (rules_.has_pairs)
+        heads_changed_ |= pairing_.forget(queue, entry);
+    if (rules_.most_tables != SIZE_MAX && !entry.events().empty())
+        tables_.insert(entry.events().front().table);
+    queue.pop();
+    records_++;
+    return entry;
+}
+
+bool Stream::is_full() const
+{
+    // Only a pair that is alone may exceed batch_size.
+    const size_t next = rules_.has_pairs && records_ > 0 ? 2 : 1;
+    return records_ + next > rules_.batch_size || tables_.size() >= rules_.most_tables ||
+           batch_.bytes >= (rules_.by_time ? most_keyed_bytes : most_appended_bytes);
+}
+
+bool Stream::agrees_with(Positions stored)
+{
+    positions_ = std::move(stored);
+    for (const auto &[shard, position] : positions_)
+        if (position.finished)
+            finished_.insert(shard);
+    return std::ranges::all_of(queues_, [&](const ShardQueue &queue) {
+        const auto now = positions_.find(queue.shard());
+        return now != positions_.end() && now->second.same_place(queue.stored);
+    });
+}
+
+// The merge does not wait for idle shards, so a change can overtake an earlier one that we have not
+// heard of. It cannot if it was known before this stream's survey, which then covers all earlier
+// ones.
+bool Stream::is_in_turn(const Batch &batch, const Unit &change)
+{
+    if (!rules_.by_time || survey_.shards.size() == 1)
+        return true;
+    const Entry &entry = change.first;
+    if (!memory_.postponed.contains(RecordId::of(entry)) &&
+        (change.last()->sequence >= memory_.earlier_ends[change.last().shard()] ||
+         has_tie(batch, change)))
+        return false;
+
+    // Of two workers that wait at the same millisecond, that of the lower shard goes first.
+    return std::ranges::all_of(survey_.shards, [&](const client::ShardExtent &extent) {
+        const int shard = extent.shard.id;
+        if (shards_.has(shard) || extent.oldest_time > entry->system_time)
+            return true;
+        const auto other = positions_.find(shard);
+        return other != positions_.end() &&
+               (other->second.next.sequence >= extent.end_sequence ||
+                std::pair(other->second.unread_time.value_or(0), shard) >=
+                    std::pair(entry->system_time, entry.shard()));
+    });
+}
+
+// Whether another shard has a record of the same millisecond that is yet to be applied.
+bool Stream::has_tie(const Batch &batch, const Unit &change)
+{
+    const std::pair own(change.first->system_time, change.first.shard());
+    const auto ties = [&](const Entry &entry) {
+        return entry && entry->system_time <= own.first && entry.shard() != own.second;
+    };
+    if (last_without_tie_ == own)
+        return false;
+    for (const Unit &later : std::span(&change + 1, std::to_address(batch.changes.end()))) {
+        if (ties(later.first))
+            return true;
+        if (later.first->system_time > own.first)
+            break;
+    }
+    if (std::ranges::any_of(queues_, [&](ShardQueue &queue) { return ties(queue.peek()); }))
+        return true;
+    last_without_tie_ = own;
+    return false;
+}
+
+bool Stream::postpone(const Unit &change)
+{
+    if (!memory_.postponed.insert(RecordId::of(change.first)).second)
+        return false;
+    for (const ShardQueue &queue : queues_)
+        memory_.earlier_ends[queue.shard()] = queue.end_sequence();
+    return true;
+}
+
+std::vector<Stream::Move> Stream::advance(Batch &batch, size_t count,
+                                          std::span<const Unit *const> rejected, bool goes_on)
+{
+    std::map<int, Progress> by_shard;
+    auto recent = by_shard.end();
+    const auto for_records = [&](const Unit &change, auto note) {
+        for (const Entry &entry : {change.first, change.after}) {
+            if (entry && (recent == by_shard.end() || recent->first != entry.shard()))
+                recent = by_shard.try_emplace(entry.shard()).first;
+            if (entry)
+                note(recent->second, entry);
+        }
+    };
+    for (const Unit &change : batch.rest().first(count))
+        for_records(change, [&](Progress &progress, const Entry &entry) {
+            progress.last = entry;
+            progress.max_event_time = std::max(progress.max_event_time, change.max_event_time);
+            progress.counts.records++;
+        });
+    for (const Unit *change : rejected)
+        for_records(*change, [](Progress &progress, const Entry &) {
+            progress.counts += {.records = -1, .rejected = 1};
+        });
+    batch.done += count;
+
+    // If the batch goes on, the shards that have not moved can wait for a later transaction.
+    size_t unknown = goes_on ? by_shard.size() : SIZE_MAX;
+    for (auto change = batch.rest().begin(); change != batch.rest().end() && unknown > 0; ++change)
+        for (const Entry &entry : {change->first, change->after})
+            if (entry && (!goes_on || by_shard.contains(entry.shard())) &&
+                !by_shard[entry.shard()].unread) {
+                by_shard[entry.shard()].unread = entry;
+                unknown--;
+            }
+    if (batch.rest().empty() || !goes_on)
+        for (const int shard : batch.finished)
+            by_shard[shard].finished = batch.rest().empty();
+
+    std::vector<Move> moves;
+    for (ShardQueue &queue : queues_) {
+        if (const auto found = by_shard.find(queue.shard()); found != by_shard.end()) {
+            moves.push_back(
+                {queue.stored, position_after(found->second, queue), found->second.counts});
+            queue.stored = moves.back().to;
+        }
+    }
+    return moves;
+}
+
+int64_t Stream::backlog() const
+{
+    int64_t sequences = 0;
+    for (const ShardQueue &queue : queues_)
+        sequences += std::max<int64_t>(0, queue.end_sequence() - queue.stored.next.sequence);
+    return sequences;
+}
+
+// Neither a list of shards nor a commit shows this: both go on while reads hang.
+std::optional<int64_t> Stream::ends_seen_time()
+{
+    std::optional<int64_t> oldest;
+    for (ShardQueue &queue : queues_) {
+        if (queue.stored.finished || queue.outline().borrowed)
+            continue;
+        const int64_t seen = queue.end_seen_time();
+        if (queue.end_sequence() <= queue.stored.end_sequence)
+            queue.stored.end_seen_time = seen;
+        oldest = std::min(oldest.value_or(INT64_MAX), queue.stored.end_seen_time.value_or(0));
+    }
+    return oldest;
+}
+
+} // namespace datahub::sync
