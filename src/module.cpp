@@ -6,7 +6,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/target/target_writer.hpp"
+#include "datahub_fdw/target/edit_queue.hpp"
 #include "datahub_fdw/worker/worker.hpp"
 
 extern "C" {

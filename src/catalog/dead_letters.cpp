@@ -248,11 +248,11 @@ VisibleFields visible_fields(const SyncConfig &config, const client::Topic &topi
 }
 
 int64 store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFields &visible,
-                        const Unit &change, int sqlstate, const std::string &message)
+                        const Unit &unit, int sqlstate, const std::string &message)
 {
     const std::string code = unpack_sql_state(sqlstate);
     std::optional<int64> number;
-    for (const Entry &entry : {change.first, change.after}) {
+    for (const Entry &entry : {unit.first, unit.after}) {
         if (!entry)
             continue;
         const RecordJson content = write_record_json(topic, visible, entry.record());
@@ -265,8 +265,8 @@ int64 store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFiel
             {id, entry.shard(), entry->sequence, static_cast<int32>(entry->batch_index),
              entry->system_time, number, content.record,
              content.raw ? std::optional(pg::Bytes{*content.raw}) : std::nullopt, code, message,
-             change.max_event_time != Event::no_time ? std::optional<int64>(change.max_event_time)
-                                                     : std::nullopt});
+             unit.max_event_time != Event::no_time ? std::optional<int64>(unit.max_event_time)
+                                                   : std::nullopt});
         number = stored.front().get<int64>(0);
     }
     return number.value();

@@ -33,7 +33,7 @@ std::optional<Oid> last_target(SyncId id, const SourceName &name)
         .nullable<Oid>(0);
 }
 
-void note_passed_over(SyncId id, const SourceName &name)
+void note_skipped(SyncId id, const SourceName &name)
 {
     pg::query_bookkeeping("INSERT INTO datahub.source_tables AS t SELECT $1, $2, $3, NULL, true"
                           " WHERE NOT EXISTS (SELECT FROM datahub.source_tables WHERE passed_over"
@@ -43,7 +43,7 @@ void note_passed_over(SyncId id, const SourceName &name)
                           {id, name.database, name.table});
 }
 
-bool take_passed_over(SyncId id, const SourceName &name)
+bool take_skipped(SyncId id, const SourceName &name)
 {
     return !pg::query_bookkeeping(
                 "UPDATE datahub.source_tables SET passed_over = false WHERE passed_over"

@@ -122,7 +122,7 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     const Source source = load_source_definition(relid);
 
     const std::vector<std::string> fields = field_names(source);
-    const Format *likely = recognize_format(fields);
+    const Format *likely = format_of_fields(fields);
     const auto is_its_operation = [&](const std::string &field) {
         return client::equal_ignoring_case(field, format.control.name(0));
     };

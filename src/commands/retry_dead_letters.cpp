@@ -21,15 +21,15 @@ struct RetryBatch {
             return Entry{&pages.emplace_back(record, decoder)};
         };
         for (const DeadLetter &letter : letters) {
-            Unit &change = changes.emplace_back(Unit{decode(letter.records.front())});
-            change.max_event_time = letter.max_event_time;
+            Unit &unit = units.emplace_back(Unit{decode(letter.records.front())});
+            unit.max_event_time = letter.max_event_time;
             if (letter.records.size() > 1)
-                change.after = decode(letter.records.back());
+                unit.after = decode(letter.records.back());
         }
     }
 
     std::deque<DecodedPage> pages;
-    std::vector<Unit> changes;
+    std::vector<Unit> units;
 };
 
 // In records, of which a pair has two.
@@ -45,9 +45,8 @@ public:
     Retry(const SyncConfig &config, const client::Topic &topic, bool force)
         : config_(config), topic_(topic), force_(force), plans_(config),
           decoder_(open_decoder(config, plans_.lock_and_check().get(), topic)),
-          router_(plans_, topic)
+          bindings_(plans_, topic)
     {
-        router_.retries = true;
     }
 
     Counts run()
@@ -79,19 +78,20 @@ private:
     {
         const SyncId id = config_.sync.id;
         const RetryBatch batch(letters, *decoder_);
-        LaterChanges later(config_, letters, batch.changes, force_);
+        LaterChanges later(config_, letters, batch.units, force_);
         std::vector<bool> failed(letters.size());
-        Applier(router_, pace_, later).apply(batch.changes, [&](const Failure &failure) {
-            const size_t index = &failure.change - batch.changes.data();
+        Applier(bindings_, later, false).apply(batch.units, {}, [&](const Failure &failure) {
+            const size_t index = &failure.unit - batch.units.data();
             update_dead_letter(id, letters[index].id, failure.error.sqlstate(), failure.summary());
-            return failed[index] = true;
+            failed[index] = true;
+            return Applier::Next::GoOn;
         });
         for (size_t i = 0; i < letters.size(); i++) {
-            const LaterChanges::Outcome &outcome = later.outcome(batch.changes[i]);
+            const LaterChanges::Outcome &outcome = later.outcome(batch.units[i]);
             const bool is_superseded = outcome.has_superseded_rows && !outcome.has_applied_rows;
             (failed[i] ? (outcome.is_held ? counts_.held : counts_.failed)
                        : (is_superseded ? counts_.superseded : counts_.applied)) +=
-                batch.changes[i].records();
+                batch.units[i].records();
             if (!failed[i]) {
                 delete_dead_letter(id, letters[i].id);
                 may_free_held_ |= !held_.empty();
@@ -107,8 +107,7 @@ private:
     const bool force_;
     PlanCache plans_;
     const std::unique_ptr<Decoder> decoder_;
-    Router router_;
-    Pace pace_{false};
+    Bindings bindings_;
     Counts counts_;
     std::set<int64> held_;
     bool may_free_held_ = false;

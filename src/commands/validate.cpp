@@ -5,7 +5,7 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
-#include "datahub_fdw/replay/binding.hpp"
+#include "datahub_fdw/replay/bindings.hpp"
 #include "datahub_fdw/replay/reconcile.hpp"
 #include "datahub_fdw/replay/routing.hpp"
 #include "datahub_fdw/replay/start.hpp"
@@ -24,8 +24,7 @@ std::string check_columns(const TablePlan &plan, const client::Topic *topic)
 {
     if (topic != nullptr) {
         open_decoder(plan.config, &plan, *topic);
-        const SourceTable any_table;
-        const RowBuilder checked(plan, *topic, any_table);
+        check_binding(plan, *topic);
     }
     return fmt::format("fills {} of {} columns in sync_mode {}", plan.filled.size(),
                        plan.target.columns().size(), plan.config.format().mode);

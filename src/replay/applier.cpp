@@ -1,56 +1,157 @@
 #include "datahub_fdw/replay/applier.hpp"
+#include "datahub_fdw/catalog/dead_letters.hpp"
 #include "datahub_fdw/catalog/error_policy.hpp"
+#include "datahub_fdw/catalog/positions.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/replay/table_faults.hpp"
 #include "datahub_fdw/replay/value_warnings.hpp"
+#include "datahub_fdw/target/related_tables.hpp"
+
+extern "C" {
+#include "access/table.h"
+#include "executor/executor.h"
+#include "nodes/pathnodes.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rowsecurity.h"
+#include "utils/rls.h"
+#include "utils/snapmgr.h"
+}
 
 namespace datahub::sync {
 namespace {
 
-bool is_bad_record(const AttemptPlace &place, const pg::Error &error)
+using Stage = Place::Stage;
+
+// After a failure, another may be near, and all that is written before it is written in vain.
+constexpr size_t shortest_span = 16;
+// A transaction that continues a batch is likely to be short too, so it looks at few units.
+constexpr size_t most_units_to_continue = 8192;
+
+void evaluate_defaults(const TablePlan &plan)
+{
+    for (const AttrNumber column : plan.target.columns()) {
+        auto *value = reinterpret_cast<Expr *>(plan.target.default_of(column));
+        bool isnull = false;
+        if (value != nullptr && !contains(plan.filled, column) && !plan.target.is_generated(column))
+            ExecEvalExpr(ExecInitExpr(expression_planner(value), nullptr),
+                         CreateStandaloneExprContext(), &isnull);
+    }
+}
+
+void evaluate_conditions(Oid target)
+{
+    Relation table = table_open(target, AccessShareLock);
+    List *conditions = NIL;
+    const TupleConstr *constraints = RelationGetDescr(table)->constr;
+    for (int i = 0; constraints != nullptr && i < constraints->num_check; i++)
+        conditions = lappend(conditions, stringToNode(constraints->check[i].ccbin));
+    if (check_enable_rls(target, InvalidOid, true) == RLS_ENABLED) {
+        const List *policies = table->rd_rsdesc->policies;
+        for (int i = 0; i < list_length(policies); i++) {
+            const auto *policy = static_cast<RowSecurityPolicy *>(list_nth(policies, i));
+            conditions = lappend(lappend(conditions, policy->qual), policy->with_check_qual);
+        }
+    }
+    // The planner's estimate evaluates all that is stable and reads no column.
+    PlannerInfo *root = makeNode(PlannerInfo);
+    root->glob = makeNode(PlannerGlobal);
+    estimate_expression_value(root, static_cast<Node *>(copyObjectImpl(conditions)));
+    table_close(table, NoLock);
+}
+
+// Whether the table's own expressions raise such an error with no row at all. They do when a column
+// has outgrown its sequence, for example, or a policy reads a setting that has a bad value.
+bool would_fail_for_any_row(const TablePlan &plan, const pg::Error &error)
+{
+    if (ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+        return false;
+    const std::optional<pg::Error> again = pg::attempt([&] {
+        plan.as_writer([&] {
+            pg::call([&] {
+                PushActiveSnapshot(GetTransactionSnapshot());
+                evaluate_defaults(plan);
+                evaluate_conditions(plan.target.relid());
+                PopActiveSnapshot();
+            });
+        });
+    });
+    if (again && is_environmental(*again))
+        throw pg::Error(*again);
+    return again && again->sqlstate() == error.sqlstate();
+}
+
+bool is_bad_record(const Place &place, const pg::Error &error)
 {
     const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
     switch (place.stage) {
-    case AttemptPlace::Stage::Routing:
+    case Stage::Routing:
         // Only a name can be at fault here. All else is about the target or the properties.
         return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
-    case AttemptPlace::Stage::Building:
+    case Stage::Building:
         // Some input functions report bad text in these ways too.
         return is_about_values(error) ||
-               (!place.build.in_expression && (error.sqlstate() == ERRCODE_SYNTAX_ERROR ||
-                                               error.sqlstate() == ERRCODE_STATEMENT_TOO_COMPLEX));
+               (!place.in_expression && (error.sqlstate() == ERRCODE_SYNTAX_ERROR ||
+                                         error.sqlstate() == ERRCODE_STATEMENT_TOO_COMPLEX));
     default:
         return is_about_values(error) && !would_fail_for_any_row(*place.plan, error);
     }
 }
 
-// A column's type is never altered for the user, so an error says how.
-void suggest_wider_type(const AttemptPlace &place, pg::Error &error)
+Failure describe(const Unit &unit, const Place &place, const pg::Error &error)
 {
-    const Member &member = *place.build.member;
-    const Target &target = place.plan->target;
-    const Form_pg_attribute column = target.column(target.find_column(place.build.column));
-    const Oid wide = column_type_for(
-        member, place.build.image[&member - place.build.event->table->members.data()]);
-    if (error.hint().empty() && (wide != column->atttypid || column->atttypmod >= 0))
-        error.hint(fmt::format("If the column was changed upstream: {}",
-                               alter_type_command(target, column->attnum, wide)));
+    Failure failure{unit, unit.last(), error, is_bad_record(place, error)};
+    if (place.plan != nullptr && place.plan->properties.is_mirror)
+        failure.table = place.plan->target.name();
+    if (place.stage != Stage::Building)
+        return failure;
+    failure.entry = place.entry;
+    failure.column = place.column != nullptr ? place.column : "";
+    if (failure.bad_record && place.binding != nullptr && error.hint().empty())
+        if (const std::string command = place.binding->widening_command(place); !command.empty())
+            failure.error.hint(fmt::format("If the column was changed upstream: {}", command));
+    return failure;
 }
 
-Failure describe(const Unit &change, const AttemptPlace &place, pg::Error error)
+pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
 {
-    const bool bad_record = is_bad_record(place, error);
-    const bool building = place.stage == AttemptPlace::Stage::Building;
-    if (building && bad_record && place.build.member != nullptr)
-        suggest_wider_type(place, error);
-    return {change,
-            building && place.build.entry ? place.build.entry : change.last(),
-            place.plan != nullptr && place.plan->properties.is_mirror ? place.plan->target.name()
-                                                                      : "",
-            building && place.build.column != nullptr ? place.build.column : "",
-            std::move(error),
-            bad_record};
+    const client::Record &record = failure.entry.record();
+    const int shard = failure.entry.shard();
+    std::string place = describe_record(config.source.topic, shard, record);
+    if (!failure.table.empty())
+        place += fmt::format(", table {}", failure.table);
+    if (!failure.column.empty())
+        place += fmt::format(", column {}", pg::quoted(failure.column));
+
+    pg::Error error = failure.error;
+    explain_foreign_key_wait(config, record.system_time, error);
+    // PostgreSQL suggests another DateStyle, but a sync's is fixed.
+    if (error.sqlstate() == ERRCODE_DATETIME_FIELD_OVERFLOW &&
+        client::contains_ignoring_case(error.hint(), "\"datestyle\""))
+        error.hint("Dates are read year first. For another order, use to_date() in a mapping.");
+    if (is_missing_partition(error) && error.hint().empty())
+        error.hint("Create the partition, or set auto_partitioning.enable. A key of text must then "
+                   "be written as auto_partitioning.time_format says.");
+    std::string hint = fmt::format(
+        "{}{}Once the cause is fixed, the sync goes on from this record. To move it to the dead "
+        "letters instead: CALL datahub.skip_record({}, {}, {}{})",
+        error.hint(), error.hint().empty() ? "" : "\n", call_arguments(config.sync), shard,
+        record.sequence, record.batch_index > 0 ? fmt::format(", {}", record.batch_index) : "");
+    if (failure.bad_record)
+        hint += fmt::format("\nTo do that with all bad records: {}",
+                            set_sync_property_command(config.sync, "on_error", "dead_letter"));
+    return error.prefix(fmt::format("could not apply the record at {}", place)).hint(hint);
+}
+
+// A before image whose delete would cascade is left out if its after image comes later in the
+// batch, and is sure to overwrite the row.
+bool is_overwritten_later(const Properties &properties, const Batch &batch, const Failure &failure)
+{
+    return failure.error.sqlstate() == ERRCODE_TRIGGERED_ACTION_EXCEPTION &&
+           !properties.is_mirror && properties.filter.empty() &&
+           properties.upsert_mode != UpsertMode::Ignore &&
+           has_late_partner({&failure.unit, std::to_address(batch.units.end())});
 }
 
 } // namespace
@@ -62,81 +163,155 @@ std::string Failure::summary() const
                        error.message(), error.detail().empty() ? "" : "\n", error.detail());
 }
 
-size_t Applier::apply(std::span<const Unit> changes,
-                      const std::function<bool(const Failure &)> &on_failure)
+size_t Applier::apply(std::span<const Unit> units, const std::set<RecordId> &skips,
+                      const std::function<Next(const Failure &)> &on_failure)
 {
+    const auto is_skipped = [&](const Unit &unit) {
+        return skips.contains(RecordId::of(unit.first)) ||
+               skips.contains(RecordId::of(unit.last()));
+    };
     size_t done = 0;
     size_t clean_from = 0;
-    size_t suspects_begin = 0; // while done < suspects_end, one of these changes is likely to fail
+    size_t suspects_begin = 0; // while done < suspects_end, one of these units is likely to fail
     size_t suspects_end = 0;
-    AttemptPlace place;
-    ValueWarnings warnings(router_.config(), place);
-    while (done < changes.size() && !pace_.wants_commit()) {
-        size_t end = std::min(changes.size(), done + pace_.span());
+    Place &place = replay_.place;
+    ValueWarnings warnings(replay_.bindings.config(), place);
+    for (Next next = Next::GoOn;
+         next == Next::GoOn && done < units.size() && !replay_.commits.wants_commit();) {
+        size_t end = std::min(units.size(), done + span_);
         if (done < suspects_begin)
             end = suspects_begin;
         else if (done < suspects_end)
             end = done + std::max<size_t>(1, (suspects_end - done) / 2);
+        if (!skips.empty())
+            end =
+                std::find_if(units.begin() + done, units.begin() + end, is_skipped) - units.begin();
+
+        if (end == done) {
+            next = on_failure(
+                {units[done], units[done].last(),
+                 pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, "skipped by datahub.skip_record")});
+            done += next != Next::StopBefore;
+            continue;
+        }
 
         place = {};
         size_t taken = 0;
-        std::optional<pg::Error> error = pg::attempt([&] {
-            taken = Attempt::run(router_, pace_, later_, changes.subspan(done, end - done), place);
-        });
-        pace_.note_attempt(!error);
+        const std::optional<pg::Error> error =
+            pg::attempt([&] { taken = attempt_units(replay_, units.subspan(done, end - done)); });
+        replay_.commits.note_attempt(!error);
         if (!error) {
-            router_.keep();
-            later_.keep();
+            end_attempt(true);
             if (done >= suspects_end)
-                pace_.note_clean_span();
+                span_ = std::min(longest_span, span_ * 2);
             done += taken;
-            continue;
-        }
-        if (is_environmental(*error) || (place.plan == nullptr && place.change == nullptr))
+        } else if (is_environmental(*error) || (place.plan == nullptr && place.unit == nullptr)) {
             throw pg::Error(*error);
-        const std::optional<Failure> failure =
-            end - done == 1 ? std::optional(describe(changes[done], place, std::move(*error)))
-                            : std::nullopt;
-        router_.roll_back();
-        later_.roll_back();
-        if (!failure) {
-            // If the changes before a suspect fail too, halving is the surer way.
-            const Unit *suspect = place.change != nullptr ? place.change
-                                  : done >= suspects_end  ? place.suspect
-                                                          : nullptr;
-            suspects_begin = suspect != nullptr ? suspect - changes.data() : done;
+        } else if (end - done > 1) {
+            end_attempt(false);
+            // If the units before a suspect fail too, halving is the surer way.
+            const Unit *suspect = place.unit != nullptr  ? place.unit
+                                  : done >= suspects_end ? place.suspect
+                                                         : nullptr;
+            suspects_begin = suspect != nullptr ? suspect - units.data() : done;
             suspects_end = suspect != nullptr ? suspects_begin + 1 : end;
-        } else if (on_failure(*failure)) {
-            pace_.note_bad_change(done - clean_from);
-            suspects_end = clean_from = ++done;
         } else {
-            break;
+            const Failure failure = describe(units[done], place, *error);
+            end_attempt(false);
+            next = on_failure(failure);
+            span_ = std::clamp((done - clean_from) / 4, shortest_span, longest_span);
+            suspects_end = clean_from = done += next != Next::StopBefore;
         }
     }
     warnings.store();
-    router_.save();
+    replay_.bindings.save();
     return done;
 }
 
-void Applier::watch(const Unit &change, int64 letter)
+void Applier::end_attempt(bool is_kept)
+{
+    if (is_kept) {
+        replay_.bindings.keep();
+        replay_.later.keep();
+    } else {
+        replay_.later.roll_back();
+        replay_.bindings.roll_back();
+    }
+}
+
+void Applier::watch(const Unit &unit, int64 letter)
 {
     std::optional<std::vector<Watch>> watches;
     // A version may be the value that does not convert.
     for (const bool with_versions : {true, false}) {
-        AttemptPlace place;
-        const ValueWarnings unheard(router_.config(), place);
+        replay_.place = {};
+        const ValueWarnings unheard(replay_.bindings.config(), replay_.place);
         const std::optional<pg::Error> error = pg::attempt([&] {
-            watches = Attempt::find_watches(router_, later_, change, with_versions, place);
+            watches = find_watches(replay_, unit, with_versions);
             throw pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, "this only rolls back");
         });
-        later_.roll_back();
-        router_.roll_back();
+        end_attempt(false);
         if (watches)
             break;
         if (is_environmental(error.value()))
             throw pg::Error(*error);
     }
-    later_.start(letter, watches.value_or(std::vector<Watch>()));
+    replay_.later.start(letter, watches.value_or(std::vector<Watch>()));
+}
+
+BatchResult apply_batch(Bindings &bindings, Stream &stream, const Batch &batch, bool may_commit,
+                        size_t &span)
+{
+    using Next = Applier::Next;
+    const SyncConfig &config = bindings.config();
+    const std::span units = batch.rest().first(
+        std::min(batch.in_turn - batch.done, batch.done > 0 ? most_units_to_continue : SIZE_MAX));
+    const std::set<RecordId> skips = load_skips(config.sync.id);
+    LaterChanges later(config, units);
+    Applier applier(bindings, later, may_commit, span);
+    BatchResult result;
+    result.has_skips = !skips.empty();
+
+    std::optional<int64> room; // for dead letters
+    std::optional<VisibleFields> visible;
+    const auto reject = [&](const Failure &failure) {
+        if (!visible)
+            visible = visible_fields(config, bindings.topic());
+        applier.watch(failure.unit,
+                      store_dead_letter(config.sync.id, bindings.topic(), *visible, failure.unit,
+                                        failure.error.sqlstate(), failure.summary()));
+        result.rejected.push_back(&failure.unit);
+        if (room)
+            *room -= failure.unit.records();
+        return Next::GoOn;
+    };
+    result.done = applier.apply(units, skips, [&](const Failure &failure) {
+        if (failure.error.sqlstate() == ERRCODE_SUCCESSFUL_COMPLETION)
+            return reject(failure);
+        if (is_overwritten_later(config.properties, batch, failure))
+            return Next::GoOn;
+        result.postponed = is_conflict(failure.error) && !stream.is_in_turn(batch, failure.unit);
+        if (result.postponed)
+            return Next::StopBefore;
+        if (!failure.bad_record || !config.properties.dead_letter) {
+            result.stop = stopping_error(config, failure);
+            return Next::StopBefore;
+        }
+        if (!room)
+            room = dead_letter_room(config);
+        const bool has_room = *room > 0;
+        if (has_room)
+            reject(failure);
+        if (*room > 0)
+            return Next::GoOn;
+        result.stop = too_many_dead_letters(config);
+        return has_room ? Next::StopAfter : Next::StopBefore;
+    });
+    later.save();
+    span = applier.span();
+    result.postponed |= !result.stop && batch.done + result.done == batch.in_turn &&
+                        batch.in_turn < batch.units.size();
+    return result;
 }
 
 } // namespace datahub::sync

@@ -1,56 +1,95 @@
 #include "datahub_fdw/replay/attempt.hpp"
 #include "datahub_fdw/catalog/error_policy.hpp"
-#include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/replay/table_events.hpp"
-#include "datahub_fdw/target/write_order.hpp"
+#include "datahub_fdw/client/array.hpp"
+#include "datahub_fdw/replay/schema_changes.hpp"
+#include "datahub_fdw/target/edit_queue.hpp"
+#include "datahub_fdw/target/replication_role.hpp"
 
 extern "C" {
 #include "access/xact.h"
+#include "commands/trigger.h"
+#include "common/hashfn.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
+#include "utils/datum.h"
 #include "utils/snapmgr.h"
 }
 
 namespace datahub::sync {
 namespace {
 
-using Side = RowBuilder::Side;
-using Stage = AttemptPlace::Stage;
+using Side = Binding::Side;
+using Stage = Place::Stage;
 
 // For the arrays of the rows that are sorted together. Their values are bounded by the batch.
 constexpr size_t most_row_bytes = 32 << 20;
 // Appends need no sorting, so they go in sets that stay in the processor's cache.
 constexpr size_t appended_at_once = 1000;
 
-bool are_of_one_table(const Event &a, const Event &b)
-{
-    return a.table == b.table ||
-           (a.table->name == b.table->name && a.table->database == b.table->database);
-}
+// Room for the arrays of rows. Its blocks are recycled, where palloc would fault in new pages.
+class RowArena {
+public:
+    // A row is its unit, its values and its null flags.
+    Row new_row(const Target &target, const Unit *unit)
+    {
+        constexpr size_t block_words = (1 << 20) / sizeof(Datum);
+        const size_t width = target.descriptor()->natts;
+        const size_t words = 1 + width + (width + sizeof(Datum) - 1) / sizeof(Datum);
+        if (blocks_.empty() || !blocks_.back().has_room(words))
+            blocks_.emplace_back().reserve(bytes_ == 0 ? block_words / 8 : block_words);
+        bytes_ += words * sizeof(Datum);
+        Datum *values = blocks_.back().extend(words) + 1;
+        values[-1] = PointerGetDatum(unit);
+        return {values, reinterpret_cast<bool *>(values + width)};
+    }
+    static const Unit *unit_of(const Row &row)
+    {
+        return reinterpret_cast<const Unit *>(DatumGetPointer(row.values[-1]));
+    }
 
-// A record was decoded long before its turn. Its event, and a message's image and values, are each
-// fetched in time to tell where the next is. The row builder fetches the fields of a flat record.
-[[gnu::always_inline]] inline void prefetch_events(std::span<const Unit> upcoming,
-                                                   bool are_messages)
+    size_t bytes() const { return bytes_; }
+
+private:
+    std::vector<client::Array<Datum>> blocks_;
+    size_t bytes_ = 0;
+};
+
+// A record was decoded long before its turn, on another core. Its event, its image and its values
+// are each fetched in time to tell where the next is.
+[[gnu::always_inline]] inline void prefetch_events(std::span<const Unit> upcoming)
 {
-    constexpr size_t distance = 3;
+    constexpr size_t distance = 4;
+    constexpr size_t cells_per_line = 64 / sizeof(client::Cell);
     if (upcoming.size() <= 3 * distance)
         return;
-    __builtin_prefetch(upcoming[3 * distance].first.events().data());
-    if (!are_messages)
-        return;
-    const auto image_of = [](const Unit &change) {
-        const std::span<const Event> events = change.first.events();
-        return events.empty()            ? Image()
-               : events[0].after.empty() ? events[0].before
-                                         : events[0].after;
+    const auto cells_of = [](const Unit &unit) {
+        const std::span<const Event> events = unit.last().events();
+        return (events.empty() ? Image() : events.front().row()).cells();
     };
-    const std::span image = image_of(upcoming[2 * distance]).cells();
-    for (size_t i = 0; i < image.size(); i += 64 / sizeof(client::Cell))
-        __builtin_prefetch(&image[i]);
-    for (const client::Cell &cell : image_of(upcoming[distance]).cells())
-        if (cell.kind == client::CellKind::Text)
-            __builtin_prefetch(cell.data);
+    __builtin_prefetch(upcoming[3 * distance].last().events().data());
+    const std::span next = cells_of(upcoming[2 * distance]);
+    for (size_t i = 0; i < next.size(); i += cells_per_line)
+        __builtin_prefetch(&next[i]);
+    const std::span soon = cells_of(upcoming[distance]);
+    for (size_t i = 0; i < soon.size(); i += cells_per_line / 2)
+        if (soon[i].kind == client::CellKind::Text)
+            __builtin_prefetch(soon[i].data);
+}
+
+uint32 hash_key(const Target &target, const Row &row)
+{
+    uint32 hash = target.relid();
+    for (const Target::KeyColumn &key : target.key()) {
+        const Form_pg_attribute form = target.column(key.number);
+        const Datum value = row.values[key.number - 1];
+        if (row.nulls[key.number - 1])
+            continue;
+        const void *bytes = form->attbyval ? &value : static_cast<void *>(DatumGetPointer(value));
+        const Size size = form->attbyval ? sizeof(Datum) : datumGetSize(value, false, form->attlen);
+        hash = hash_combine(
+            hash, hash_bytes(static_cast<const unsigned char *>(bytes), static_cast<int>(size)));
+    }
+    return hash;
 }
 
 void take_snapshot()
@@ -59,321 +98,331 @@ void take_snapshot()
     PushActiveSnapshot(GetTransactionSnapshot());
 }
 
-} // namespace
-
-size_t Attempt::run(Router &router, Pace &pace, LaterChanges &later, std::span<const Unit> changes,
-                    AttemptPlace &place)
-{
-    size_t taken = 0;
-    // A single change goes through SQL, so that it is always SQL that rejects one.
-    within(router, pace, later, place, changes.size() > 1, [&](Attempt &attempt) {
-        const bool has_messages = router.config().format().has_members;
-        taken = attempt.append(changes);
-        while (taken < changes.size() && !pace.repeats_are_costly()) {
-            prefetch_events(changes.subspan(taken), has_messages);
-            attempt.add(changes[taken++]);
-        }
-    });
-    return taken;
-}
-
-std::vector<Watch> Attempt::find_watches(Router &router, LaterChanges &later, const Unit &change,
-                                         bool with_versions, AttemptPlace &place)
-{
-    std::vector<Watch> watches;
-    Pace pace(false);
-    within(router, pace, later, place, false, [&](Attempt &attempt) {
-        attempt.watches_ = &watches;
-        attempt.watches_versions_ = with_versions;
-        attempt.add(change);
-    });
-    return watches;
-}
-
-void Attempt::within(Router &router, Pace &pace, LaterChanges &later, AttemptPlace &place,
-                     bool may_write_directly, const std::function<void(Attempt &)> &body)
-{
+class Attempt {
+public:
+    Attempt(Replay &replay, bool may_write_directly)
+        : bindings_(replay.bindings), later_(replay.later), commits_(replay.commits),
+          place_(replay.place), may_write_directly_(may_write_directly)
     {
-        Attempt attempt(router, pace, later, place, may_write_directly);
-        const pg::UseMemory use(attempt.values_.get());
+    }
+
+    // Runs body inside pg::call, with a snapshot, and then writes what it has added.
+    void run(const std::function<void()> &body)
+    {
+        const pg::UseMemory use(values_.get());
         pg::call([&] {
             take_snapshot();
-            body(attempt);
+            body();
         });
-        place.change = nullptr;
-        attempt.close_targets();
+        place_.unit = nullptr;
+        close_targets();
+        pg::call([] { PopActiveSnapshot(); });
     }
-    pg::call([] { PopActiveSnapshot(); });
-}
 
-// Does what add() would, in the case that leaves nothing to decide: inserts into the only target,
-// which has no key. Returns how many of the first changes were such.
-size_t Attempt::append(std::span<const Unit> changes)
-{
-    Route *route = router_.only_route();
-    const Write *insert = route != nullptr ? route->to.policy.plain_insert() : nullptr;
-    if (insert == nullptr || route->to.expressions_see_target || later_.is_retry())
-        return 0;
-    place_.plan = route->to.plan.get();
-    size_t taken = 0;
-    for (; taken < changes.size() && changes[taken].first.is(Operation::Insert); taken++) {
-        CHECK_FOR_INTERRUPTS();
-        prefetch_events(changes.subspan(taken), false);
-        const Unit &change = changes[taken];
-        place_.change = &change;
-        std::vector<Step> &steps = pending_for(route->to).steps;
-        Step &step = steps.emplace_back();
-        step.write = insert;
-        build(*route, {change.first, change.first.events().front()}, Side::After, false, step.row);
-        if (!step.row)
-            steps.pop_back();
-        if (steps.size() >= appended_at_once)
-            flush();
+    void add(const Unit &unit);
+
+    // If this is set, rows are not written but watched.
+    std::vector<Watch> *watches = nullptr;
+    bool watches_versions = false;
+
+private:
+    void add(const Event &old, const Event &now);
+    void add_edit(const Event &old, const Event &now, Binding &binding, TimestampTz time);
+    bool is_only_watched(const Event &old, const Event &now, Binding &old_binding, Binding &binding,
+                         Edit edit);
+    void truncate(Binding &binding, TimestampTz time);
+    void reject(const Event &invalid);
+    Binding *find_binding(const Event &event);
+    void move_to(const Binding &binding, const Event &event, Side side);
+    Row build(Binding &binding, const Event &event, Side side);
+    RowChange row_change(const Event &event, const Binding &binding, Edit &edit) const;
+
+    EditQueue &queue_for(WritePolicy &policy)
+    {
+        return last_ != nullptr && &last_->policy == &policy ? *last_ : select_queue(policy);
     }
-    if (taken > 0 && later_.is_watching())
-        later_.note_appends(route->to.plan);
-    return taken;
-}
+    EditQueue &select_queue(WritePolicy &policy);
+    void run_alone(EditQueue &queue, const std::function<void()> &body);
+    void write(EditQueue &queue);
+    void write_all();
+    void flush();
+    void close_targets();
 
-void Attempt::add(const Unit &change)
+    Bindings &bindings_;
+    LaterChanges &later_;
+    CommitPolicy &commits_;
+    Place &place_;
+    const bool may_write_directly_;
+    const std::function<void()> before_altering_ = [this] {
+        close_targets();
+        commits_.note_exclusive_lock();
+    };
+    pg::ScratchMemory writers_;
+    pg::ScratchMemory values_;
+    RowArena rows_;
+    Columns absent_; // of the edit that is being made
+    ReplicationRole replication_role_;
+    std::map<Oid, EditQueue> queues_;
+    std::set<Oid> with_edits_; // in order, so that two syncs lock rows in one order
+    EditQueue *last_ = nullptr;
+    bool warned_of_key_ = false;
+};
+
+void Attempt::add(const Unit &unit)
 {
-    place_.change = &change;
-    place_.build.max_event_time = change.max_event_time;
-    if (!change.after) {
-        for (const Event &event : change.first.events()) {
-            CHECK_FOR_INTERRUPTS();
-            add({change.first, event}, {change.first, event});
-        }
+    place_.unit = &unit;
+    if (!unit.after) {
+        for (const Event &event : unit.first.events())
+            add(event, event);
         return;
     }
-
-    CHECK_FOR_INTERRUPTS();
-    const Half old{change.first, change.first.events().front()};
-    const Half now{change.after, change.after.events().front()};
-    if (are_of_one_table(old.event, now.event))
+    const Event &old = unit.first.events().front();
+    const Event &now = unit.after.events().front();
+    // Only a dead letter can pair the records of two tables.
+    if (old.table->has_name_of(*now.table))
         return add(old, now);
     add(old, old);
     add(now, now);
 }
 
 // Of a pair, `old` is the before image and `now` the after image. Otherwise they are one event.
-void Attempt::add(const Half &old, const Half &now)
+inline void Attempt::add(const Event &old, const Event &now)
 {
-    if (router_.is_overgrown()) {
+    CHECK_FOR_INTERRUPTS();
+    if (bindings_.is_overgrown()) {
         close_targets();
-        router_.forget_routes();
+        bindings_.forget();
     }
-    const Operation operation = now.event.operation;
-    place_.build.move_to(now.entry, now.event, now.event.after, false);
-    if (operation == Operation::Invalid)
-        return reject(now);
-    if (watches_ != nullptr && now.event.before.empty() && now.event.after.empty())
+    place_.move_to(place_.unit->entry_of(now), now);
+    if (watches != nullptr && now.row().empty())
         return;
-    if (operation == Operation::Drop || operation == Operation::Rename) {
-        place_.stage = Stage::Routing;
-        return warn_of_ddl(router_.config(), now.event);
-    }
 
-    Route *route = find_route(now.event);
-    if (route == nullptr)
-        return;
-    const TimestampTz time = time_of(now.entry, now.event);
-    if (operation != Operation::Truncate) {
-        add_edit(old, now, *route, time);
-    } else if (accepts_truncate(router_, *route, time)) {
-        Pending &pending = pending_for(route->to);
-        const Row scratch =
-            rows_.new_row(route->to.plan->target.descriptor()->natts, place_.change);
-        run_alone(pending, [&] { pending.alone.truncate(scratch, time); });
-        if (later_.is_watching())
-            later_.note_truncate(route->to.plan, time);
+    switch (now.operation) {
+    case Operation::Invalid:
+        return reject(now);
+    case Operation::Drop:
+    case Operation::Rename:
+        place_.stage = Stage::Routing;
+        return bindings_.note_ddl(now);
+    case Operation::Truncate:
+    case Operation::Insert:
+    case Operation::Update:
+    case Operation::Delete:
+    case Operation::BeforeImage:
+    case Operation::AfterImage:
+        break;
     }
-    route->feed.changes++;
-    route->feed.last_change = std::max(route->feed.last_change, time);
+    Binding *binding = find_binding(now);
+    if (binding == nullptr)
+        return;
+    const TimestampTz time = time_of(place_.entry, now);
+    if (now.operation == Operation::Truncate)
+        truncate(*binding, time);
+    else
+        add_edit(old, now, *binding, time);
+    Feed::Count &count = binding->feed.attempted;
+    count = {count.changes + 1, std::max(count.last_change, time)};
 }
 
-void Attempt::add_edit(const Half &old, const Half &now, Route &route, TimestampTz time)
+inline void Attempt::add_edit(const Event &old, const Event &now, Binding &binding,
+                              TimestampTz time)
 {
-    Destination &to = route.to;
-    const bool is_pair = &old.event != &now.event;
-    const Operation operation = is_pair ? Operation::Update : now.event.operation;
-    const bool has_before = operation != Operation::Insert && operation != Operation::AfterImage;
-    const bool has_after = operation != Operation::Delete && operation != Operation::BeforeImage;
-
-    // The halves of a pair can have different members.
-    Route &old_route = old.event.table != now.event.table && old.event.table->has_members
-                           ? *find_route(old.event)
-                           : route;
+    WritePolicy &policy = binding.policy;
+    const TablePlan &plan = binding.plan;
+    const bool is_pair = &old != &now;
+    // The halves of a pair can have different columns.
+    Binding &old_binding = old.table != now.table ? *find_binding(old) : binding;
     absent_.clear();
-    Edit edit{operation, {}, {}, absent_, time};
-    Row &before = edit.before;
-    Row &after = edit.after;
-    if (watches_ != nullptr ||
-        (later_.is_retry() && later_.may_be_superseded(row_change(now, route, edit)))) {
-        if (has_before && to.policy.has_key())
-            build_key(old_route, old, Side::Before, before);
-        if (has_after && to.policy.has_key())
-            build_key(route, now, Side::After, after);
-        if (watches_ != nullptr)
-            later_.add_watches(row_change(now, route, edit), *watches_);
-        if (watches_ != nullptr || later_.is_superseded(row_change(now, route, edit))) {
-            if (rows_.bytes() >= most_row_bytes)
-                flush();
-            return;
-        }
-        before = after = {};
-    }
+    Edit edit{is_pair ? Operation::Update : now.operation, {}, {}, absent_, time};
+    if ((watches != nullptr || later_.is_retry()) &&
+        is_only_watched(old, now, old_binding, binding, edit))
+        return;
 
-    Pending &pending = pending_for(to);
-    if (has_before)
-        build(old_route, old, Side::Before, is_pair, before);
-    if (has_after)
-        build(route, now, Side::After, is_pair, after);
-
-    if (!absent_.empty())
-        router_.note_shape(to, absent_);
+    EditQueue &queue = queue_for(policy);
+    if (has_before(edit.operation))
+        edit.before = build(old_binding, old, Side::Before);
+    if (has_after(edit.operation))
+        edit.after = build(binding, now, Side::After);
     const std::optional<TimestampTz> marked_at =
-        later_.is_watching() ? later_.note(row_change(now, route, edit), absent_) : std::nullopt;
-    const WritePolicy::Effect effect = to.policy.add_steps(edit, pending.steps);
+        later_.is_watching() ? later_.note(row_change(now, binding, edit), absent_) : std::nullopt;
+    if (!absent_.empty() && !policy.has_writes_without(absent_))
+        bindings_.note_new_statements(plan);
+
+    const WritePolicy::Effect effect = policy.add_steps(edit, queue.steps);
     if (marked_at)
-        to.policy.set_mark(after, *marked_at);
-    if (effect != WritePolicy::Effect::Steps && before && after && to.plan->keyed() && !is_pair &&
-        router_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
-        warn_of_moved_key(*to.plan);
-    if ((before || after) && to.policy.has_key() && !to.policy.folds_away(edit))
-        pace_.note_version(to.plan->target, after ? after : before,
-                           before && after && to.plan->traits.has_foreign_keys);
+        policy.set_mark(edit.after, *marked_at);
+    const bool has_both = edit.before && edit.after;
+    if (effect != WritePolicy::Effect::Steps && has_both && plan.keyed() && !is_pair &&
+        bindings_.topic().shard_count > 1 && !std::exchange(warned_of_key_, true))
+        warn_of_moved_key(plan);
+    if (policy.has_key() && (edit.before || edit.after) && !policy.folds_away(edit))
+        commits_.note_version(plan.target, edit.after ? edit.after : edit.before,
+                              has_both && plan.traits.has_foreign_keys);
     if (effect == WritePolicy::Effect::Alone)
-        run_alone(pending, [&] { pending.alone.apply(edit); });
-    if (to.expressions_see_target || rows_.bytes() >= most_row_bytes ||
-        (!to.policy.has_key() && pending.steps.size() >= appended_at_once))
+        run_alone(queue, [&] { queue.apply_alone(edit); });
+
+    if (plan.expressions_see_target || rows_.bytes() >= most_row_bytes ||
+        (!policy.has_key() && queue.steps.size() >= appended_at_once))
         flush();
 }
 
-// A flat record with an unknown operation still has a row, by which `filter` can exclude it.
-void Attempt::reject(const Half &invalid)
+// For the rows of dead letters. Whether there is no more to do than to look at the keys.
+bool Attempt::is_only_watched(const Event &old, const Event &now, Binding &old_binding,
+                              Binding &binding, Edit edit)
 {
-    const Event &event = invalid.event;
-    if (!event.after.empty() && !event.table->has_members) {
-        Route *route = find_route(event);
-        place_.stage = Stage::Building;
-        if (route == nullptr || !route->builder.turn_to(place_.build, Side::After))
-            return;
-    }
-    place_.stage = Stage::Building;
-    const DecodeError &cause = invalid.entry.page->error_of(event);
-    pg::Error error = to_error(ERRCODE_DATA_EXCEPTION, cause);
-    if (!cause.fitting_mode.empty())
-        error.hint(fmt::format("If the topic's other messages are like this one: {}",
-                               router_.config().set_mode_command(cause.fitting_mode)));
-    throw error;
+    if (watches == nullptr && !later_.may_be_superseded(row_change(now, binding, edit)))
+        return false;
+    if (rows_.bytes() >= most_row_bytes)
+        flush();
+    const auto build_key = [&](Binding &of, const Event &event, Side side) {
+        move_to(of, event, side);
+        const Row row = rows_.new_row(of.plan.target, place_.unit);
+        of.fill_key(place_, side, watches_versions, row);
+        return row;
+    };
+    if (has_before(edit.operation) && binding.policy.has_key())
+        edit.before = build_key(old_binding, old, Side::Before);
+    if (has_after(edit.operation) && binding.policy.has_key())
+        edit.after = build_key(binding, now, Side::After);
+    if (watches == nullptr)
+        return later_.is_superseded(row_change(now, binding, edit));
+    later_.add_watches(row_change(now, binding, edit), *watches);
+    return true;
 }
 
-inline Route *Attempt::find_route(const Event &event)
+RowChange Attempt::row_change(const Event &event, const Binding &binding, Edit &edit) const
 {
-    place_.stage = Stage::Routing;
-    place_.plan = nullptr;
-    Route *route = router_.route(event, before_altering_);
-    place_.plan = route != nullptr ? route->to.plan.get() : nullptr;
-    return route;
-}
-
-[[gnu::always_inline]] inline void Attempt::build(Route &route, const Half &half, Side side,
-                                                  bool is_paired, Row &row)
-{
-    place_.stage = Stage::Building;
-    place_.build.move_to(half.entry, half.event,
-                         side == Side::Before ? half.event.before : half.event.after, is_paired);
-    if (!route.builder.turn_to(place_.build, side))
-        return;
-    row = rows_.new_row(route.to.plan->target.descriptor()->natts, place_.change);
-    route.builder.fill_row(side, row, absent_);
-}
-
-void Attempt::build_key(Route &route, const Half &half, Side side, Row &row)
-{
-    place_.stage = Stage::Building;
-    place_.build.move_to(half.entry, half.event,
-                         side == Side::Before ? half.event.before : half.event.after, false);
-    row = rows_.new_row(route.to.plan->target.descriptor()->natts, place_.change);
-    route.builder.fill_key(place_.build, side, watches_versions_, row);
-}
-
-RowChange Attempt::row_change(const Half &half, Route &route, Edit &edit) const
-{
-    const Unit &change = *place_.change;
-    const auto number = half.entry == change.after ? 1 : &half.event - half.entry.events().data();
-    return {route.to.plan,
-            route.to.policy,
-            change,
+    const Unit &unit = *place_.unit;
+    const Entry &entry = unit.entry_of(event);
+    const auto number = entry == unit.after ? 1 : &event - entry.events().data();
+    return {binding.policy.shared_plan(),
+            binding.policy,
+            unit,
             static_cast<int>(number),
-            route.builder.generates_key(half.event),
+            binding.generates_key(event),
             edit};
 }
 
-Attempt::Pending &Attempt::turn_to(Destination &to)
+void Attempt::truncate(Binding &binding, TimestampTz time)
 {
-    const TablePlan &plan = *to.plan;
-    if (plan.traits.order_shows_outside || to.expressions_see_target ||
-        (last_ != nullptr && last_->to.plan->traits.order_shows_outside))
+    if (!bindings_.accepts_truncate(binding, time, later_.is_retry()))
+        return;
+    EditQueue &queue = queue_for(binding.policy);
+    const Row scratch = rows_.new_row(binding.plan.target, place_.unit);
+    run_alone(queue, [&] { queue.truncate(scratch, time); });
+    if (later_.is_watching())
+        later_.note_truncate(binding.policy.shared_plan(), time);
+}
+
+// A record with an unknown operation may still have a row, by which `filter` can exclude it.
+void Attempt::reject(const Event &invalid)
+{
+    if (!invalid.after.empty()) {
+        Binding *binding = find_binding(invalid);
+        place_.stage = Stage::Building;
+        if (binding == nullptr || !binding->select(place_, Side::After))
+            return;
+    }
+    place_.stage = Stage::Building;
+    const DecodeError &cause = place_.entry.page->error_of(invalid);
+    pg::Error error = to_error(ERRCODE_DATA_EXCEPTION, cause);
+    if (!cause.fitting_mode.empty())
+        error.hint(fmt::format("If the topic's other messages are like this one: {}",
+                               bindings_.config().set_mode_command(cause.fitting_mode)));
+    throw error;
+}
+
+inline Binding *Attempt::find_binding(const Event &event)
+{
+    place_.stage = Stage::Routing;
+    place_.plan = nullptr;
+    place_.binding = nullptr;
+    Binding *binding = bindings_.find(event, before_altering_);
+    place_.plan = binding != nullptr ? &binding->plan : nullptr;
+    return binding;
+}
+
+inline void Attempt::move_to(const Binding &binding, const Event &event, Side side)
+{
+    place_.stage = Stage::Building;
+    place_.binding = &binding;
+    if (place_.event != &event || side == Side::After)
+        place_.move_to(place_.unit->entry_of(event), event);
+}
+
+// The row is empty if `filter` excludes the image.
+[[gnu::always_inline]] inline Row Attempt::build(Binding &binding, const Event &event, Side side)
+{
+    move_to(binding, event, side);
+    if (!binding.select(place_, side))
+        return {};
+    const Row row = rows_.new_row(binding.plan.target, place_.unit);
+    binding.fill_row(row, absent_);
+    return row;
+}
+
+EditQueue &Attempt::select_queue(WritePolicy &policy)
+{
+    const TablePlan &plan = policy.plan();
+    if (plan.traits.order_shows_outside || plan.expressions_see_target ||
+        (last_ != nullptr && last_->policy.plan().traits.order_shows_outside))
         write_all();
 
-    auto found = pending_.find(plan.target.relid());
-    if (found == pending_.end()) {
+    auto found = queues_.find(plan.target.relid());
+    if (found == queues_.end()) {
         const pg::UseMemory use(writers_.get());
-        if (pending_.empty())
-            pg::call([&] {
-                SPI_connect();
-                MemoryContextSwitchTo(writers_.get());
-            });
+        if (queues_.empty()) {
+            pg::call([] { SPI_connect(); });
+            MemoryContextSwitchTo(writers_.get());
+        }
         // A trigger that waited for the commit would run there with the rights of the caller.
         const bool may_queue_triggers = plan.traits.has_deferrable_triggers ||
                                         plan.traits.reordering == Reordering::OneByOne ||
                                         plan.traits.needs_sql != nullptr;
         if (plan.role != plan.config.sync.owner && may_queue_triggers) {
             // This also checks what the caller has deferred, which is no fault of a record.
-            const AttemptPlace before = std::exchange(place_, {});
+            const Place before = std::exchange(place_, {});
             check_constraints_at_once();
             place_ = before;
         }
-        found = pending_.try_emplace(plan.target.relid(), to, may_write_directly_).first;
+        found = queues_.try_emplace(plan.target.relid(), policy, may_write_directly_).first;
     }
     if (found->second.steps.empty())
-        with_steps_.insert(found->first);
+        with_edits_.insert(found->first);
     return *(last_ = &found->second);
 }
 
-void Attempt::run_alone(Pending &pending, const std::function<void()> &body)
+void Attempt::run_alone(EditQueue &queue, const std::function<void()> &body)
 {
-    write(pending);
+    const TablePlan &plan = queue.policy.plan();
+    write(queue);
     place_.stage = Stage::Writing;
-    replication_role_.use(pending.to.plan->properties.apply_as);
-    pending.to.plan->as_writer(body);
+    replication_role_.use(plan.properties.apply_as);
+    plan.as_writer(body);
 }
 
-void Attempt::write(Pending &pending)
+void Attempt::write(EditQueue &queue)
 {
-    if (pending.steps.empty())
+    if (queue.steps.empty())
         return;
-    const TablePlan &plan = *pending.to.plan;
-    const AttemptPlace before = std::exchange(place_, {Stage::Writing, nullptr, {}, &plan});
+    const TablePlan &plan = queue.policy.plan();
+    const Place before = std::exchange(place_, {.stage = Stage::Writing, .plan = &plan});
     replication_role_.use(plan.properties.apply_as);
     try {
-        plan.as_writer([&] { write_steps(pending.steps, pending.to.policy, pending.writer); });
+        plan.as_writer([&] { queue.write_steps(); });
     } catch (const pg::Error &) {
-        if (const Row row = pending.writer.row_in_hand())
-            place_.suspect = RowArena::origin_of(row);
+        if (const Row row = queue.row_in_hand())
+            place_.suspect = RowArena::unit_of(row);
         throw;
     }
-    pending.steps.clear();
     place_ = before;
 }
 
 // Expressions that run afterwards see what was written.
 void Attempt::write_all()
 {
-    for (const Oid target : std::exchange(with_steps_, {}))
-        write(pending_.at(target));
+    for (const Oid target : std::exchange(with_edits_, {}))
+        write(queues_.at(target));
     last_ = nullptr;
     pg::call([] {
         PopActiveSnapshot();
@@ -384,22 +433,78 @@ void Attempt::write_all()
 void Attempt::flush()
 {
     write_all();
-    rows_.clear();
+    rows_ = {};
     values_.reset();
 }
 
 void Attempt::close_targets()
 {
     flush();
-    for (auto &[oid, pending] : pending_)
-        pending.writer.finish();
+    for (auto &[oid, queue] : queues_)
+        queue.close();
     // The plans of the writers' statements go with the connection.
-    if (!std::exchange(pending_, {}).empty()) {
+    if (!std::exchange(queues_, {}).empty()) {
         const pg::UseMemory restore(CurrentMemoryContext);
         pg::call([] { SPI_finish(); });
     }
     writers_.reset();
     replication_role_.use(std::nullopt);
+}
+
+} // namespace
+
+size_t attempt_units(Replay &replay, std::span<const Unit> units)
+{
+    // A single unit goes through SQL, so that it is always SQL that rejects one.
+    Attempt attempt(replay, units.size() > 1);
+    size_t taken = 0;
+    attempt.run([&] {
+        while (taken < units.size() && !replay.commits.wants_commit()) {
+            prefetch_events(units.subspan(taken));
+            attempt.add(units[taken++]);
+        }
+    });
+    return taken;
+}
+
+std::vector<Watch> find_watches(Replay &replay, const Unit &unit, bool with_versions)
+{
+    std::vector<Watch> watches;
+    Attempt attempt(replay, false);
+    attempt.watches = &watches;
+    attempt.watches_versions = with_versions;
+    attempt.run([&] { attempt.add(unit); });
+    return watches;
+}
+
+void check_constraints_at_once()
+{
+    pg::call([] { AfterTriggerSetState(makeNode(ConstraintsSetStmt)); });
+}
+
+void CommitPolicy::note_attempt(bool was_kept)
+{
+    attempts_++;
+    if (!was_kept) {
+        versions_.clear();
+        cost_ = 0;
+    }
+}
+
+void CommitPolicy::note_version(const Target &target, const Row &row, bool may_recheck)
+{
+    constexpr size_t counters = 1 << 16;
+    // So few of one row are cheap, and may be only rows that share a counter.
+    constexpr uint8 free_versions = 8;
+    constexpr size_t cost_of_recheck = 40;
+    if (!may_commit_)
+        return;
+    versions_.resize(counters);
+    const uint8 versions = ++versions_[hash_key(target, row) % counters];
+    cost_ += std::max(0, versions - free_versions);
+    // A row that is hotter than this would be checked again however soon we commit.
+    if (may_recheck && versions == 2)
+        cost_ += cost_of_recheck;
 }
 
 } // namespace datahub::sync

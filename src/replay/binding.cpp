@@ -57,87 +57,62 @@ Expr *placeholder_for(Expr *value)
 
 } // namespace
 
-// A row is its origin, its values and its null flags.
-Row RowArena::new_row(size_t width, const Unit *origin)
-{
-    constexpr size_t block_words = (1 << 20) / sizeof(Datum);
-    const size_t words = 1 + width + (width + sizeof(Datum) - 1) / sizeof(Datum);
-    if (blocks_.empty() || !blocks_.back().has_room(words))
-        blocks_.emplace_back().reserve(bytes_ == 0 ? block_words / 8 : block_words);
-    bytes_ += words * sizeof(Datum);
-    Datum *values = blocks_.back().extend(words) + 1;
-    values[-1] = PointerGetDatum(origin);
-    return {values, reinterpret_cast<bool *>(values + width)};
-}
-
-const Unit *RowArena::origin_of(const Row &row)
-{
-    return reinterpret_cast<const Unit *>(DatumGetPointer(row.values[-1]));
-}
-
-RowBuilder::RowBuilder(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
-    : plan_(plan), topic_(topic), table_(table), source_(plan.config.source),
+Binding::Binding(std::shared_ptr<const SourceTable> given, const client::Topic &topic,
+                 WritePolicy &policy, Feed &feed)
+    : table(std::move(given)), policy(policy), plan(policy.plan()), feed(feed), topic_(topic),
+      source_(plan.config.source),
       source_role_(role_for(plan.config.sync, plan.properties, source_.relid)),
-      members_(plan, table), evaluator_(plan, topic, table)
+      evaluator_(plan, topic, *table), is_in_key_(table->columns.size())
 {
-    std::vector<size_t> fields;
+    const ColumnMatch match(plan, *table);
+    unmatched_ = match.unmatched;
     for (Expr *term : pg::items<Expr>(pg::call([&] { return make_ands_implicit(plan.filter); })))
         filter_.push_back(
             evaluator_.compile(term, role_to_evaluate(plan.filter, plan.properties.filter_table)));
-    is_in_key_.resize(table.members.size());
-    for (const size_t member : table.key_members)
-        is_in_key_[member] = true;
+
+    for (const size_t column : table->key_columns)
+        is_in_key_[column] = true;
     for (const ColumnSource &source : plan.sources) {
-        const Output &output = outputs_.emplace_back(bind(source));
-        std::ranges::copy(fields_of(output), std::back_inserter(fields));
-        if (output.is_key && !plan.config.format().has_members)
-            std::ranges::copy(fields_of(output), std::back_inserter(key_fields_));
+        const Output &output = outputs_.emplace_back(bind(source, match));
         if (output.is_key) {
-            for (const MemberInput &input : output.members)
+            for (const Input &input : output.inputs)
                 is_in_key_[input.index] = true;
-            for (const size_t member : output.computation.members)
-                is_in_key_[member] = true;
+            for (const size_t column : output.computation.columns)
+                is_in_key_[column] = true;
         }
         if (output.is_key || output.column == plan.version_column ||
             contains(plan.compared, output.column))
             before_outputs_.push_back(output);
     }
-    prefetcher_ = client::Prefetcher(std::move(fields));
+    check_declared_key(plan, *table);
 }
 
-std::vector<size_t> RowBuilder::fields_of(const Output &output) const
+Binding::Output Binding::bind(const ColumnSource &source, const ColumnMatch &match)
 {
-    if (output.reader && output.reader->field())
-        return {*output.reader->field()};
-    return evaluator_.fields_of(output.computation);
-}
-
-RowBuilder::Output RowBuilder::bind(const ColumnSource &source)
-{
-    Output output{source.target, NameStr(plan_.target.column(source.target)->attname),
-                  plan_.target.is_key(source.target), contains(plan_.kept_on_null, source.target)};
+    Output output{source.target, NameStr(plan.target.column(source.target)->attname),
+                  plan.target.is_key(source.target), contains(plan.kept_on_null, source.target)};
     if (source.column != nullptr)
-        bind_column(*source.column, output);
+        bind_source_column(*source.column, output);
     else if (source.expression != nullptr)
-        bind_expression(source.expression, plan_.properties.mapping_table, output);
+        bind_expression(source.expression, plan.properties.mapping_table, output);
     else
-        bind_members(output);
+        bind_by_name(match, output);
+    output.is_plain = output.inputs.size() == 1 && output.reader_role == InvalidOid;
 
-    if (output.is_key && output.reader) {
-        output.reader->watch_as_key();
-    } else if (output.is_key && !output.members.empty()) {
-        for (const MemberInput &input : output.members)
-            input.reader.watch_as_key();
-    } else if (output.is_key) {
+    if (output.is_key) {
+        for (const Input &input : output.inputs)
+            input.converter.watch_as_key();
+        if (output.of_record)
+            output.of_record->watch_as_key();
         evaluator_.watch_as_key(output.computation);
         output.cast_key = source.column;
     }
     return output;
 }
 
-void RowBuilder::bind_column(const SourceColumn &column, Output &output)
+void Binding::bind_source_column(const SourceColumn &column, Output &output)
 {
-    const Form_pg_attribute target = plan_.target.column(output.column);
+    const Form_pg_attribute target = plan.target.column(output.column);
     const auto direct =
         ColumnReader::bind(source_, column, topic_, target->atttypid, target->atttypmod);
     if (!(direct && prefers_direct(source_, column, topic_, target)) &&
@@ -145,42 +120,46 @@ void RowBuilder::bind_column(const SourceColumn &column, Output &output)
         return bind_expression(column_value(column), InvalidOid, output);
     if (!direct)
         throw type_mismatch(fmt::format("source column {}", pg::quoted(column.name)), column.type,
-                            plan_.target, output.column);
-    output.reader = direct;
+                            plan.target, output.column);
+
+    if (direct->field() && table->has_field(*direct->field()))
+        output.inputs.push_back({*direct->field(), direct->converter()});
+    else
+        output.of_record = direct;
     // A table that was made LIKE the source has the types that the source's owner chose.
     if (!is_builtin_type(target->atttypid))
         output.reader_role =
-            column.type == target->atttypid ? lesser_role(plan_.role, source_role_) : plan_.role;
+            column.type == target->atttypid ? lesser_role(plan.role, source_role_) : plan.role;
 }
 
-void RowBuilder::bind_members(Output &output)
+void Binding::bind_by_name(const ColumnMatch &match, Output &output)
 {
-    const Form_pg_attribute target = plan_.target.column(output.column);
+    const Form_pg_attribute target = plan.target.column(output.column);
     if (!is_builtin_type(target->atttypid))
-        output.reader_role = plan_.role;
-    for (auto [it, last] = members_.by_column.equal_range(output.column); it != last; ++it)
-        output.members.push_back(
+        output.reader_role = plan.role;
+    for (auto [it, last] = match.by_target.equal_range(output.column); it != last; ++it)
+        output.inputs.push_back(
             {it->second,
-             value::Converter(table_.members[it->second].type, evaluator_.member_options(),
+             value::Converter(table->columns[it->second].type, evaluator_.value_options(),
                               target->atttypid, target->atttypmod)});
-    if (Node *value = plan_.target.default_of(output.column); output.is_key && value != nullptr) {
-        output.key_default = evaluator_.compile(reinterpret_cast<Expr *>(value), plan_.role);
+    if (Node *value = plan.target.default_of(output.column); output.is_key && value != nullptr) {
+        output.key_default = evaluator_.compile(reinterpret_cast<Expr *>(value), plan.role);
         output.default_is_volatile = pg::call([&] { return contain_volatile_functions(value); });
     }
 }
 
 // The cast to a type that is not built in can run code of the target's owner, and so is a step of
 // its own if the value is computed by another role.
-void RowBuilder::bind_expression(Expr *value, Oid set_on, Output &output)
+void Binding::bind_expression(Expr *value, Oid set_on, Output &output)
 {
-    const Form_pg_attribute target = plan_.target.column(output.column);
+    const Form_pg_attribute target = plan.target.column(output.column);
     auto to_target = [&](Expr *from, Oid role) {
-        run_as(plan_.config.sync, role,
+        run_as(plan.config.sync, role,
                [&] { from = convert_expression(from, target->atttypid, target->atttypmod); });
         return evaluator_.compile(from, role);
     };
-    const Oid role = IsA(value, Const) ? plan_.role : role_to_evaluate(value, set_on);
-    if (role == plan_.role || is_builtin_type(target->atttypid)) {
+    const Oid role = IsA(value, Const) ? plan.role : role_to_evaluate(value, set_on);
+    if (role == plan.role || is_builtin_type(target->atttypid)) {
         output.computation = to_target(value, role);
         return;
     }
@@ -189,108 +168,132 @@ void RowBuilder::bind_expression(Expr *value, Oid set_on, Output &output)
     if (is_builtin_type(base))
         value = convert_expression(value, base, -1);
     const Oid type = value != nullptr ? type_of(value) : InvalidOid;
-    if (value == nullptr || (role != plan_.config.sync.owner && !is_builtin_type(type) &&
+    if (value == nullptr || (role != plan.config.sync.owner && !is_builtin_type(type) &&
                              type != base && type != target->atttypid))
         throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
                         fmt::format("the cast into column {} of {} could run code of the source's "
                                     "owner as the target's owner",
-                                    pg::quoted(output.name), plan_.target.name()))
+                                    pg::quoted(output.name), plan.target.name()))
             .hint(fmt::format("Declare the source's column as text. Or, if you trust both roles "
                               "with all the rights of the sync's owner: {}",
-                              set_sync_property_command(plan_.config.sync, "run_as_owner", "on")));
+                              set_sync_property_command(plan.config.sync, "run_as_owner", "on")));
     output.computation = evaluator_.compile(value, role);
-    output.cast = to_target(placeholder_for(value), plan_.role);
+    output.cast = to_target(placeholder_for(value), plan.role);
 }
 
 // `set_on` is the table whose property the expression is, if any.
-Oid RowBuilder::role_to_evaluate(Expr *expression, Oid set_on) const
+Oid Binding::role_to_evaluate(Expr *expression, Oid set_on) const
 {
     if (set_on != InvalidOid)
-        return author_of(plan_.config, set_on);
+        return author_of(plan.config, set_on);
     const bool reads_user_type =
         reads_column(expression, InvalidAttrNumber) ||
         std::ranges::any_of(source_.columns, [&](const SourceColumn &column) {
             return !is_builtin_type(column.type) && reads_column(expression, column.attnum);
         });
-    return reads_user_type ? source_role_ : plan_.config.sync.owner;
+    return reads_user_type ? source_role_ : plan.config.sync.owner;
 }
 
-bool RowBuilder::turn_to(BuildPlace &place, Side side)
+std::vector<size_t> Binding::take_new_columns(const Event &event)
+{
+    std::vector<size_t> present;
+    std::erase_if(unmatched_, [&](size_t column) {
+        if (!is_unchanged(event.after[column]))
+            present.push_back(column);
+        return !present.empty() && present.back() == column;
+    });
+    return present;
+}
+
+// A column's type is never altered for the user, so an error says how.
+std::string Binding::widening_command(const Place &place) const
+{
+    const auto output = std::ranges::find(outputs_, place.column, &Output::name);
+    if (output == outputs_.end() || output->inputs.size() != 1 ||
+        place.image[output->inputs.front().index].is_null())
+        return {};
+    const size_t index = output->inputs.front().index;
+    const Form_pg_attribute column = plan.target.column(output->column);
+    const Oid wide = value::default_column_type(table->columns[index].type, place.image[index]);
+    return wide != column->atttypid || column->atttypmod >= 0
+               ? alter_type_command(plan.target, output->column, wide)
+               : "";
+}
+
+// Where an update has no before image, its after image has the key.
+inline void Binding::move_to(Place &place, Side side)
 {
     place_ = &place;
-    prefetcher_.look_past(*place.entry.page, place.entry.record());
+    side_ = side;
+    const Event &event = *place.event;
+    const bool has_own =
+        side == Side::Before && (!event.before.empty() || plan.finds_rows_by_image());
+    place.image = has_own ? event.before : event.after;
+    evaluator_.select(place);
+}
 
-    // Where an update has no before image, or only its old key, the filter has nothing to judge.
-    const bool lacks_image = side == Side::Before && place.image.empty();
-    if (lacks_image && !plan_.finds_rows_by_image())
-        place.image = place.event->after;
-    evaluator_.turn_to(place);
-    if (lacks_image || (side == Side::Before && place.event->operation == Operation::Update &&
-                        !table_.has_members))
+bool Binding::select(Place &place, Side side)
+{
+    move_to(place, side);
+    if (place.image.empty())
         return true;
+    const auto is_unknown = [&](size_t column) {
+        return lacks(column) || (place.event->before.empty() && !is_in_key_[column]);
+    };
     for (const Computation &term : filter_) {
         // A delete often carries only its key, and must not be lost for that.
-        if (side == Side::Before &&
-            std::ranges::any_of(term.members, [&](size_t member) { return lacks(member); }))
+        if (side == Side::Before && std::ranges::any_of(term.columns, is_unknown))
             continue;
         if (side == Side::After && is_update())
-            lacks_members(term, true);
+            lacks_inputs(term, true);
         bool unknown = false;
         const Datum verdict = evaluator_.evaluate(term, &unknown);
         // With no key, a before image is whole, and so was excluded when it was written.
-        if (unknown ? side == Side::After || plan_.finds_rows_by_image() : !DatumGetBool(verdict))
+        if (unknown ? side == Side::After || plan.finds_rows_by_image() : !DatumGetBool(verdict))
             return false;
     }
     return true;
 }
 
-// Whether the current image has no value for the member that can be believed. In a table with no
-// key, a filler finds no row, and so does no harm.
-bool RowBuilder::lacks(size_t member) const
+void Binding::fill_row(const Row &row, Columns &absent)
 {
-    const Event &event = *place_->event;
-    if (!event.before_is_whole && place_->image.is_same(event.before) && plan_.keyed() &&
-        !is_in_key_[member])
-        return true;
-    return member < event.known_members && is_unchanged(place_->image[member]);
-}
-
-void RowBuilder::fill_row(Side side, const Row &row, Columns &absent)
-{
-    const bool is_before = side == Side::Before;
+    const bool is_before = side_ == Side::Before;
     const std::vector<Output> &outputs = is_before ? before_outputs_ : outputs_;
-    const size_t width = plan_.target.descriptor()->natts;
+    const size_t width = plan.target.descriptor()->natts;
     if (outputs.size() < width) {
         memset(row.values, 0, width * sizeof(Datum));
         memset(row.nulls, true, width);
     }
-
-    const bool by_image = plan_.finds_rows_by_image();
-    if (by_image &&
-        (is_before ? place_->image.empty()
-                   : place_->event->operation == Operation::AfterImage && !place_->is_paired))
+    const Event &event = *place_->event;
+    const Image image = place_->image;
+    const bool by_image = plan.finds_rows_by_image();
+    if (by_image && (is_before ? image.empty()
+                               : event.operation == Operation::AfterImage && !place_->unit->after))
         ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("the update has no before image"),
                 errdetail("The table has no key, so a row is found by all its old values."));
 
+    const bool is_believed = !is_before || event.before_is_whole;
     const bool keeps = !is_before && is_update();
-    const client::Page &page = *place_->entry.page;
-    const client::Record &record = evaluator_.record();
     for (const Output &output : outputs) {
         place_->column = output.name;
+        const int index = output.column - 1;
+        // Nearly every value needs no more than this.
+        if (output.is_plain && is_believed) {
+            const Input &input = output.inputs.front();
+            if (const client::Cell &cell = image[input.index]; !cell.is_null()) {
+                row.values[index] = input.converter.read(cell, &row.nulls[index]);
+                if (!row.nulls[index])
+                    continue;
+            }
+        }
         const bool null_is_absent =
             output.is_key || (is_before ? !by_image : keeps && output.is_kept_on_null);
-        // Nearly every column of a flat record needs no more than this.
-        if (output.reader && output.reader_role == InvalidOid && !null_is_absent) {
-            const int index = output.column - 1;
-            row.values[index] = output.reader->read(page, record, &row.nulls[index]);
-            continue;
-        }
         if (produce(output, null_is_absent, row))
             continue;
-        row.values[output.column - 1] = 0;
-        row.nulls[output.column - 1] = true;
+        row.values[index] = 0;
+        row.nulls[index] = true;
         if (output.is_key)
-            complete_key(output, side, row);
+            complete_key(output, row);
         else if (!is_before)
             absent.push_back(output.column);
         else if (by_image)
@@ -303,13 +306,10 @@ void RowBuilder::fill_row(Side side, const Row &row, Columns &absent)
     place_->column = nullptr;
 }
 
-void RowBuilder::fill_key(BuildPlace &place, Side side, bool with_version, const Row &row)
+void Binding::fill_key(Place &place, Side side, bool with_version, const Row &row)
 {
-    place_ = &place;
-    if (place.image.empty())
-        place.image = place.event->after;
-    evaluator_.turn_to(place);
-    std::fill_n(row.nulls, plan_.target.descriptor()->natts, true);
+    move_to(place, side);
+    std::fill_n(row.nulls, plan.target.descriptor()->natts, true);
     if (generates_key(*place.event))
         return;
     for (const Output &output : before_outputs_) {
@@ -318,124 +318,126 @@ void RowBuilder::fill_key(BuildPlace &place, Side side, bool with_version, const
             continue;
         row.nulls[output.column - 1] = true;
         if (output.is_key)
-            complete_key(output, side, row);
+            complete_key(output, row);
     }
     place.column = nullptr;
 }
 
-bool RowBuilder::generates_key(const Event &event) const
+bool Binding::generates_key(const Event &event) const
 {
-    const auto is_given = [&](const MemberInput &input) {
+    const auto is_given = [&](const Input &input) {
         return !is_unchanged(event.after[input.index]);
     };
     return event.operation == Operation::Insert &&
            std::ranges::any_of(before_outputs_, [&](const Output &output) {
-               return output.default_is_volatile && std::ranges::none_of(output.members, is_given);
+               return output.default_is_volatile && std::ranges::none_of(output.inputs, is_given);
            });
 }
 
-bool RowBuilder::is_update() const
+bool Binding::is_update() const
 {
     const Operation operation = place_->event->operation;
     return operation != Operation::Insert && operation != Operation::Delete;
 }
 
 // Puts the column's value into the row. Returns false if the image has none.
-bool RowBuilder::produce(const Output &output, bool null_is_absent, const Row &row)
+bool Binding::produce(const Output &output, bool null_is_absent, const Row &row)
 {
     Datum &value = row.values[output.column - 1];
     bool &isnull = row.nulls[output.column - 1];
-    if (output.reader) {
-        const client::Record &record = evaluator_.record();
-        if (null_is_absent && output.reader->field() &&
-            record.cell(*output.reader->field()).is_null())
-            return false;
-        value = evaluator_.as_role(output.reader_role, [&] {
-            return output.reader->read(*place_->entry.page, record, &isnull);
-        });
-    } else if (output.computation.state != nullptr) {
+    if (output.computation.state != nullptr) {
         if (place_->event->operation != Operation::Insert &&
-            lacks_members(output.computation, false))
+            lacks_inputs(output.computation, false))
             return false;
         value = compute(output, output.computation, &isnull);
-    } else if (!read_member(output, null_is_absent, row)) {
-        return false;
+    } else if (output.of_record) {
+        const Entry &entry = place_->entry;
+        value = evaluator_.as_role(output.reader_role, [&] {
+            return output.of_record->read(*entry.page, entry.record(), &isnull);
+        });
+    } else {
+        const Input *input = input_with_value(output);
+        if (input == nullptr || (null_is_absent && place_->image[input->index].is_null()))
+            return false;
+        value = evaluator_.as_role(output.reader_role, [&] {
+            return input->converter.read(place_->image[input->index], &isnull);
+        });
     }
     return !(isnull && null_is_absent);
 }
 
-bool RowBuilder::read_member(const Output &output, bool null_is_absent, const Row &row)
+const Binding::Input *Binding::input_with_value(const Output &output) const
 {
-    const MemberInput *found = nullptr;
-    for (const MemberInput &input : output.members) {
-        if (input.index >= place_->event->known_members || lacks(input.index))
+    const Input *found = nullptr;
+    for (const Input &input : output.inputs) {
+        if (is_unchanged(place_->image[input.index]) || lacks(input.index))
             continue;
         if (found != nullptr)
-            throw colliding_members(table_.members[found->index], table_.members[input.index]);
+            throw colliding_columns(table->columns[found->index], table->columns[input.index]);
         found = &input;
     }
-    if (found == nullptr || (null_is_absent && place_->image[found->index].is_null()))
-        return false;
-
-    place_->member = &table_.members[found->index];
-    row.values[output.column - 1] = evaluator_.as_role(output.reader_role, [&] {
-        return found->reader.read(place_->image[found->index], &row.nulls[output.column - 1]);
-    });
-    place_->member = nullptr;
-    return true;
+    return found;
 }
 
-Datum RowBuilder::compute(const Output &output, const Computation &computation, bool *isnull)
+Datum Binding::compute(const Output &output, const Computation &computation, bool *isnull)
 {
-    place_->is_version = output.column == plan_.version_column;
+    place_->is_version = output.column == plan.version_column;
     Datum value = evaluator_.evaluate(computation, isnull);
     place_->is_version = false;
     if (output.cast.state != nullptr)
         value = evaluator_.evaluate_on(value, output.cast, isnull);
-    const Form_pg_attribute form = plan_.target.column(output.column);
+    const Form_pg_attribute form = plan.target.column(output.column);
     if (const SourceColumn *key = output.cast_key; key != nullptr && !*isnull)
         value::check_key(key->type, evaluator_.value_of(*key), form->atttypid, value);
     return *isnull ? 0 : datumCopy(value, form->attbyval, form->attlen);
 }
 
-// Whether the image has none of the members that the expression reads. If an update has only some
-// of them, the result would be wrong, and so is an error. With `needs_all`, so is having none.
-bool RowBuilder::lacks_members(const Computation &computation, bool needs_all) const
+// Whether the table had the column, and the current image has no value for it that can be believed.
+// In a target with no key, a filler finds no row, and so does no harm.
+bool Binding::lacks(size_t column) const
 {
-    const auto is_missing = [&](size_t member) { return lacks(member); };
-    const auto is_missing_or_later = [&](size_t member) {
-        return member >= place_->event->known_members || lacks(member);
-    };
-    const auto missing = std::ranges::find_if(computation.members, is_missing);
-    if (missing == computation.members.end())
+    const Event &event = *place_->event;
+    if (!event.before_is_whole && place_->image.is_same(event.before) && plan.keyed() &&
+        !is_in_key_[column])
+        return true;
+    return column < event.known_columns && is_unchanged(place_->image[column]);
+}
+
+// Whether the image has none of the columns that the expression reads. If an update has only some
+// of them, the result would be wrong, and so is an error. With `needs_all`, so is having none.
+bool Binding::lacks_inputs(const Computation &computation, bool needs_all) const
+{
+    const auto missing =
+        std::ranges::find_if(computation.columns, [&](size_t column) { return lacks(column); });
+    if (missing == computation.columns.end())
         return false;
+    const auto has_value = [&](size_t column) { return !is_unchanged(place_->image[column]); };
     if (!needs_all && (!place_->image.is_same(place_->event->after) ||
-                       std::ranges::all_of(computation.members, is_missing_or_later)))
+                       std::ranges::none_of(computation.columns, has_value)))
         return true;
     throw pg::Error(
         ERRCODE_DATA_EXCEPTION,
         fmt::format("filter or mapping needs member {}, which the update does not carry",
-                    pg::quoted(pg::printable(table_.members[*missing].name))))
+                    pg::quoted(pg::printable(table->columns[*missing].name))))
         .hint("Have the producer send whole rows, or use only members that every update has.");
 }
 
 // An image of an update may leave out a key that did not change, and an insert one with a default.
-void RowBuilder::complete_key(const Output &output, Side side, const Row &row)
+void Binding::complete_key(const Output &output, const Row &row)
 {
     const Event &event = *place_->event;
-    const bool is_given = std::ranges::any_of(output.members, [&](const MemberInput &input) {
-        return !is_unchanged(member_cell(place_->image, input.index));
+    const bool is_given = std::ranges::any_of(output.inputs, [&](const Input &input) {
+        return !is_unchanged(place_->image[input.index]);
     });
     bool &isnull = row.nulls[output.column - 1];
-    if (event.operation == Operation::Update && table_.has_members &&
-        (side == Side::Before || !is_given)) {
+    if (event.operation == Operation::Update && (side_ == Side::Before || !is_given)) {
         const Image own =
-            std::exchange(place_->image, side == Side::Before ? event.after : event.before);
-        evaluator_.turn_to(*place_);
+            std::exchange(place_->image, side_ == Side::Before ? event.after : event.before);
+        evaluator_.select(*place_);
         if (!produce(output, true, row))
             isnull = true;
         place_->image = own;
-        evaluator_.turn_to(*place_);
+        evaluator_.select(*place_);
     } else if (event.operation == Operation::Insert && !is_given &&
                output.key_default.state != nullptr) {
         row.values[output.column - 1] = compute(output, output.key_default, &isnull);

@@ -1,122 +1,57 @@
 #include "datahub_fdw/replay/bindings.hpp"
 #include "datahub_fdw/catalog/mirror_table.hpp"
 #include "datahub_fdw/catalog/source_tables.hpp"
+#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/routing.hpp"
 #include "datahub_fdw/replay/schema_changes.hpp"
-
-extern "C" {
-#include "commands/trigger.h"
-}
+#include "datahub_fdw/target/rights.hpp"
 
 namespace datahub::sync {
-namespace {
 
-// With their indexes, and even if all are new, so many fit the default table of locks.
-constexpr size_t most_tables_in_batch = 200;
-
-bool expressions_may_run_queries(const TablePlan &plan)
+Binding *Bindings::look_up(const Event &event)
 {
-    auto may = [](Expr *expression) {
-        return pg::call([&] { return may_run_queries(reinterpret_cast<Node *>(expression)); });
-    };
-    return may(plan.filter) || std::ranges::any_of(plan.sources, may, &ColumnSource::expression);
-}
-
-} // namespace
-
-Destination::Destination(std::shared_ptr<const TablePlan> given)
-    : plan(std::move(given)), policy(*plan),
-      expressions_see_target(expressions_may_run_queries(*plan))
-{
-}
-
-Route::Route(Destination &to, const client::Topic &topic, std::shared_ptr<const SourceTable> given,
-             Feed &feed)
-    : table(std::move(given)), to(to), builder(*to.plan, topic, *table), feed(feed),
-      new_members(builder.unmatched())
-{
-    check_declared_key(*to.plan, *table);
-}
-
-Router::Router(PlanCache &plans, const client::Topic &topic) : plans_(plans), topic_(topic)
-{
-    const Properties &properties = config().properties;
-    const Format &format = config().format();
-    merge_rules_ = {.by_time = true,
-                    .has_pairs = format.has_pairs,
-                    .batch_size = static_cast<size_t>(properties.batch_size),
-                    .pair_timeout = properties.pair_timeout,
-                    .truncates_wait = properties.workers == 1};
-    if (properties.is_mirror) {
-        plans.lock_and_check();
-        merge_rules_.most_tables = most_tables_in_batch;
-        return;
-    }
-
-    const pg::UseMemory use(memory_.get());
-    Destination &to = destination(config().sync.target);
-    plans.keep_new_plans();
-    only_route_.emplace(to, topic, std::make_shared<SourceTable>(), only_feed_);
-    merge_rules_.by_time = to.plan->keyed() || format.has_changes;
-    merge_rules_.key_fields = only_route_->builder.key_fields();
-    if (format.has_changes || format.has_members || !properties.tables.empty() ||
-        !properties.exclude_tables.empty())
-        only_route_.reset();
-}
-
-Route *Router::route_by_table(const Event &event, const std::function<void()> &close_targets)
-{
-    Route *route = last_ != nullptr && last_->table.get() == event.table ? last_->route.get()
-                                                                         : find_route(event);
-    if (route == nullptr || route->new_members.empty())
-        return route;
-
-    std::vector<size_t> present;
-    std::erase_if(route->new_members, [&](size_t member) {
-        if (!is_unchanged(member_cell(event.after, member)))
-            present.push_back(member);
-        return !present.empty() && present.back() == member;
-    });
-    const TablePlan &plan = *route->to.plan;
-    if (present.empty() || plan.properties.on_new_field() != NewFields::Add) {
-        if (!present.empty())
-            report_new_members(plan, event, present);
-        return route;
-    }
-    close_targets();
-    add_columns(plan, event, present);
-    forget_routes();
-    return find_route(event);
-}
-
-Route *Router::find_route(const Event &event)
-{
-    if (const auto known = known_.find(event.table); known != known_.end())
-        return (last_ = &known->second)->route.get();
-
-    const pg::UseMemory use(memory_.get());
-    const SourceName name = name_of(*event.table);
-    auto feed = feeds_.find(name);
-    if (feed == feeds_.end()) {
-        const Oid target = choose_target(name, event);
+    auto known = known_.find(event.table);
+    if (known == known_.end()) {
+        const pg::UseMemory use(memory_.get());
+        const SourceName name = name_of(*event.table);
+        Feed &feed = feeds_[name];
+        const Oid target = feed.target ? *feed.target : choose_target(name, event);
         // The next change may yet create the table.
         if (target == InvalidOid && event.operation == Operation::Truncate)
             return nullptr;
-        feed = feeds_.emplace(name, Feed{target}).first;
-    }
+        feed.target = target;
 
-    Known known{event.table->shared_from_this(), nullptr};
-    if (const Oid target = feed->second.target; target != InvalidOid)
-        known.route =
-            std::make_unique<Route>(destination(target), topic_, known.table, feed->second);
-    columns_held_ += event.table->members.size();
-    if (known.route)
-        columns_held_ += known.route->to.plan->filled.size();
-    last_ = &known_.emplace(event.table, std::move(known)).first->second;
-    return last_->route.get();
+        Known made{event.table->shared_from_this(), nullptr};
+        if (target != InvalidOid) {
+            auto policy = targets_.find(target);
+            if (policy == targets_.end())
+                policy = targets_.try_emplace(target, plans_.lock_and_get(target)).first;
+            made.binding = std::make_unique<Binding>(made.table, topic_, policy->second, feed);
+            columns_held_ += event.table->columns.size() + made.binding->plan.filled.size();
+        }
+        known = known_.emplace(event.table, std::move(made)).first;
+    }
+    last_table_ = event.table;
+    return last_ = known->second.binding.get();
 }
 
-Oid Router::choose_target(const SourceName &name, const Event &event)
+Binding *Bindings::with_new_columns(Binding &binding, const Event &event,
+                                    const std::function<void()> &close_targets)
+{
+    const std::vector<size_t> columns = binding.take_new_columns(event);
+    if (columns.empty())
+        return &binding;
+    if (binding.plan.properties.on_new_field() != NewFields::Add) {
+        report_new_columns(binding.plan, event, columns);
+        return &binding;
+    }
+    close_targets();
+    add_columns(binding.plan, event, columns);
+    forget();
+    return look_up(event);
+}
+
+Oid Bindings::choose_target(const SourceName &name, const Event &event)
 {
     const Properties &properties = config().properties;
     if (!is_wanted(properties, name)) {
@@ -126,117 +61,160 @@ Oid Router::choose_target(const SourceName &name, const Event &event)
     }
     if (properties.is_mirror)
         return mirror_target_for(config(), name, event);
-    if (properties.tables.empty()) {
-        // A topic of messages is usually for a whole database, so its first table means nothing.
-        if (config().format().has_members && !has_name_of_target(config().sync, name))
+    if (properties.tables.empty() && !name.table.empty()) {
+        if (!may_be_the_only_table(config(), name))
             throw unexpected_table(config(), name, std::nullopt);
-        if (!name.table.empty())
-            refuse_merge(name);
+        refuse_merge(name);
     }
     return config().sync.target;
 }
 
 // Tables of one name in two databases are different tables.
-void Router::refuse_merge(const SourceName &name) const
+void Bindings::refuse_merge(const SourceName &name) const
 {
     const Sync &sync = config().sync;
     // Workers that each meet a first table must see each other's.
     if (config().properties.workers > 1 && !last_change_applied(sync.id, name))
         lock_feeds_of(sync.target);
     std::optional<SourceName> other = other_source_table(sync.id, name);
-    for (const auto *feeds : {&kept_, &feeds_})
-        for (const auto &[source, feed] : *feeds)
-            if (feed.target != InvalidOid && !source.table.empty() && source != name)
-                other = source;
+    for (const auto &[source, feed] : feeds_)
+        if (feed.leads_to(sync.target) && !source.table.empty() && source != name)
+            other = source;
     if (other && is_wanted(config().properties, *other))
         throw unexpected_table(config(), name, other);
 }
 
-Destination &Router::destination(Oid target)
+void Bindings::note_ddl(const Event &event) const
 {
-    const auto found = destinations_.find(target);
-    return found != destinations_.end()
-               ? found->second
-               : destinations_.try_emplace(target, plans_.lock_and_get(target)).first->second;
+    const Properties &properties = config().properties;
+    const SourceName name = name_of(*event.table);
+    if (is_wanted(properties, name) && (properties.is_mirror || !properties.tables.empty() ||
+                                        may_be_the_only_table(config(), name)))
+        warn_of_ddl(config(), name, event);
 }
 
-TimestampTz Router::last_change(const SourceName &name) const
+// Why deleting every row might delete too much, or null.
+const char *Bindings::obstacle_to_truncate(const SourceName &name, Oid target,
+                                           TimestampTz time) const
 {
-    TimestampTz last = last_change_applied(config().sync.id, name).value_or(DT_NOBEGIN);
-    for (const auto *feeds : {&kept_, &feeds_})
-        if (const auto found = feeds->find(name); found != feeds->end())
-            last = std::max(last, found->second.last_change);
-    return last;
+    if (config().properties.workers > 1)
+        return "The sync has several workers, which do not keep an order among themselves.";
+    const auto is_other_feed = [&](const auto &each) {
+        return each.second.leads_to(target) && each.first != name;
+    };
+    if (std::ranges::any_of(feeds_, is_other_feed) || has_other_feed(config().sync, name, target))
+        return "Another source table or sync feeds the target too.";
+    const Feed &feed = feeds_.at(name);
+    if (topic_.shard_count > 1 &&
+        (std::max(feed.attempted.last_change, feed.kept.last_change) > time ||
+         last_change_applied(config().sync.id, name) > time))
+        return "A later change to the table has already been applied, from another shard.";
+    return nullptr;
 }
 
-bool Router::is_only_feed(const SourceName &name, Oid target) const
+bool Bindings::accepts_truncate(const Binding &binding, TimestampTz time, bool is_retry) const
 {
-    for (const auto *feeds : {&kept_, &feeds_})
-        for (const auto &[source, feed] : *feeds)
-            if (feed.target == target && source != name)
-                return false;
-    return !has_other_feed(config().sync, name, target);
+    const TablePlan &plan = binding.plan;
+    const OnTruncate policy = plan.properties.on_truncate;
+    if (policy == OnTruncate::Ignore ||
+        (policy == OnTruncate::Apply && plan.properties.on_delete == OnDelete::Ignore))
+        return false;
+
+    const SourceName name = name_of(*binding.table);
+    pg::Error error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    fmt::format("table {} was truncated upstream, and {} was not", name.quoted(),
+                                plan.target.name()));
+    if (is_retry)
+        throw error.detail("A retry would also delete the rows that came after the truncate.")
+            .hint("Delete the old rows yourself, and purge the dead letter.");
+    const std::string keep = fmt::format("To keep its rows at this and every later truncate: {}",
+                                         plan.set_command("on_truncate", "ignore"));
+    if (policy == OnTruncate::Stop)
+        throw error.detail(R"(The property on_truncate is "stop".)")
+            .hint(fmt::format("{}\nTo delete them: {}", keep,
+                              plan.set_command("on_truncate", "apply")));
+
+    error.hint(fmt::format("Delete the old rows yourself, and skip the record. {}", keep));
+    if (const char *obstacle = obstacle_to_truncate(name, plan.target.relid(), time))
+        throw error.detail(obstacle);
+    if (!admits_other_tables(config(), name, plan.target.relid()))
+        return true;
+    const std::string narrow =
+        plan.properties.is_mirror
+            ? fmt::format("If all its rows are from this table, give it only the route {}.",
+                          pg::quoted(name.pattern()))
+            : fmt::format(
+                  "If all its rows are from this table, to delete them and take no other table: {}",
+                  set_sync_property_command(config().sync, "tables", name.pattern()));
+    throw error
+        .detail("The properties let other source tables into the target, whose rows would be "
+                "deleted too.")
+        .hint(error.hint() + "\n" + narrow);
 }
 
-void Router::keep()
+void Bindings::note_new_statements(const TablePlan &plan)
 {
-    plans_.keep_new_plans();
-    for (auto &[name, feed] : feeds_) {
-        Feed &kept = kept_[name];
-        kept = {feed.target, kept.changes + std::exchange(feed.changes, 0),
-                std::max(kept.last_change, feed.last_change)};
-    }
-}
-
-void Router::roll_back()
-{
-    if (only_route_)
-        return;
-    forget_routes();
-    feeds_.clear();
-    plans_.forget_new_plans();
-}
-
-void Router::note_shape(Destination &to, const Columns &absent)
-{
-    // The plan of a statement takes about as much memory as a route of this many more columns.
+    // A statement's plan takes about as much memory as a binding of this many more columns.
     constexpr size_t cost_of_plan = 20;
-    if (!only_route_ && to.shapes.insert(absent).second)
-        columns_held_ += to.plan->filled.size() + cost_of_plan;
+    columns_held_ += plan.filled.size() + cost_of_plan;
 }
 
-void Router::forget_routes()
+void Bindings::forget()
 {
-    Assert(!only_route_);
     columns_held_ = 0;
-    last_ = nullptr;
+    last_table_ = nullptr;
     known_.clear();
-    destinations_.clear();
+    targets_.clear();
     memory_.reset();
 }
 
-void Router::save()
+void Bindings::keep()
+{
+    plans_.keep_new_plans();
+    for (auto &[name, feed] : feeds_) {
+        const Feed::Count more = std::exchange(feed.attempted, {});
+        feed.kept = {feed.kept.changes + more.changes,
+                     std::max(feed.kept.last_change, more.last_change)};
+        feed.kept_target = feed.target ? feed.target : feed.kept_target;
+    }
+}
+
+// What was made in the attempts that were kept would still be right. But a failed expression may
+// have left its state half-made, and failures are few.
+void Bindings::roll_back()
+{
+    forget();
+    plans_.forget_new_plans();
+    for (auto &[name, feed] : feeds_) {
+        feed.attempted = {};
+        feed.target = feed.kept_target;
+    }
+}
+
+void Bindings::save()
 {
     const Sync &sync = config().sync;
     const bool is_mirror = config().properties.is_mirror;
     std::vector<MirrorTable::Count> counts;
-    for (const auto &[name, feed] : kept_) {
-        if (feed.target == InvalidOid && is_mirror)
-            note_passed_over(sync.id, name);
-        if (feed.changes == 0)
+    for (auto &[name, feed] : feeds_) {
+        if (feed.kept_target == InvalidOid && is_mirror)
+            note_skipped(sync.id, name);
+        // A log of plain rows has no tables to tell apart, and no truncates.
+        const Feed::Count count = std::exchange(feed.kept, {});
+        if (count.changes == 0 || !config().format().has_changes)
             continue;
-        note_applied(sync.id, name, is_mirror ? std::optional(feed.target) : std::nullopt,
-                     feed.last_change);
-        counts.push_back({name, feed.changes, feed.last_change});
+        note_applied(sync.id, name, is_mirror ? feed.kept_target : std::nullopt, count.last_change);
+        counts.push_back({name, count.changes, count.last_change});
     }
     if (is_mirror)
         as_mirror_owner(config(), [&] { MirrorTable(sync.target_name).add(counts); });
-    kept_.clear();
 }
 
-void check_constraints_at_once()
+void check_binding(const TablePlan &plan, const client::Topic &topic)
 {
-    pg::call([] { AfterTriggerSetState(makeNode(ConstraintsSetStmt)); });
+    WritePolicy policy({std::shared_ptr<void>(), &plan}); // which the caller owns
+    Feed feed;
+    const Binding checked(std::make_shared<SourceTable>(), topic, policy, feed);
 }
 
 } // namespace datahub::sync

@@ -10,7 +10,7 @@ namespace datahub::sync {
 namespace {
 
 // A bad name matches nothing, since it is the fault only of the records that have it.
-AttrNumber column_for(const Target &target, const Member &member)
+AttrNumber column_for(const Target &target, const UpstreamColumn &member)
 {
     std::string name;
     if (value::is_plain_ascii(member.name))
@@ -23,35 +23,35 @@ AttrNumber column_for(const Target &target, const Member &member)
     return column != InvalidAttrNumber ? column : target.find_column(column_name_for(member));
 }
 
-std::vector<size_t> members_in(RowUse use, const SourceTable &table)
+std::vector<size_t> columns_in(RowUse use, const SourceTable &table)
 {
     std::ranges::transform(use.names, use.names.begin(), pg::to_utf8);
     std::vector<size_t> members;
-    for (size_t i = 0; i < table.members.size(); i++)
-        if (use.reads_all || std::ranges::count(use.names, table.members[i].name) > 0)
+    for (size_t i = 0; i < table.columns.size(); i++)
+        if (use.reads_all || std::ranges::count(use.names, table.columns[i].name) > 0)
             members.push_back(i);
     return members;
 }
 
 } // namespace
 
-std::string column_name_for(const Member &member)
+std::string column_name_for(const UpstreamColumn &member)
 {
     if (member.name.empty())
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "a member of the message has no name");
     return datahub::column_name_for(client::Field{.name = member.name, .comment = {}});
 }
 
-Oid column_type_for(const Member &member, const client::Cell &first_value)
+Oid column_type_for(const UpstreamColumn &member, const client::Cell &first_value)
 {
     return value::default_column_type(member.type, first_value);
 }
 
-MemberMatch::MemberMatch(const TablePlan &plan, const SourceTable &table)
+ColumnMatch::ColumnMatch(const TablePlan &plan, const SourceTable &table)
 {
-    std::vector<bool> is_used(table.members.size(), !plan.properties.columns.empty());
+    std::vector<bool> is_used(table.columns.size(), !plan.properties.columns.empty());
     auto use = [&](const RowUse &row) {
-        for (const size_t member : members_in(row, table))
+        for (const size_t member : columns_in(row, table))
             is_used[member] = true;
     };
     // A mapping of the whole row can store it, but a filter stores nothing.
@@ -59,15 +59,17 @@ MemberMatch::MemberMatch(const TablePlan &plan, const SourceTable &table)
     for (const ColumnSource &source : plan.sources)
         use(use_of_row(source.expression));
 
-    for (size_t i = 0; i < table.members.size(); i++) {
-        const AttrNumber column = column_for(plan.target, table.members[i]);
+    for (size_t i = 0; i < table.columns.size(); i++) {
+        if (table.columns[i].is_field)
+            continue;
+        const AttrNumber column = column_for(plan.target, table.columns[i]);
         if (column == InvalidAttrNumber && !is_used[i])
             unmatched.push_back(i);
         else if (column != InvalidAttrNumber && column == plan.deleted_column &&
                  plan.properties.columns.empty())
             throw mark_is_filled(plan.target, column);
         else if (column != InvalidAttrNumber)
-            by_column.emplace(column, i);
+            by_target.emplace(column, i);
     }
 }
 
@@ -81,7 +83,7 @@ void check_declared_key(const TablePlan &plan, const SourceTable &table)
     std::vector<std::string> shared;
     for (const std::string &name : *table.key) {
         declared.push_back(pg::printable(name));
-        const AttrNumber column = column_for(target, Member{name});
+        const AttrNumber column = column_for(target, UpstreamColumn{name});
         const auto source = std::ranges::find(plan.sources, column, &ColumnSource::target);
         if (target.is_key(column) && source != plan.sources.end() && source->is_member())
             shared.push_back(pg::sql_identifier(target.column_name(column)));
@@ -98,7 +100,7 @@ void check_declared_key(const TablePlan &plan, const SourceTable &table)
                               plan.set_command("key", client::join(shared))));
 }
 
-pg::Error colliding_members(const Member &one, const Member &other)
+pg::Error colliding_columns(const UpstreamColumn &one, const UpstreamColumn &other)
 {
     return pg::Error(ERRCODE_AMBIGUOUS_COLUMN,
                      fmt::format("members {} and {} would fill the same column",
@@ -110,16 +112,16 @@ pg::Error colliding_members(const Member &one, const Member &other)
             "columns from _row in the property \"mapping\", or name the table in exclude_tables.");
 }
 
-std::vector<size_t> members_read(Expr *expression, const SourceTable &table)
+std::vector<size_t> columns_read(Expr *expression, const SourceTable &table)
 {
-    return members_in(use_of_row(expression), table);
+    return columns_in(use_of_row(expression), table);
 }
 
 Datum image_as_jsonb(const SourceTable &table, Image image, const ValueOptions &options)
 {
     value::JsonbObject object(options);
     for (size_t i = 0; i < image.cells().size(); i++) {
-        const Member &member = table.members[image.member_at(i)];
+        const UpstreamColumn &member = table.columns[image.column_at(i)];
         if (!is_unchanged(image.cells()[i]))
             object.add(member.name, member.type, image.cells()[i]);
     }

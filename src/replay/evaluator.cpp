@@ -70,7 +70,7 @@ TimestampTz time_of(const Entry &entry, const Event &event)
 }
 
 Evaluator::Evaluator(const TablePlan &plan, const client::Topic &topic, const SourceTable &table)
-    : plan_(plan), topic_(topic), table_(table), member_options_(options_of(plan.config)),
+    : plan_(plan), topic_(topic), table_(table), value_options_(options_of(plan.config)),
       context_(pg::call([&] { return make_expression_context(plan.config.source.relid); }))
 {
 }
@@ -79,21 +79,19 @@ Computation Evaluator::compile(Expr *expression, Oid role)
 {
     Computation computation{.role = role,
                             .values = change_values_read(expression),
-                            .members = members_read(expression, table_)};
-    const Format &format = plan_.config.format();
-    if (!format.has_members && std::ranges::count(computation.values, ChangeValue::Row) > 0)
-        throw pg::Error(ERRCODE_UNDEFINED_COLUMN,
-                        fmt::format("there is no _row in sync_mode {}", pg::quoted(format.mode)))
-            .hint("_row is the row of a JSON message. In filter and mapping, use the source's "
-                  "columns instead.");
-
+                            .columns = columns_read(expression, table_)};
     const Source &source = plan_.config.source;
     for (const SourceColumn &column : source.columns) {
         if (!reads_column(expression, column.attnum))
             continue;
         const size_t index = std::ranges::find(inputs_, &column, &Input::column) - inputs_.begin();
-        if (index == inputs_.size())
-            inputs_.push_back({&column, ColumnReader::bind(source, column, topic_), false});
+        if (index == inputs_.size()) {
+            const ColumnReader reader = ColumnReader::bind(source, column, topic_);
+            inputs_.push_back(
+                {&column, reader, reader.field() && table_.has_field(*reader.field())});
+        }
+        if (inputs_[index].is_in_image)
+            computation.columns.push_back(*inputs_[index].reader.field());
         computation.inputs.push_back(index);
     }
     run_as(plan_.config.sync, role, [&] {
@@ -101,15 +99,6 @@ Computation Evaluator::compile(Expr *expression, Oid role)
             pg::call([&] { return ExecInitExpr(expression_planner(expression), nullptr); });
     });
     return computation;
-}
-
-std::vector<size_t> Evaluator::fields_of(const Computation &computation) const
-{
-    std::vector<size_t> fields;
-    for (const size_t input : computation.inputs)
-        if (const auto field = inputs_[input].reader.field())
-            fields.push_back(*field);
-    return fields;
 }
 
 void Evaluator::watch_as_key(const Computation &computation)
@@ -162,7 +151,11 @@ void Evaluator::load(Input &input)
     TupleTableSlot *slot = context_->ecxt_scantuple;
     const int i = input.column->attnum - 1;
     const char *column = std::exchange(place_->column, input.column->name.c_str());
-    slot->tts_values[i] = input.reader.read(*place_->entry.page, record_, &slot->tts_isnull[i]);
+    const ColumnReader &reader = input.reader;
+    bool *isnull = &slot->tts_isnull[i];
+    slot->tts_values[i] = input.is_in_image
+                              ? reader.converter().read(place_->image[*reader.field()], isnull)
+                              : reader.read(*place_->entry.page, place_->entry.record(), isnull);
     place_->column = column;
 }
 
@@ -187,12 +180,12 @@ void Evaluator::load(ChangeValue value)
         // As a version it must not go back, or a change that waited for a lock upstream is lost.
         if (const std::optional<TimestampTz> time =
                 upstream_time(place_->is_version && event.time != Event::no_time
-                                  ? std::max(event.time, place_->max_event_time)
+                                  ? std::max(event.time, place_->unit->max_event_time)
                                   : event.time))
             datum = TimestampTzGetDatum(*time);
         break;
     case ChangeValue::Row:
-        datum = image_as_jsonb(table_, place_->image, member_options_);
+        datum = image_as_jsonb(table_, place_->image, value_options_);
     }
     ParamExternData &parameter = context_->ecxt_param_list_info->params[index];
     parameter.value = datum.value_or(0);

@@ -231,13 +231,13 @@ void LaterChanges::Touch::append_to(std::vector<const Touch *> &of_key) const
     of_key.push_back(this);
 }
 
-LaterChanges::LaterChanges(const SyncConfig &config, std::span<const Unit> changes)
+LaterChanges::LaterChanges(const SyncConfig &config, std::span<const Unit> units)
     : config_(config), is_watching_(!watched_hashes(config.sync.id, 1).empty())
 {
     size_t most = 0;
     if (is_watching_)
-        for (const Unit &change : changes)
-            most += 2 * change.first.events().size();
+        for (const Unit &unit : units)
+            most += 2 * unit.first.events().size();
     const std::vector<int64> hashes =
         is_watching_ ? watched_hashes(config.sync.id, most + 1) : std::vector<int64>();
     if (hashes.size() <= most)
@@ -245,9 +245,8 @@ LaterChanges::LaterChanges(const SyncConfig &config, std::span<const Unit> chang
 }
 
 LaterChanges::LaterChanges(const SyncConfig &config, std::span<const DeadLetter> letters,
-                           std::span<const Unit> changes, bool force)
-    : config_(config), retried_(letters), changes_(changes), outcomes_(letters.size()),
-      force_(force)
+                           std::span<const Unit> units, bool force)
+    : config_(config), retried_(letters), units_(units), outcomes_(letters.size()), force_(force)
 {
     for (const DeadLetter &letter : letters)
         letters_.push_back(letter.id);
@@ -265,9 +264,9 @@ LaterChanges::Table &LaterChanges::table_for(const std::shared_ptr<const TablePl
     return *found->second;
 }
 
-size_t LaterChanges::turn_of(const Unit &change) const
+size_t LaterChanges::turn_of(const Unit &unit) const
 {
-    return is_retry() ? &change - changes_.data() : letters_.size();
+    return is_retry() ? &unit - units_.data() : letters_.size();
 }
 
 // A change concerns the letters that are older than this.
@@ -315,7 +314,7 @@ const Watch *LaterChanges::find_watch(const RowChange &row, const Row &key)
     Table &table = table_for(row.plan);
     const std::vector<std::string> texts =
         row.generates_key ? std::vector<std::string>() : table.key.texts(key);
-    for (const Watch &watch : std::ranges::equal_range(retried_[turn_of(row.change)].watches,
+    for (const Watch &watch : std::ranges::equal_range(retried_[turn_of(row.unit)].watches,
                                                        row.number, {}, &Watch::number))
         if (watch.target == table.stored_as && watch.layout == table.key.layout() &&
             watch.key == texts)
@@ -327,7 +326,7 @@ bool LaterChanges::may_be_superseded(const RowChange &row) const
 {
     if (row.policy.deletes_cascade() || row.policy.updates_keys())
         return false;
-    const auto watches = std::ranges::equal_range(retried_[turn_of(row.change)].watches, row.number,
+    const auto watches = std::ranges::equal_range(retried_[turn_of(row.unit)].watches, row.number,
                                                   {}, &Watch::number);
     return !watches.empty() && std::ranges::all_of(watches, is_gone);
 }
@@ -339,14 +338,14 @@ bool LaterChanges::is_superseded(const RowChange &row)
                                    (edit.after && find_watch(row, edit.after) == nullptr)
                              : find_watch(row, {}) == nullptr)
         return false;
-    return outcomes_[turn_of(row.change)].has_superseded_rows = true;
+    return outcomes_[turn_of(row.unit)].has_superseded_rows = true;
 }
 
 void LaterChanges::hold(const RowChange &row, const char *reason)
 {
     if (reason == nullptr || force_)
         return;
-    outcomes_[turn_of(row.change)].is_held = true;
+    outcomes_[turn_of(row.unit)].is_held = true;
     throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                     "held back, because a retry might undo a later change")
         .detail(reason);
@@ -356,7 +355,7 @@ void LaterChanges::hold(const RowChange &row, const char *reason)
 // writes, if there is one.
 const Watch *LaterChanges::revise(const RowChange &row)
 {
-    const size_t turn = turn_of(row.change);
+    const size_t turn = turn_of(row.unit);
     Edit &edit = row.edit;
     if (is_plain_append(row) || !retried_[turn].is_overtaken)
         return nullptr;
@@ -441,7 +440,7 @@ std::optional<TimestampTz> LaterChanges::note(const RowChange &row, Columns &abs
     if (edit.before || edit.after)
         add_touches(row, marked_at);
 
-    Outcome &outcome = outcomes_[turn_of(row.change)];
+    Outcome &outcome = outcomes_[turn_of(row.unit)];
     const TablePlan &plan = *row.plan;
     const Columns written =
         watch != nullptr ? written_columns(plan, *watch).value_or(Columns{}) : Columns{};
@@ -469,7 +468,7 @@ std::optional<TimestampTz> LaterChanges::note(const RowChange &row, Columns &abs
 void LaterChanges::add_touches(const RowChange &row, std::optional<TimestampTz> marked_at)
 {
     Table &table = table_for(row.plan);
-    const size_t turn = turn_of(row.change);
+    const size_t turn = turn_of(row.unit);
     table.turn = turn;
     const auto add = [&](Effect effect, const Row &key, const Row &version) {
         Touch touch{&table, turn, effect, table.key.hash(key)};
@@ -490,11 +489,6 @@ void LaterChanges::add_touches(const RowChange &row, std::optional<TimestampTz> 
         add(*effects.before, row.edit.before, version_of_removal(row));
     if (effects.after)
         add(*effects.after, row.edit.after, row.edit.after);
-}
-
-void LaterChanges::note_appends(const std::shared_ptr<const TablePlan> &plan)
-{
-    table_for(plan).turn = letters_.size();
 }
 
 void LaterChanges::note_truncate(const std::shared_ptr<const TablePlan> &plan, TimestampTz time)

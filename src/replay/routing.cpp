@@ -57,10 +57,10 @@ bool admits_other_tables(const SyncConfig &config, const SourceName &name, Oid t
     });
 }
 
-bool has_name_of_target(const Sync &sync, const SourceName &name)
+bool may_be_the_only_table(const SyncConfig &config, const SourceName &name)
 {
-    const char *target = pg::call([&] { return get_rel_name(sync.target); });
-    return name.table.empty() ||
+    const char *target = pg::call([&] { return get_rel_name(config.sync.target); });
+    return !config.format().carries_database || name.table.empty() ||
            client::equal_ignoring_case(sql_name_for(pg::to_utf8(name.table)), target);
 }
 
@@ -280,7 +280,7 @@ Oid mirror_target_for(const SyncConfig &config, const SourceName &name, const Ev
     TargetSearch search(config, name);
     Oid target = InvalidOid;
     as_mirror_owner(config, [&] { target = search.find(event); });
-    if (target != InvalidOid && take_passed_over(config.sync.id, name))
+    if (target != InvalidOid && take_skipped(config.sync.id, name))
         search.warn_of_missing_rows(target, "earlier changes to it were passed over");
     return target;
 }

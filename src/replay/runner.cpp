@@ -6,7 +6,7 @@
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/wait.hpp"
-#include "datahub_fdw/replay/batch.hpp"
+#include "datahub_fdw/replay/applier.hpp"
 #include "datahub_fdw/replay/reconcile.hpp"
 #include "datahub_fdw/replay/schema_changes.hpp"
 #include "datahub_fdw/replay/start.hpp"
@@ -32,8 +32,6 @@ constexpr auto review_interval = 1s;
 constexpr auto listing_interval = 5s;
 // The same while a split or merge is in progress.
 constexpr auto eager_listing_interval = 250ms;
-// A transaction that continues a batch is likely to be short too, so it looks at few changes.
-constexpr size_t most_changes_to_continue = 8192;
 
 class ClientFeed final : public PageFeed {
 public:
@@ -73,6 +71,20 @@ FeedOpener feed_opener(const client::Client &client, const Source &source,
     };
 }
 
+// `plan` is null for a mirror.
+StreamRules stream_rules(const SyncConfig &config, const TablePlan *plan)
+{
+    // With their indexes, and even if all are new, so many fit the default table of locks.
+    constexpr size_t most_tables_in_batch = 200;
+    const Properties &properties = config.properties;
+    return {.by_time = config.format().has_changes || plan->keyed(),
+            .has_pairs = config.format().has_pairs,
+            .batch_size = static_cast<size_t>(properties.batch_size),
+            .pair_timeout = properties.pair_timeout,
+            .most_tables = properties.is_mirror ? most_tables_in_batch : SIZE_MAX,
+            .truncates_wait = properties.workers == 1};
+}
+
 // A sync whose owner is gone is kept, so that its error gets reported.
 bool is_ours_to_follow(const Sync &sync)
 {
@@ -101,8 +113,9 @@ struct Runner::Pass {
 
     // Once the survey is there.
     std::optional<Stream> stream;
-    Batch batch; // which takes one transaction, unless its pace asks for more
-    std::optional<Pace> pace;
+    FormatOptions format_options;
+    Batch batch; // which takes one transaction, unless a commit is wanted sooner
+    size_t span = 0;
     client::Future<std::vector<client::Shard>> listing;
     Clock::time_point next_listing = Clock::now() + listing_interval;
     Clock::time_point next_review = Clock::now() + review_interval;
@@ -177,7 +190,7 @@ std::optional<Runner::Clock::time_point> Runner::advance()
             std::max(*checked_at_, TimestampTzPlusMilliseconds(time_t_to_timestamptz(0), *seen));
     if (pass.batch.empty()) {
         pass.batch = stream.next_batch();
-        pass.pace.emplace(transactions_.commits());
+        pass.span = Applier::longest_span;
     }
     const bool has_new_fields =
         std::ranges::any_of(pass.batch.pages, [&](const DecodedPagePtr &page) {
@@ -272,7 +285,9 @@ void Runner::open_stream(Pass &pass)
     transact(config, [&](PlanCache &plans) {
         const std::shared_ptr<const TablePlan> plan = plans.lock_and_check();
         std::unique_ptr<Decoder> decoder = open_decoder(config, plan.get(), survey.topic);
-        const StreamRules rules = Router(plans, survey.topic).merge_rules();
+        pass.format_options = format_options(config, plan.get());
+        if (plan != nullptr)
+            check_binding(*plan, survey.topic);
         if (pass.start)
             store_first_positions(pass);
         if (plan != nullptr)
@@ -290,7 +305,7 @@ void Runner::open_stream(Pass &pass)
             for (const client::ShardExtent &extent : survey.shards)
                 memory_.cut_offs->emplace(extent.shard.id, extent.end_sequence);
         }
-        pass.stream.emplace(survey, load_positions(id_), shards_, rules,
+        pass.stream.emplace(survey, load_positions(id_), shards_, stream_rules(config, plan.get()),
                             StreamHooks{feed_opener(pass.client, config.source, survey.topic,
                                                     most_read_ahead_, std::move(decoder)),
                                         [&pass] { return pass.client.server_time_ms(); },
@@ -344,8 +359,6 @@ void Runner::commit(Pass &pass)
 {
     Stream &stream = *pass.stream;
     Batch &batch = pass.batch;
-    const std::span changes = batch.rest().first(
-        std::min(batch.in_turn - batch.done, batch.done > 0 ? most_changes_to_continue : SIZE_MAX));
     std::optional<StatsRecorder::Applying> timer;
     if (!batch.empty())
         timer.emplace(stats_);
@@ -353,17 +366,17 @@ void Runner::commit(Pass &pass)
     BatchResult result;
     Totals totals;
     transact(pass.config, [&](PlanCache &plans) {
-        Router router(plans, pass.survey->topic);
-        if (!stream.agrees_with(load_positions(id_)) || router.merge_rules() != stream.rules())
+        const std::shared_ptr<const TablePlan> plan = plans.lock_and_check();
+        if (!stream.agrees_with(load_positions(id_)) ||
+            stream_rules(pass.config, plan.get()) != stream.rules() ||
+            format_options(pass.config, plan.get()) != pass.format_options)
             next_ = Next::NewPass;
         if (next_ != Next::GoOn || batch.empty())
             return;
         if (transactions_.commits())
             check_constraints_at_once();
-        result = apply_batch(router, *pass.pace, changes,
-                             [&](const Unit &change) { return stream.is_in_turn(batch, change); });
-        result.postponed |= !result.stop && batch.done + result.done == batch.in_turn &&
-                            batch.in_turn < batch.changes.size();
+        Bindings bindings(plans, pass.survey->topic);
+        result = apply_batch(bindings, stream, batch, transactions_.commits(), pass.span);
 
         totals.transactions = result.done > 0 ? 1 : 0;
         for (const Stream::Move &move : stream.advance(batch, result.done, result.rejected,

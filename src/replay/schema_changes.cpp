@@ -8,6 +8,7 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/columns.hpp"
+
 #include "datahub_fdw/replay/schema_changes.hpp"
 #include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/target/plan.hpp"
@@ -23,13 +24,13 @@ namespace {
 // Collects the definitions of new columns.
 class NewColumns {
 public:
-    void add(const Member &member, const client::Cell &value)
+    void add(const UpstreamColumn &member, const client::Cell &value)
     {
         const auto [other, is_new] = members_.try_emplace(column_name_for(member), &member);
         if (is_new)
             define(other->first, pg::type_name(column_type_for(member, value)));
         else if (other->second != nullptr)
-            throw colliding_members(*other->second, member);
+            throw colliding_columns(*other->second, member);
     }
 
     // A member of the same name then makes no column.
@@ -48,7 +49,7 @@ private:
         definitions_.push_back(fmt::format("{} {}", pg::sql_identifier(name), type));
     }
 
-    std::map<std::string, const Member *> members_;
+    std::map<std::string, const UpstreamColumn *> members_;
     std::vector<std::string> definitions_;
 };
 
@@ -60,7 +61,7 @@ std::vector<std::string> key_of(const SyncConfig &config, const SourceName &sour
     const std::vector<std::string> *given = best_match(properties.primary_keys, source);
     // RDS for MySQL names a hidden column as the key of a table that has none.
     const auto is_carried = [&](const std::string &name) {
-        return std::ranges::count(table.members, name, &Member::name) > 0;
+        return std::ranges::count(table.columns, name, &UpstreamColumn::name) > 0;
     };
     if (table.key && (given == nullptr || std::ranges::any_of(*table.key, is_carried)))
         return *table.key;
@@ -88,7 +89,7 @@ std::string add_columns_command(const Target &target, const Event &event,
 {
     NewColumns columns;
     for (const size_t member : members)
-        columns.add(event.table->members[member], event.after[member]);
+        columns.add(event.table->columns[member], event.after[member]);
     return fmt::format("ALTER TABLE {} ADD COLUMN {}", target.name(),
                        client::join(columns.definitions(), ", ADD COLUMN "));
 }
@@ -99,11 +100,11 @@ void create_table(const SyncConfig &config, const std::string &name, const Sourc
                   const Event &event)
 {
     const Properties &properties = config.properties;
-    const std::vector<Member> &members = event.table->members;
+    const std::vector<UpstreamColumn> &members = event.table->columns;
     NewColumns columns;
     for (size_t i = 0; i < members.size(); i++) {
-        const client::Cell &after = member_cell(event.after, i);
-        const client::Cell &before = member_cell(event.before, i);
+        const client::Cell &after = event.after[i];
+        const client::Cell &before = event.before[i];
         if (!is_unchanged(after) || !is_unchanged(before))
             columns.add(members[i], after.is_null() && !is_unchanged(before) ? before : after);
     }
@@ -115,7 +116,7 @@ void create_table(const SyncConfig &config, const std::string &name, const Sourc
 
     std::vector<std::string> key = key_of(config, source, *event.table);
     for (std::string &part : key) {
-        part = column_name_for(Member{part});
+        part = column_name_for(UpstreamColumn{part});
         if (!columns.has(part))
             throw pg::Error(
                 ERRCODE_UNDEFINED_COLUMN,
@@ -133,13 +134,13 @@ void create_table(const SyncConfig &config, const std::string &name, const Sourc
                                 client::join(key)));
 }
 
-void report_new_members(const TablePlan &plan, const Event &event, std::span<const size_t> members)
+void report_new_columns(const TablePlan &plan, const Event &event, std::span<const size_t> members)
 {
     Assert(plan.properties.on_new_field() != NewFields::Add);
     const std::string &table = plan.target.name();
     for (const size_t &member : members) {
         const std::string command = add_columns_command(plan.target, event, {&member, 1});
-        const std::string name = pg::quoted(pg::from_utf8(event.table->members[member].name));
+        const std::string name = pg::quoted(pg::from_utf8(event.table->columns[member].name));
         if (plan.properties.on_new_field() == NewFields::Stop)
             throw pg::Error(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -369,6 +370,27 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
 
     if (known != before)
         store_known_fields(sync.id, known);
+}
+
+void warn_of_ddl(const SyncConfig &config, const SourceName &name, const Event &event)
+{
+    const char *what = event.operation == Operation::Drop ? "dropped" : "renamed";
+    warn(config.sync.id, fmt::format("{} {}", what, name.quoted()),
+         pg::Error(ERRCODE_WARNING,
+                   fmt::format("table {} was {} upstream, and its target was left as it is",
+                               name.quoted(), what))
+             .hint("DDL is never carried out. Drop, rename or reload the target yourself if need "
+                   "be."));
+}
+
+void warn_of_moved_key(const TablePlan &plan)
+{
+    warn(plan.config.sync.id, "moved key",
+         pg::Error(ERRCODE_WARNING,
+                   fmt::format("an update changed a key of {}, in a topic with several shards",
+                               plan.target.name()))
+             .detail("It can overtake an earlier change to the old key, which is in another shard.")
+             .hint("Have the producer shard by table, or use a topic with one shard."));
 }
 
 } // namespace datahub::sync

@@ -32,7 +32,7 @@ void ValueWarnings::warn(value::Doubt doubt, pg::Error warning)
     if (target() != config_.sync.target)
         where += fmt::format(" of {}", pg::qualified_name(target()));
     std::string subject = fmt::format("value {} in {}", fmt::underlying(doubt), where);
-    if (const Entry &entry = place_.build.entry)
+    if (const Entry &entry = place_.entry)
         where += fmt::format(", first at {}",
                              describe_record(config_.source.topic, entry.shard(), entry.record()));
     warning.prefix(where);

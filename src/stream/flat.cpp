@@ -28,10 +28,94 @@ char letter(const Cell &cell)
     return text[0] >= 'a' && text[0] <= 'z' ? static_cast<char>(text[0] - 'a' + 'A') : text[0];
 }
 
+// The same, or the initial of INSERT, UPDATE or DELETE.
+char operation_letter(const Cell &cell)
+{
+    if (cell.kind == client::CellKind::Text && cell.size > 1)
+        for (const std::string_view word : {"INSERT", "UPDATE", "DELETE"})
+            if (client::equal_ignoring_case(client::trim(cell.text()), word))
+                return word.front();
+    return letter(cell);
+}
+
+std::string quote_flag(const Cell &cell)
+{
+    client::CellScratch scratch;
+    return cell.is_null() ? "NULL" : fmt::format("\"{}\"", cell_text(cell, scratch).substr(0, 20));
+}
+
+// The source tables of a topic, whose columns are its fields. They differ only in their names.
+class FieldTables {
+public:
+    FieldTables(const client::Topic &topic, const FormatOptions &options)
+    {
+        if (topic.blob)
+            shape_.columns.push_back({"_data", value::payload_type(), true});
+        for (const client::Field &field : topic.schema->fields)
+            shape_.columns.push_back({field.name, value::wire_type_of(field.type), true});
+        for (const std::string &name : options.key_fields)
+            if (const std::optional<size_t> field = topic.schema->find(name))
+                shape_.key_columns.push_back(*field);
+    }
+
+    // The result is valid until the next call, and for as long as a page has events of it.
+    const SourceTable &find(std::string_view database = {}, std::string_view name = {})
+    {
+        constexpr size_t most_columns = 100'000;
+        if (last_ != nullptr && last_->name == name && last_->database == database)
+            return *last_;
+        if (const auto known = tables_.find({database, name}); known != tables_.end())
+            return *(last_ = known->second.get());
+        if (tables_.size() * shape_.columns.size() >= most_columns)
+            tables_.clear();
+        auto table = std::make_shared<SourceTable>(shape_);
+        table->database = database;
+        table->name = name;
+        last_ = table.get();
+        tables_.emplace(Name{last_->database, last_->name}, std::move(table));
+        return *last_;
+    }
+
+    // A record from before a field was added is NULL there.
+    Image row_of(const client::Record &record, EventBuffer &events) const
+    {
+        return record.cells.size() >= shape_.columns.size() ? Image(record.cells)
+                                                            : Image(copy_of(record, events));
+    }
+    std::span<Cell> copy_of(const client::Record &record, EventBuffer &events) const
+    {
+        const std::span<Cell> image = events.new_image(shape_.columns.size());
+        for (size_t field = 0; field < image.size(); field++)
+            image[field] = record.cell(field);
+        return image;
+    }
+
+private:
+    using Name = std::pair<std::string_view, std::string_view>;
+
+    SourceTable shape_;
+    std::map<Name, std::shared_ptr<const SourceTable>> tables_;
+    const SourceTable *last_ = nullptr;
+};
+
+// In mode "none" every record is a new row.
+class PlainDecoder final : public Decoder {
+public:
+    explicit PlainDecoder(FieldTables tables) : tables_(std::move(tables)) {}
+
+    void decode(const client::Record &record, EventBuffer &events) override
+    {
+        events.add(Operation::Insert, tables_.find()).after = tables_.row_of(record, events);
+    }
+
+private:
+    FieldTables tables_;
+};
+
 class FlaggedDecoder final : public Decoder {
 public:
-    explicit FlaggedDecoder(Fields fields, bool takes_words = false)
-        : fields_(fields), takes_words_(takes_words)
+    FlaggedDecoder(FieldTables tables, Fields fields, bool takes_words = false)
+        : fields_(fields), takes_words_(takes_words), tables_(std::move(tables))
     {
     }
 
@@ -39,11 +123,11 @@ public:
     {
         const Operation operation = operation_of(record);
         if (operation == Operation::Invalid)
-            return events.reject(unknown_change(record), table_of(record), record.cells);
+            return events.reject(unknown_change(record), table_of(record),
+                                 tables_.row_of(record, events));
         Event &event = events.add(operation, table_of(record));
         event.time = event_time(record.cell(fields_.time));
-        const bool is_old = operation == Operation::Delete || operation == Operation::BeforeImage;
-        (is_old ? event.before : event.after) = record.cells;
+        (has_after(operation) ? event.after : event.before) = tables_.row_of(record, events);
     }
 
     std::vector<size_t> fields_read() const override
@@ -97,7 +181,7 @@ private:
 
     const Fields fields_;
     const bool takes_words_;
-    NamedTables tables_;
+    FieldTables tables_;
 };
 
 auto field_finder(const Format &format, const client::Topic &topic)
@@ -109,43 +193,36 @@ auto field_finder(const Format &format, const client::Topic &topic)
 
 } // namespace
 
+std::unique_ptr<Decoder> make_plain_decoder(const Format &, const client::Topic &topic,
+                                            const FormatOptions &options)
+{
+    return std::make_unique<PlainDecoder>(FieldTables(topic, options));
+}
+
 std::unique_ptr<Decoder> make_dts_decoder(const Format &format, const client::Topic &topic,
-                                          const FormatOptions &)
+                                          const FormatOptions &options)
 {
     const auto find = field_finder(format, topic);
     return std::make_unique<FlaggedDecoder>(
-        Fields{find(0), find(1), find(2), find(3), find(4), find(5)});
+        FieldTables(topic, options), Fields{find(0), find(1), find(2), find(3), find(4), find(5)});
 }
 
 std::unique_ptr<Decoder> make_dataworks_decoder(const Format &format, const client::Topic &topic,
-                                                const FormatOptions &)
+                                                const FormatOptions &options)
 {
     const auto find = field_finder(format, topic);
     return std::make_unique<FlaggedDecoder>(
+        FieldTables(topic, options),
         Fields{find(0), find(1), find(2), Fields::absent, find(3), std::min(find(4), find(6))});
 }
 
 std::unique_ptr<Decoder> make_oms_decoder(const Format &format, const client::Topic &topic,
-                                          const FormatOptions &)
+                                          const FormatOptions &options)
 {
     const auto find = field_finder(format, topic);
     return std::make_unique<FlaggedDecoder>(
-        Fields{find(0), find(1), find(2), find(3), find(4), find(5)}, true);
-}
-
-char operation_letter(const Cell &cell)
-{
-    if (cell.kind == client::CellKind::Text && cell.size > 1)
-        for (const std::string_view word : {"INSERT", "UPDATE", "DELETE"})
-            if (client::equal_ignoring_case(client::trim(cell.text()), word))
-                return word.front();
-    return letter(cell);
-}
-
-std::string quote_flag(const Cell &cell)
-{
-    client::CellScratch scratch;
-    return cell.is_null() ? "NULL" : fmt::format("\"{}\"", cell_text(cell, scratch).substr(0, 20));
+        FieldTables(topic, options), Fields{find(0), find(1), find(2), find(3), find(4), find(5)},
+        true);
 }
 
 // One record for each change, with field names that its user chooses, as the OGG plugin writes.
@@ -168,8 +245,8 @@ size_t find_field(const client::Topic &topic, const std::string &name, std::stri
 
 class FlatDecoder final : public Decoder {
 public:
-    FlatDecoder(size_t operation, std::vector<KeyFields> key)
-        : operation_(operation), key_(std::move(key))
+    FlatDecoder(FieldTables tables, size_t operation, std::vector<KeyFields> key)
+        : operation_(operation), key_(std::move(key)), tables_(std::move(tables))
     {
     }
 
@@ -178,22 +255,24 @@ public:
         const client::Cell &flag = record.cell(operation_);
         switch (operation_letter(flag)) {
         case 'I':
-            events.add(Operation::Insert, *table_).after = record.cells;
+            events.add(Operation::Insert, tables_.find()).after = tables_.row_of(record, events);
             break;
         case 'D':
-            events.add(Operation::Delete, *table_).before = with_old_key(record, true, events);
+            events.add(Operation::Delete, tables_.find()).before =
+                with_old_key(record, true, events);
             break;
         case 'U': {
-            Event &event = events.add(Operation::Update, *table_);
+            Event &event = events.add(Operation::Update, tables_.find());
             event.after = with_old_key(record, false, events);
             if (has_old_key(record))
                 event.before = with_old_key(record, true, events);
+            event.before_is_whole = false;
             break;
         }
         default:
             events.reject(DecodeError(fmt::format("unknown change: operation {}", quote_flag(flag)),
                                       "The operation must be I, U, D, INSERT, UPDATE or DELETE."),
-                          *table_, record.cells);
+                          tables_.find(), tables_.row_of(record, events));
         }
     }
 
@@ -211,12 +290,8 @@ private:
     Image with_old_key(const client::Record &record, bool prefer_old, EventBuffer &events) const
     {
         if (!has_old_key(record))
-            return record.cells;
-        const size_t last_key = std::ranges::max(key_, {}, &KeyFields::after).after;
-        const std::span<client::Cell> image =
-            events.new_image(std::max(record.cells.size(), last_key + 1));
-        for (size_t field = 0; field < image.size(); field++)
-            image[field] = record.cell(field);
+            return tables_.row_of(record, events);
+        const std::span<Cell> image = tables_.copy_of(record, events);
         for (const auto [before, after] : key_)
             if (!record.cell(before).is_null() && (prefer_old || image[after].is_null()))
                 image[after] = record.cell(before);
@@ -225,7 +300,7 @@ private:
 
     const size_t operation_;
     const std::vector<KeyFields> key_;
-    const std::shared_ptr<const SourceTable> table_ = std::make_shared<SourceTable>();
+    FieldTables tables_;
 };
 
 } // namespace
@@ -249,7 +324,7 @@ std::unique_ptr<Decoder> make_flat_decoder(const Format &, const client::Topic &
     for (size_t i = 0; i < options.old_key.size(); i++)
         key.push_back({find_field(topic, options.old_key[i], "old_key"),
                        find_field(topic, options.key_fields[i], "the key")});
-    return std::make_unique<FlatDecoder>(operation, std::move(key));
+    return std::make_unique<FlatDecoder>(FieldTables(topic, options), operation, std::move(key));
 }
 
 } // namespace datahub::sync

@@ -10,26 +10,8 @@
 namespace datahub::sync {
 namespace {
 
-// In mode "none" every record is a new row.
-class PlainDecoder final : public Decoder {
-public:
-    static std::unique_ptr<Decoder> make(const Format &, const client::Topic &,
-                                         const FormatOptions &)
-    {
-        return std::make_unique<PlainDecoder>();
-    }
-
-    void decode(const client::Record &record, EventBuffer &events) override
-    {
-        events.add(Operation::Insert, *table_).after = record.cells;
-    }
-
-private:
-    const std::shared_ptr<const SourceTable> table_ = std::make_shared<SourceTable>();
-};
-
 constexpr Format all_formats[] = {
-    {.mode = "none", .make_decoder = PlainDecoder::make, .has_changes = false},
+    {.mode = "none", .make_decoder = make_plain_decoder, .has_changes = false},
     {.mode = "dts", .make_decoder = make_dts_decoder, .control = dts_fields, .has_pairs = true},
     {.mode = "dts_old",
      .make_decoder = make_dts_decoder,
@@ -109,12 +91,6 @@ const Format *format_of_fields(const std::vector<std::string> &field_names)
                 client::equal_ignoring_case(name, format.control.name(0)))
                 return &format;
     return nullptr;
-}
-
-const Format *recognize_format(const std::vector<std::string> &field_names)
-{
-    const Format *format = format_of_fields(field_names);
-    return format != nullptr && format->mode != "oms" ? format : nullptr;
 }
 
 const Format &format_for(const Format &named, const std::vector<std::string> &field_names)

@@ -7,19 +7,19 @@
 
 namespace datahub::sync {
 
-TableLayout::TableLayout(std::string_view database, std::string_view name, WireType undeclared)
-    : undeclared_(std::move(undeclared))
+TableLayout::TableLayout(std::string_view database, std::string_view name, WireType undeclared,
+                         std::span<const std::string> target_key)
+    : undeclared_(std::move(undeclared)), target_key_(target_key)
 {
     draft_.database = database;
     draft_.name = name;
-    draft_.has_members = true;
 }
 
 // A member that other types leave out keeps its own, as messages may declare only what they carry.
 void TableLayout::set_types(DeclaredTypes types)
 {
     types_ = std::move(types);
-    for (Member &member : draft_.members) {
+    for (UpstreamColumn &member : draft_.columns) {
         const auto declared = types_.find(member.name);
         const WireType &type = declared != types_.end() ? declared->second
                                : types_.empty()         ? undeclared_
@@ -59,25 +59,36 @@ uint32_t TableLayout::place_of(std::string_view name, EventBuffer &events)
     if (const auto known = places_.find(name); known != places_.end())
         return known->second;
     const auto declared = types_.find(name);
-    const Member &member = draft_.members.emplace_back(
-        Member{std::string(name), declared != types_.end() ? declared->second : undeclared_});
+    const UpstreamColumn &member = draft_.columns.emplace_back(UpstreamColumn{
+        std::string(name), declared != types_.end() ? declared->second : undeclared_});
     // A copy for each new member would take quadratic memory. No other thread sees this page yet.
-    if (table_ && table_made_for_ == events.serial() &&
-        !(draft_.key && std::ranges::count(*draft_.key, name) > 0)) {
-        table_->members.push_back(member);
-        events.note_new_member(member);
+    if (table_ && table_made_for_ == events.serial() && !is_in_key(name)) {
+        table_->columns.push_back(member);
+        events.note_new_column(member);
     } else {
         table_.reset();
     }
-    return places_.emplace(name, draft_.members.size() - 1).first->second;
+    return places_.emplace(name, draft_.columns.size() - 1).first->second;
 }
 
-void TableLayout::find_key_members()
+void TableLayout::find_key_columns()
 {
-    draft_.key_members.clear();
-    for (const std::string &name : draft_.key.value_or(std::vector<std::string>()))
-        if (const auto place = places_.find(name); place != places_.end())
-            draft_.key_members.push_back(place->second);
+    draft_.key_columns.clear();
+    for (size_t place = 0; place < draft_.columns.size(); place++)
+        if (is_in_key(draft_.columns[place].name))
+            draft_.key_columns.push_back(place);
+    // Two shapes of the table may have the columns in different orders.
+    std::ranges::sort(draft_.key_columns, {},
+                      [&](size_t place) { return draft_.columns[place].name; });
+}
+
+bool TableLayout::is_in_key(std::string_view name) const
+{
+    if (draft_.key && !draft_.key->empty())
+        return std::ranges::count(*draft_.key, name) > 0;
+    return std::ranges::any_of(target_key_, [&](const std::string &part) {
+        return client::equal_ignoring_case(part, name);
+    });
 }
 
 Image TableLayout::make_image(const JsonValue &row, Image base, const Rows &rows,
@@ -92,10 +103,10 @@ Image TableLayout::make_image(const JsonValue &row, Image base, const Rows &rows
 
     // Most rows have their members in the table's order.
     row_.clear();
-    size_t width = base.empty() ? 1 : base.member_at(base.cells().size() - 1) + 1;
+    size_t width = base.empty() ? 1 : base.column_at(base.cells().size() - 1) + 1;
     uint32_t place = 0;
     for (const JsonValue &value : row) {
-        if (place >= draft_.members.size() || draft_.members[place].name != value.name())
+        if (place >= draft_.columns.size() || draft_.columns[place].name != value.name())
             place = place_of(value.name(), events);
         const bool is_placeholder = rows.is_placeholder != nullptr && rows.is_placeholder(value);
         row_.emplace_back(place++, is_placeholder ? unchanged_cell
@@ -110,7 +121,7 @@ Image TableLayout::make_image(const JsonValue &row, Image base, const Rows &rows
         return make_sparse_image(base, events);
     const std::span<client::Cell> image = events.new_image(width);
     for (size_t i = 0; i < base.cells().size(); i++)
-        image[base.member_at(i)] = base.cells()[i];
+        image[base.column_at(i)] = base.cells()[i];
     for (const auto &[member, cell] : row_)
         image[member] = cell;
     return {image};
@@ -121,7 +132,7 @@ Image TableLayout::make_sparse_image(Image base, EventBuffer &events)
     // Of two values for one member the later holds, and the base's comes before all.
     std::ranges::reverse(row_);
     for (size_t i = 0; i < base.cells().size(); i++)
-        row_.emplace_back(base.member_at(i), base.cells()[i]);
+        row_.emplace_back(base.column_at(i), base.cells()[i]);
     const auto member_of = &decltype(row_)::value_type::first;
     std::ranges::stable_sort(row_, {}, member_of);
     row_.erase(std::ranges::unique(row_, {}, member_of).begin(), row_.end());
@@ -135,8 +146,8 @@ Image TableLayout::make_sparse_image(Image base, EventBuffer &events)
 Event &TableLayout::add_event(Operation operation, int64_t time, const Rows &rows,
                               EventBuffer &events)
 {
-    if (draft_.members.size() > message_limits::members) {
-        draft_.members.clear();
+    if (draft_.columns.size() > message_limits::members) {
+        draft_.columns.clear();
         places_.clear();
         table_.reset();
     }
@@ -144,7 +155,7 @@ Event &TableLayout::add_event(Operation operation, int64_t time, const Rows &row
     const Image before =
         make_image(rows.before, rows.before_is_difference ? after : Image(), rows, events);
     if (!table_) {
-        find_key_members();
+        find_key_columns();
         table_ = std::make_shared<SourceTable>(draft_);
         table_made_for_ = events.serial();
     }
@@ -152,7 +163,7 @@ Event &TableLayout::add_event(Operation operation, int64_t time, const Rows &row
     event.time = time;
     event.before = before;
     event.after = after;
-    event.known_members = draft_.members.size();
+    event.known_columns = draft_.columns.size();
     if (events.bytes_of_record() > message_limits::decoded_bytes)
         throw DecodeError(fmt::format("the message's rows need more than {} MB of memory",
                                       message_limits::decoded_bytes >> 20));
@@ -167,7 +178,7 @@ TableLayout &TableLayouts::find(std::string_view database, std::string_view name
     constexpr size_t most_tables = 20'000;
     if (layouts_.size() >= most_tables)
         layouts_.clear();
-    auto layout = std::make_unique<TableLayout>(database, name, undeclared_);
+    auto layout = std::make_unique<TableLayout>(database, name, undeclared_, target_key_);
     const Name kept{layout->draft().database, layout->draft().name};
     return *layouts_.emplace(kept, std::move(layout)).first->second;
 }
@@ -212,7 +223,8 @@ DecodeError wrong_format(std::string_view mode, std::string_view fitting_mode)
 
 MessageDecoder::MessageDecoder(const Format &format, const client::Topic &topic,
                                const FormatOptions &options, WireType undeclared)
-    : layouts_(std::move(undeclared)), format_(format), field_(message_field(topic, options)),
+    : layouts_(std::move(undeclared), options.key_fields), format_(format),
+      field_(message_field(topic, options)),
       has_key_field_(field_ == 1 && topic.schema->fields.size() == 2)
 {
 }

@@ -14,7 +14,7 @@ size_t bytes_of(const std::vector<std::string> &texts)
     return bytes;
 }
 
-size_t bytes_of(const Member &member)
+size_t bytes_of(const UpstreamColumn &member)
 {
     return sizeof member + member.name.size() + bytes_of(member.type.labels);
 }
@@ -22,7 +22,7 @@ size_t bytes_of(const Member &member)
 size_t bytes_of(const SourceTable &table)
 {
     size_t bytes = sizeof table + table.database.size() + table.name.size();
-    for (const Member &member : table.members)
+    for (const UpstreamColumn &member : table.columns)
         bytes += bytes_of(member);
     return bytes + (table.key ? bytes_of(*table.key) : 0);
 }
@@ -59,7 +59,7 @@ std::pair<std::span<client::Cell>, std::span<uint32_t>> EventBuffer::new_sparse_
     return {{cells, values}, {reinterpret_cast<uint32_t *>(cells + values), values}};
 }
 
-void EventBuffer::note_new_member(const Member &member)
+void EventBuffer::note_new_column(const UpstreamColumn &member)
 {
     bytes_ += bytes_of(member);
 }

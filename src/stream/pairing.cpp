@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cassert>
 
-#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/stream/pairing.hpp"
 
 namespace datahub::sync {
@@ -10,13 +9,39 @@ namespace {
 std::string_view value_of(const Entry &entry, size_t place, client::CellScratch &scratch)
 {
     const Event &event = entry.events().front();
-    const client::Cell &cell = (event.after.empty() ? event.before : event.after)[place];
+    const client::Cell &cell = event.row()[place];
     return cell.kind == client::CellKind::Text ? cell.text() : cell_text(cell, scratch);
 }
 
 const SourceTable &table_of(const Entry &entry)
 {
     return *entry.events().front().table;
+}
+
+bool same_key(const Entry &a, const Entry &b)
+{
+    client::CellScratch left;
+    client::CellScratch right;
+    return table_of(a).has_name_of(table_of(b)) &&
+           std::ranges::equal(table_of(a).key_columns, table_of(b).key_columns,
+                              [&](size_t in_a, size_t in_b) {
+                                  return value_of(a, in_a, left) == value_of(b, in_b, right);
+                              });
+}
+
+std::string key_of(const Entry &entry)
+{
+    std::string key;
+    const auto add = [&](std::string_view part) {
+        key.append(std::to_string(part.size())).append(":").append(part);
+    };
+    add(table_of(entry).database);
+    add(table_of(entry).name);
+    for (const size_t place : table_of(entry).key_columns) {
+        client::CellScratch scratch;
+        add(value_of(entry, place, scratch));
+    }
+    return key;
 }
 
 } // namespace
@@ -27,11 +52,9 @@ void UnpairedImages::note(const DecodedPage &page)
 {
     assert(page.size() > 0);
     Shard &shard = by_shard_[page.shard];
-    const client::Prefetcher prefetcher(key_fields_);
     for (size_t i = 0; i < page.size(); i++) {
         const Entry entry{&page, i};
         const Entry next{&page, i + 1};
-        prefetcher.look_past(page, entry.record());
         if (entry.is(Operation::BeforeImage) && i + 1 < page.size() &&
             next.is(Operation::AfterImage) && next->system_time == entry->system_time &&
             same_key(entry, next)) {
@@ -103,42 +126,6 @@ bool UnpairedImages::elsewhere(Operation operation, const Entry &entry, int64_t 
            });
 }
 
-const std::vector<size_t> &UnpairedImages::key_places(const Entry &entry) const
-{
-    return table_of(entry).has_members ? table_of(entry).key_members : key_fields_;
-}
-
-bool UnpairedImages::same_table(const Entry &a, const Entry &b)
-{
-    const SourceTable &one = table_of(a), &other = table_of(b);
-    return &one == &other || (one.name == other.name && one.database == other.database);
-}
-
-bool UnpairedImages::same_key(const Entry &a, const Entry &b) const
-{
-    client::CellScratch left;
-    client::CellScratch right;
-    return same_table(a, b) &&
-           std::ranges::equal(key_places(a), key_places(b), [&](size_t in_a, size_t in_b) {
-               return value_of(a, in_a, left) == value_of(b, in_b, right);
-           });
-}
-
-std::string UnpairedImages::key_of(const Entry &entry) const
-{
-    std::string key;
-    const auto add = [&](std::string_view part) {
-        key.append(std::to_string(part.size())).append(":").append(part);
-    };
-    add(table_of(entry).database);
-    add(table_of(entry).name);
-    for (const size_t place : key_places(entry)) {
-        client::CellScratch scratch;
-        add(value_of(entry, place, scratch));
-    }
-    return key;
-}
-
 namespace {
 
 using Lookahead = ShardQueue::Lookahead;
@@ -154,10 +141,10 @@ bool descends_from(const ShardQueue &queue, int shard)
 
 } // namespace
 
-Pairing::Pairing(std::span<ShardQueue> queues, bool has_pairs, std::vector<size_t> key_fields,
-                 std::chrono::milliseconds timeout, std::function<std::optional<int64_t>()> now)
+Pairing::Pairing(std::span<ShardQueue> queues, bool has_pairs, std::chrono::milliseconds timeout,
+                 std::function<std::optional<int64_t>()> now)
     : queues_(queues), timeout_(timeout), now_(std::move(now)),
-      rows_can_move_(queues.size() > 1 && has_pairs), unpaired_(std::move(key_fields))
+      rows_can_move_(queues.size() > 1 && has_pairs)
 {
 }
 
@@ -198,21 +185,21 @@ bool Pairing::stays_empty(ShardQueue &queue, const Entry &before)
 // Unset until enough has arrived to tell.
 std::optional<bool> Pairing::belong_together(const Entry &before, const Entry &after)
 {
-    if (!UnpairedImages::same_table(before, after))
+    if (!table_of(before).has_name_of(table_of(after)))
         return false;
-    if (!rows_can_move_ || unpaired_.key_places(before).empty())
+    if (!rows_can_move_ || table_of(before).key_columns.empty())
         return true;
     const int64_t until = after->system_time;
-    const bool same_key = unpaired_.same_key(before, after);
+    const bool has_same_key = same_key(before, after);
     const bool same_time = before->system_time >= until;
-    const Lookahead seen = same_key && same_time ? Lookahead::Complete : look_beyond(until);
+    const Lookahead seen = has_same_key && same_time ? Lookahead::Complete : look_beyond(until);
     if (seen == Lookahead::Pending)
         return std::nullopt;
     // A delete and an insert that lie so far apart lose nothing by being applied apart.
-    if (seen == Lookahead::TooFar && !same_key && !same_time)
+    if (seen == Lookahead::TooFar && !has_same_key && !same_time)
         return false;
     return !unpaired_.elsewhere(Operation::AfterImage, before, until) &&
-           (same_key || !unpaired_.elsewhere(Operation::BeforeImage, after, until));
+           (has_same_key || !unpaired_.elsewhere(Operation::BeforeImage, after, until));
 }
 
 std::optional<Pairing::Release> Pairing::release_before(ShardQueue &next, bool &wait)
@@ -223,7 +210,7 @@ std::optional<Pairing::Release> Pairing::release_before(ShardQueue &next, bool &
         return head.is(Operation::AfterImage) && descends_from(next, before.shard());
     };
     auto has_key = [&](const Entry &entry, const Entry &before) {
-        return entry && !entry.events().empty() && unpaired_.same_key(before, entry);
+        return entry && !entry.events().empty() && same_key(before, entry);
     };
     for (size_t i = 0; i < carried_.size(); i++)
         if (const Entry &before = carried_[i].before; has_key(head, before))
@@ -244,15 +231,16 @@ std::optional<Pairing::Release> Pairing::release_before(ShardQueue &next, bool &
 }
 
 // The shards in which the records of a closed one go on, past any that are finished already.
-std::vector<ShardQueue *> Pairing::heirs_of(int shard)
+std::vector<ShardQueue *> Pairing::descendants_of(int shard)
 {
-    std::vector<ShardQueue *> heirs;
+    std::vector<ShardQueue *> descendants;
     for (ShardQueue &queue : queues_)
         if (descends_from(queue, shard) && queue.state() != State::Finished &&
-            std::ranges::none_of(
-                heirs, [&](const ShardQueue *heir) { return descends_from(queue, heir->shard()); }))
-            heirs.push_back(&queue);
-    return heirs;
+            std::ranges::none_of(descendants, [&](const ShardQueue *descendant) {
+                return descends_from(queue, descendant->shard());
+            }))
+            descendants.push_back(&queue);
+    return descendants;
 }
 
 std::optional<Pairing::Release> Pairing::release_overdue(const std::set<int> &finished)
@@ -260,23 +248,22 @@ std::optional<Pairing::Release> Pairing::release_overdue(const std::set<int> &fi
     for (size_t i = 0; i < carried_.size(); i++) {
         const Entry before = carried_[i].before;
         bool overdue = true;
-        for (ShardQueue *heir : heirs_of(before.shard())) {
-            const bool may_begin = std::ranges::includes(finished, heir->outline().ancestors);
-            if (!may_begin && !heir->outline().borrowed) {
+        for (ShardQueue *descendant : descendants_of(before.shard())) {
+            const bool may_begin = std::ranges::includes(finished, descendant->outline().ancestors);
+            if (!may_begin && !descendant->outline().borrowed) {
                 overdue = false;
                 continue;
             }
-            heir->open();
-            const Entry head = heir->peek();
+            descendant->open();
+            const Entry head = descendant->peek();
             if (!head)
-                overdue &= stays_empty(*heir, before);
-            else if (heir->state() == State::Ready && !heir->outline().borrowed)
+                overdue &= stays_empty(*descendant, before);
+            else if (descendant->state() == State::Ready && !descendant->outline().borrowed)
                 overdue &= head->position() != client::Position{} &&
                            head->system_time - timeout_.count() > before->system_time;
             // The merge will not get to this record, so it is judged here.
-            else if (head.is(Operation::AfterImage) &&
-                     (may_begin || unpaired_.same_key(before, head)))
-                return release(i, heir);
+            else if (head.is(Operation::AfterImage) && (may_begin || same_key(before, head)))
+                return release(i, descendant);
         }
         if (overdue)
             return release(i, nullptr);
@@ -330,6 +317,32 @@ void Pairing::note_pages(ShardQueue &queue)
 {
     while (const DecodedPage *page = rows_can_move_ ? queue.next_unseen_page() : nullptr)
         unpaired_.note(*page);
+}
+
+bool has_late_partner(std::span<const Unit> units)
+{
+    const Entry &before = units.front().first;
+    if (units.front().after || !before.is(Operation::BeforeImage) ||
+        table_of(before).key_columns.empty())
+        return false;
+    Entry partner;
+    for (const Unit &later : units.subspan(1)) {
+        const Entry &entry = later.first;
+        if (partner && entry->system_time > partner->system_time)
+            break;
+        if (entry.events().size() > 1 || entry.is(Operation::Invalid))
+            return false;
+        if (entry.events().empty() || !table_of(before).has_name_of(table_of(entry)))
+            continue;
+        const bool is_lone =
+            !later.after && (entry.is(Operation::BeforeImage) || entry.is(Operation::AfterImage));
+        const bool has_key = same_key(before, entry) || same_key(before, later.last());
+        if (!partner && has_key && entry.is(Operation::AfterImage))
+            partner = entry;
+        else if (is_lone || (has_key && !partner))
+            return false;
+    }
+    return static_cast<bool>(partner);
 }
 
 } // namespace datahub::sync

@@ -75,8 +75,7 @@ Stream::Stream(const client::TopicSurvey &survey, Positions positions, ShardSubs
                StreamRules rules, StreamHooks hooks, StreamMemory &memory)
     : survey_(survey), positions_(std::move(positions)), shards_(shards), rules_(std::move(rules)),
       hooks_(std::move(hooks)), memory_(memory), queues_(make_queues()),
-      pairing_(queues_, rules_.has_pairs, rules_.key_fields, rules_.pair_timeout,
-               hooks_.service_time)
+      pairing_(queues_, rules_.has_pairs, rules_.pair_timeout, hooks_.service_time)
 {
     std::erase_if(memory.postponed, [&](const RecordId &record) {
         return record.position < positions_.at(record.shard).next;
@@ -119,7 +118,7 @@ Batch Stream::next_batch()
 {
     last_pages_.assign(queues_.size(), nullptr);
     // A batch is usually as long as the one before.
-    batch_.changes.reserve(std::exchange(records_, 0));
+    batch_.units.reserve(std::exchange(records_, 0));
     tables_.clear();
     failed_ = nullptr;
     pairing_.begin_batch();
@@ -128,9 +127,9 @@ Batch Stream::next_batch()
     else
         concatenate();
 
-    batch_.in_turn = batch_.changes.size();
+    batch_.in_turn = batch_.units.size();
     for (const size_t place : std::exchange(truncates_, {}))
-        if (place < batch_.in_turn && !is_in_turn(batch_, batch_.changes[place]))
+        if (place < batch_.in_turn && !is_in_turn(batch_, batch_.units[place]))
             batch_.in_turn = place;
     return std::exchange(batch_, {});
 }
@@ -197,7 +196,7 @@ void Stream::merge_by_time()
             }
             // A before image that waits holds back all later records: its partner may be among
             // them, and must not come first.
-            if (is_full() || !take_change(*queue))
+            if (is_full() || !take_unit(*queue))
                 return;
             if (heads_changed_ || queue->state() != State::Ready || queue->reached_cut_off())
                 break;
@@ -219,7 +218,7 @@ void Stream::concatenate()
             std::clamp<size_t>(queue.wanted_in_page(), 1, rules_.batch_size - records_);
         keep_page(queue);
         for (size_t i = 0; i < count; i++)
-            batch_.changes.emplace_back().first = {first.page, first.index + i};
+            batch_.units.emplace_back().first = {first.page, first.index + i};
         queue.pop(count);
         records_ += count;
     }
@@ -233,7 +232,7 @@ int Stream::rank_of(ShardQueue &queue)
 }
 
 // Returns false if it must wait for more records.
-bool Stream::take_change(ShardQueue &queue)
+bool Stream::take_unit(ShardQueue &queue)
 {
     using enum Pairing::Verdict;
     const Pairing::Verdict verdict =
@@ -259,12 +258,12 @@ bool Stream::take_change(ShardQueue &queue)
         return true;
     }
     if (rules_.truncates_wait && queue.peek().is(Operation::Truncate))
-        truncates_.push_back(batch_.changes.size());
-    Unit &change = batch_.changes.emplace_back();
-    change.first = take_record(queue);
+        truncates_.push_back(batch_.units.size());
+    Unit &unit = batch_.units.emplace_back();
+    unit.first = take_record(queue);
     if (verdict == Pair)
-        change.after = take_record(queue);
-    note_event_time(change, queue);
+        unit.after = take_record(queue);
+    note_event_time(unit, queue);
     return true;
 }
 
@@ -273,13 +272,13 @@ void Stream::add(const Pairing::Release &release)
     batch_.pages.push_back(release.image.page);
     batch_.finished.push_back(release.image.before.shard());
     records_++;
-    batch_.changes.push_back(
+    batch_.units.push_back(
         {release.image.before, release.partner ? take_record(*release.partner) : Entry{}});
     if (release.partner != nullptr)
-        note_event_time(batch_.changes.back(), *release.partner);
+        note_event_time(batch_.units.back(), *release.partner);
 }
 
-void Stream::note_event_time(Unit &change, ShardQueue &queue)
+void Stream::note_event_time(Unit &unit, ShardQueue &queue)
 {
     if (!queue.max_event_time) {
         queue.max_event_time = 0;
@@ -287,9 +286,9 @@ void Stream::note_event_time(Unit &change, ShardQueue &queue)
             if (queue.outline().ancestors.contains(other.shard()))
                 queue.max_event_time = std::max(queue.max_event_time, other.max_event_time);
     }
-    if (const std::span<const Event> events = change.last().events(); !events.empty())
+    if (const std::span<const Event> events = unit.last().events(); !events.empty())
         queue.max_event_time = std::max(*queue.max_event_time, events.back().time);
-    change.max_event_time = *queue.max_event_time;
+    unit.max_event_time = *queue.max_event_time;
 }
 
 // Makes the batch hold the page of the queue's next record.
@@ -338,17 +337,17 @@ bool Stream::agrees_with(Positions stored)
     });
 }
 
-// The merge does not wait for idle shards, so a change can overtake an earlier one that we have not
+// The merge does not wait for idle shards, so a unit can overtake an earlier one that we have not
 // heard of. It cannot if it was known before this stream's survey, which then covers all earlier
 // ones.
-bool Stream::is_in_turn(const Batch &batch, const Unit &change)
+bool Stream::is_in_turn(const Batch &batch, const Unit &unit)
 {
     if (!rules_.by_time || survey_.shards.size() == 1)
         return true;
-    const Entry &entry = change.first;
+    const Entry &entry = unit.first;
     if (!memory_.postponed.contains(RecordId::of(entry)) &&
-        (change.last()->sequence >= memory_.earlier_ends[change.last().shard()] ||
-         has_tie(batch, change)))
+        (unit.last()->sequence >= memory_.earlier_ends[unit.last().shard()] ||
+         has_tie(batch, unit)))
         return false;
 
     // Of two workers that wait at the same millisecond, that of the lower shard goes first.
@@ -365,15 +364,15 @@ bool Stream::is_in_turn(const Batch &batch, const Unit &change)
 }
 
 // Whether another shard has a record of the same millisecond that is yet to be applied.
-bool Stream::has_tie(const Batch &batch, const Unit &change)
+bool Stream::has_tie(const Batch &batch, const Unit &unit)
 {
-    const std::pair own(change.first->system_time, change.first.shard());
+    const std::pair own(unit.first->system_time, unit.first.shard());
     const auto ties = [&](const Entry &entry) {
         return entry && entry->system_time <= own.first && entry.shard() != own.second;
     };
     if (last_without_tie_ == own)
         return false;
-    for (const Unit &later : std::span(&change + 1, std::to_address(batch.changes.end()))) {
+    for (const Unit &later : std::span(&unit + 1, std::to_address(batch.units.end()))) {
         if (ties(later.first))
             return true;
         if (later.first->system_time > own.first)
@@ -385,9 +384,9 @@ bool Stream::has_tie(const Batch &batch, const Unit &change)
     return false;
 }
 
-bool Stream::postpone(const Unit &change)
+bool Stream::postpone(const Unit &unit)
 {
-    if (!memory_.postponed.insert(RecordId::of(change.first)).second)
+    if (!memory_.postponed.insert(RecordId::of(unit.first)).second)
         return false;
     for (const ShardQueue &queue : queues_)
         memory_.earlier_ends[queue.shard()] = queue.end_sequence();
@@ -399,30 +398,30 @@ std::vector<Stream::Move> Stream::advance(Batch &batch, size_t count,
 {
     std::map<int, Progress> by_shard;
     auto recent = by_shard.end();
-    const auto for_records = [&](const Unit &change, auto note) {
-        for (const Entry &entry : {change.first, change.after}) {
+    const auto for_records = [&](const Unit &unit, auto note) {
+        for (const Entry &entry : {unit.first, unit.after}) {
             if (entry && (recent == by_shard.end() || recent->first != entry.shard()))
                 recent = by_shard.try_emplace(entry.shard()).first;
             if (entry)
                 note(recent->second, entry);
         }
     };
-    for (const Unit &change : batch.rest().first(count))
-        for_records(change, [&](Progress &progress, const Entry &entry) {
+    for (const Unit &unit : batch.rest().first(count))
+        for_records(unit, [&](Progress &progress, const Entry &entry) {
             progress.last = entry;
-            progress.max_event_time = std::max(progress.max_event_time, change.max_event_time);
+            progress.max_event_time = std::max(progress.max_event_time, unit.max_event_time);
             progress.counts.records++;
         });
-    for (const Unit *change : rejected)
-        for_records(*change, [](Progress &progress, const Entry &) {
+    for (const Unit *unit : rejected)
+        for_records(*unit, [](Progress &progress, const Entry &) {
             progress.counts += {.records = -1, .rejected = 1};
         });
     batch.done += count;
 
     // If the batch goes on, the shards that have not moved can wait for a later transaction.
     size_t unknown = goes_on ? by_shard.size() : SIZE_MAX;
-    for (auto change = batch.rest().begin(); change != batch.rest().end() && unknown > 0; ++change)
-        for (const Entry &entry : {change->first, change->after})
+    for (auto unit = batch.rest().begin(); unit != batch.rest().end() && unknown > 0; ++unit)
+        for (const Entry &entry : {unit->first, unit->after})
             if (entry && (!goes_on || by_shard.contains(entry.shard())) &&
                 !by_shard[entry.shard()].unread) {
                 by_shard[entry.shard()].unread = entry;

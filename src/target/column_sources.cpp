@@ -43,6 +43,8 @@ public:
         for (const std::string &name : config_.properties.columns)
             chosen_.push_back(target_.require_column(name, "columns"));
         refuse_control_columns();
+        if (!config_.format().has_members)
+            refuse_row();
 
         // A column that only one spelling names gets it; one that both do gets the preferred.
         std::vector<const SourceColumn *> unmatched;
@@ -118,6 +120,22 @@ private:
                is_new_field(config_.sync.id, source.field);
     }
 
+    // It would show the fields that the source leaves out.
+    void refuse_row() const
+    {
+        const auto reads_row = [](Expr *expression) {
+            return std::ranges::count(change_values_read(expression), ChangeValue::Row) > 0;
+        };
+        if (reads_row(filter_) || std::ranges::any_of(sources_, [&](auto &each) {
+                return reads_row(each.second.expression);
+            }))
+            throw pg::Error(
+                ERRCODE_UNDEFINED_COLUMN,
+                fmt::format("there is no _row in sync_mode {}", pg::quoted(config_.format().mode)))
+                .hint("_row is the row of a JSON message. In filter and mapping, use the source's "
+                      "columns instead.");
+    }
+
     void refuse_control_columns() const
     {
         std::vector<std::string> names;
@@ -170,7 +188,7 @@ private:
                 "ADD COLUMN {} {}", pg::sql_identifier(target_name_for(config_.format(), *column)),
                 type_for_command(*column)));
         }
-        const Format *likely = recognize_format(field_names(config_.source));
+        const Format *likely = format_of_fields(field_names(config_.source));
         const bool other_mode_fits = likely != nullptr && likely != &config_.format();
         std::vector<std::string> hints;
         if (other_mode_fits)
@@ -229,7 +247,7 @@ KeyChoice key_choice(const Properties &properties)
 void check_mode_was_chosen(const SyncConfig &config, const std::vector<std::string> &field_names)
 {
     const Format *likely =
-        config.properties.sync_mode_was_set ? nullptr : recognize_format(field_names);
+        config.properties.sync_mode_was_set ? nullptr : format_of_fields(field_names);
     if (likely != nullptr)
         throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                         fmt::format("{} is a change stream, but datahub_sync_mode is not set",

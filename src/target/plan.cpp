@@ -113,7 +113,11 @@ TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
             always_filled.push_back(source.target);
     }
     choose_policy_columns();
-
+    const auto may_query = [](Expr *expression) {
+        return pg::call([&] { return may_run_queries(reinterpret_cast<Node *>(expression)); });
+    };
+    expressions_see_target =
+        may_query(filter) || std::ranges::any_of(sources, may_query, &ColumnSource::expression);
     as_writer([&] {
         for (const AttrNumber column : target.columns())
             if (!contains(filled, column) && !target.is_generated(column))

@@ -209,16 +209,22 @@ void require_readable(const SyncConfig &config, const client::Topic &topic, size
     require_privilege(source.relid, ACL_SELECT, {&column->attnum, 1});
 }
 
-// The fields that fill the key's columns, in the order in which the key was declared.
+// The fields or members that fill the key's columns, in the order in which the key was declared.
 std::vector<std::string> key_fields(const TablePlan &plan)
 {
     std::vector<std::string> fields;
-    for (const Target::KeyColumn &key : plan.target.key())
-        for (const ColumnSource &source : plan.sources)
-            for (const SourceColumn &column : plan.config.source.columns)
-                if (source.target == key.number && column.origin == Origin::Field &&
-                    source.reads(column))
-                    fields.push_back(column.field);
+    for (const Target::KeyColumn &key : plan.target.key()) {
+        const auto source = std::ranges::find(plan.sources, key.number, &ColumnSource::target);
+        if (source == plan.sources.end())
+            continue;
+        if (source->is_member())
+            fields.push_back(pg::to_utf8(plan.target.column_name(key.number)));
+        for (const std::string &name : use_of_row(source->expression).names)
+            fields.push_back(pg::to_utf8(name));
+        for (const SourceColumn &column : plan.config.source.columns)
+            if (column.origin == Origin::Field && source->reads(column))
+                fields.push_back(column.field);
+    }
     return fields;
 }
 
@@ -277,7 +283,7 @@ void check_privileges(const TablePlan &plan)
 void check_mirror(const SyncConfig &config)
 {
     Assert(config.properties.is_mirror);
-    if (!config.format().has_members || !config.format().has_changes)
+    if (!config.format().carries_database)
         throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                         fmt::format("a mirror cannot read {} in sync_mode {}",
                                     config.sync.source_name, pg::quoted(config.format().mode)))
@@ -294,6 +300,14 @@ void check_mirror(const SyncConfig &config)
         require_replica_right(config.sync.owner);
 }
 
+FormatOptions format_options(const SyncConfig &config, const TablePlan *plan)
+{
+    FormatOptions options = config.properties.format_options;
+    if (plan != nullptr)
+        options.key_fields = key_fields(*plan);
+    return options;
+}
+
 std::unique_ptr<Decoder> open_decoder(const SyncConfig &config, const TablePlan *plan,
                                       const client::Topic &topic)
 {
@@ -302,9 +316,7 @@ std::unique_ptr<Decoder> open_decoder(const SyncConfig &config, const TablePlan 
         fields.push_back(field.name);
     check_mode_was_chosen(config, fields);
 
-    FormatOptions options = config.properties.format_options;
-    if (plan != nullptr)
-        options.key_fields = key_fields(*plan);
+    const FormatOptions options = format_options(config, plan);
     try {
         std::unique_ptr<Decoder> decoder = make_decoder(config.format(), topic, options);
         if (config.format().has_members)

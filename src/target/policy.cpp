@@ -79,39 +79,39 @@ bool can_update_key(const Target &target)
 
 } // namespace
 
-WritePolicy::WritePolicy(const TablePlan &plan)
-    : plan_(plan), has_key_(plan.key_is_filled()),
-      is_distributed_(sync::is_distributed(plan.target)), keys_(plan.target),
-      versions_(plan.target, plan.version_column), reordering_(plan.traits.reordering),
-      needs_sql_(plan.traits.needs_sql)
+WritePolicy::WritePolicy(std::shared_ptr<const TablePlan> plan)
+    : shared_plan_(std::move(plan)), plan_(*shared_plan_), has_key_(plan_.key_is_filled()),
+      is_distributed_(sync::is_distributed(plan_.target)), keys_(plan_.target),
+      versions_(plan_.target, plan_.version_column), reordering_(plan_.traits.reordering),
+      needs_sql_(plan_.traits.needs_sql)
 {
-    const Target &target = plan.target;
-    const Properties &properties = plan.properties;
+    const Target &target = plan_.target;
+    const Properties &properties = plan_.properties;
 
     const bool enforces_references =
-        properties.on_delete == OnDelete::Delete && plan.traits.is_referenced &&
+        properties.on_delete == OnDelete::Delete && plan_.traits.is_referenced &&
         (properties.apply_as || SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA);
     updates_keys_ = enforces_references && !is_distributed_ && can_update_key(target);
-    deletes_cascade_ = enforces_references && plan.traits.deletes_cascade;
+    deletes_cascade_ = enforces_references && plan_.traits.deletes_cascade;
 
-    const Columns overwritten = plan.overwritten(plan.filled);
+    const Columns overwritten = plan_.overwritten(plan_.filled);
     overwrite_replaces_ = std::ranges::all_of(target.columns(), [&](AttrNumber column) {
         return target.is_key(column) || target.is_generated(column) ||
                contains(overwritten, column);
     });
     describe_writes({}, whole_);
 
-    delete_.version = mark_with_version_.version = plan.version_column;
-    mark_.filled = mark_.updated = {plan.deleted_column};
+    delete_.version = mark_with_version_.version = plan_.version_column;
+    mark_.filled = mark_.updated = {plan_.deleted_column};
     mark_with_version_.filled = mark_with_version_.updated =
-        including(mark_.filled, {plan.version_column});
+        including(mark_.filled, {plan_.version_column});
 
     // Whether such an update is refused depends on the row that it finds.
     if (!whole_.overwrite.immutable.empty()) {
         reordering_ = std::min(reordering_, Reordering::ByKey);
         needs_sql_ = "an identity column cannot be updated";
     }
-    if (plan.keyed() && !has_key_)
+    if (plan_.keyed() && !has_key_)
         needs_sql_ = "defaults make its key";
 }
 
@@ -143,7 +143,7 @@ void WritePolicy::describe_writes(const Columns &absent, Writes &writes) const
     if (absent.empty()) {
         // An upsert serves as an update unless a trigger, or the row that it first makes, could
         // tell.
-        const bool could_tell = plan_.traits.upserts_show || plan_.traits.has_heirs ||
+        const bool could_tell = plan_.traits.upserts_show || plan_.traits.has_child_tables ||
                                 (!overwrite_replaces_ && plan_.traits.defaults_show);
         update.fallback = &overwrite;
         writes.for_update = could_tell && !update.updated.empty() ? &update : &overwrite;

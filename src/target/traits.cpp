@@ -197,7 +197,7 @@ public:
         const bool is_partition = get_rel_relispartition(target_.relid());
         if (target_.is_partitioned() || is_partition || target_.family().size() > 1)
             limit(Reordering::ByKey);
-        traits_.has_heirs = !target_.is_partitioned() && target_.family().size() > 1;
+        traits_.has_child_tables = !target_.is_partitioned() && target_.family().size() > 1;
         // Routing checks the table's own bounds, for which the key of a delete may not be enough.
         if (target_.is_partitioned() && is_partition)
             require_sql("it is both partitioned and a partition");

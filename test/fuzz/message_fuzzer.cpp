@@ -17,8 +17,8 @@ void check_image(const SourceTable &table, Image image)
 {
     for (size_t i = 0; i < image.cells().size(); i++) {
         const client::Cell &cell = image.cells()[i];
-        require(&image[image.member_at(i)] == &cell);
-        require(image.member_at(i) < table.members.size() || is_unchanged(cell));
+        require(&image[image.column_at(i)] == &cell);
+        require(image.column_at(i) < table.columns.size() || is_unchanged(cell));
         if (cell.kind != client::CellKind::Text)
             continue;
         const std::string copy(cell.text());

@@ -68,11 +68,11 @@ private:
         for (size_t i = 0; i < image.cells().size(); i++) {
             const client::Cell &cell = image.cells()[i];
             const bool is_string =
-                table.has_members && cell.kind == client::CellKind::Text && !cell.is_json;
+                !table.has_field(0) && cell.kind == client::CellKind::Text && !cell.is_json;
             if (!is_unchanged(cell))
                 values.push_back(fmt::format(
                     "{0}{1}{2}{1}",
-                    table.has_members ? table.members[image.member_at(i)].name + "=" : "",
+                    !table.has_field(0) ? table.columns[image.column_at(i)].name + "=" : "",
                     is_string ? "'" : "", cell.is_null() ? "NULL" : cell_text(cell, scratch)));
         }
         return image.empty() ? "" : fmt::format("({})", fmt::join(values, " "));
@@ -182,12 +182,12 @@ TEST(Messages, Limits)
     const auto rows = [](size_t count) {
         return fmt::format("[{}]", fmt::join(Lines(count, "{}"), ","));
     };
-    EXPECT_EQ(reader.table_of(nested(256)).members.size(), 1);
+    EXPECT_EQ(reader.table_of(nested(256)).columns.size(), 1);
     EXPECT_THAT(reader.read(nested(257)), is_error("nested more than 256"));
     EXPECT_THAT(reader.read(nested(1'000'000)), is_error("nested more than 256"));
     EXPECT_EQ(reader.page_of({{"", rows(500'000)}}).events(0).size(), 500'000);
     EXPECT_THAT(reader.read(rows(500'001)), is_error("more than 500000 rows"));
-    EXPECT_EQ(Reader("json").table_of(row_of_width(4096)).members.size(), 4096);
+    EXPECT_EQ(Reader("json").table_of(row_of_width(4096)).columns.size(), 4096);
     EXPECT_THAT(reader.read(row_of_width(4097)), is_error("more than 4096 members"));
     EXPECT_THAT(reader.read(std::string((16 << 20) + 1, '1')), is_error("longer than 16 MB"));
 }
@@ -201,7 +201,7 @@ TEST(Messages, ShortRowsOfAWideTableDoNotFillTheMemory)
     const DecodedPage &page = reader.page_of(records);
     EXPECT_LT(page.bytes(), 10 << 20);
     const Event &last = page.events(20'000).front();
-    EXPECT_EQ(last.table->members[last.after.member_at(0)].name, "c19999");
+    EXPECT_EQ(last.table->columns[last.after.column_at(0)].name, "c19999");
 }
 
 TEST(Messages, ATableIsNewOnlyWhenItChanges)
@@ -217,11 +217,11 @@ TEST(Messages, ATableIsNewOnlyWhenItChanges)
     EXPECT_EQ(table(R"({"b":"2","a":"1"})", "int", "null"), first);
     EXPECT_EQ(table(R"({"b":"2"})", "BIGINT(20)", "[]"), first);
 
-    EXPECT_EQ(table(R"({"c":"3"})", "int", "[]")->members.size(), 3);
-    EXPECT_EQ(table("{}", "bigint unsigned", "[]")->members[0].type.kind, WireType::Kind::Decimal);
+    EXPECT_EQ(table(R"({"c":"3"})", "int", "[]")->columns.size(), 3);
+    EXPECT_EQ(table("{}", "bigint unsigned", "[]")->columns[0].type.kind, WireType::Kind::Decimal);
     EXPECT_THAT(table("{}", "int", R"(["b","a"])")->key, testing::Optional(ElementsAre("b", "a")));
-    EXPECT_EQ(first->members.size(), 2);
-    EXPECT_EQ(first->members[0].type.kind, WireType::Kind::Integer);
+    EXPECT_EQ(first->columns.size(), 2);
+    EXPECT_EQ(first->columns[0].type.kind, WireType::Kind::Integer);
 }
 
 TEST(Messages, Canal)

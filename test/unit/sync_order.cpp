@@ -55,7 +55,8 @@ public:
     {
         static const auto decoder = make_decoder(
             *std::ranges::find(formats(), "dataworks", &Format::mode),
-            test::topic_with({"id", "v", "_operation_type_", "_before_image_", "_after_image_"}));
+            test::topic_with({"id", "v", "_operation_type_", "_before_image_", "_after_image_"}),
+            {.key_fields = {"id"}});
         auto page = std::make_shared<test::HandmadePage>();
         page->shard = id_;
         const size_t most = shard_.records.size() > 1000 ? 1000 : 1 + below(random_, 6);
@@ -85,7 +86,7 @@ public:
         for (size_t key = 0; key < keys; key++)
             home_[std::to_string(key)] = static_cast<int>(key % shards.size());
         for (int step = 0; step < 150; step++)
-            change(rows_move);
+            unit(rows_move);
     }
 
     static constexpr size_t keys = 8;
@@ -94,7 +95,7 @@ public:
     int updates = 0;
 
 private:
-    void change(bool rows_move)
+    void unit(bool rows_move)
     {
         now_++;
         const std::string key = std::to_string(below(random_, keys));
@@ -171,7 +172,7 @@ public:
                                               random_);
         };
         StreamMemory memory{.postponed = std::move(postponed)};
-        Stream stream(survey, positions, {}, {true, true, {0}, batch_size, std::chrono::seconds(1)},
+        Stream stream(survey, positions, {}, {true, true, batch_size, std::chrono::seconds(1)},
                       {open_feed, [] { return INT64_MAX; }, [&] { note_interrupt_check(); }},
                       memory);
         queues_ = stream.queues();
@@ -210,12 +211,12 @@ private:
     void apply(const Batch &batch, size_t batch_size)
     {
         size_t records = 0;
-        for (const Unit &change : batch.changes) {
-            records += change.records();
-            apply(change.first);
-            if (!change.after)
+        for (const Unit &unit : batch.units) {
+            records += unit.records();
+            apply(unit.first);
+            if (!unit.after)
                 continue;
-            apply(change.after);
+            apply(unit.after);
             pairs++;
         }
         EXPECT_LE(records, std::max<size_t>(batch_size, 2));

@@ -39,7 +39,7 @@ VisibleFields visible_fields(const SyncConfig &config, const client::Topic &topi
 
 // Both records of a pair are stored. Returns the letter's id.
 int64 store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFields &visible,
-                        const Unit &change, int sqlstate, const std::string &message);
+                        const Unit &unit, int sqlstate, const std::string &message);
 
 // How many more the sync may store before it must stop.
 int64 dead_letter_room(const SyncConfig &config);

@@ -19,9 +19,9 @@ std::optional<TimestampTz> last_change_applied(SyncId id, const SourceName &name
 // The table to which a mirror last applied them.
 std::optional<Oid> last_target(SyncId id, const SourceName &name);
 
-void note_passed_over(SyncId id, const SourceName &name);
+void note_skipped(SyncId id, const SourceName &name);
 // Whether changes to the table were passed over since this was last asked.
-bool take_passed_over(SyncId id, const SourceName &name);
+bool take_skipped(SyncId id, const SourceName &name);
 
 // Another table, with a name, whose changes the sync has applied to its one target.
 std::optional<SourceName> other_source_table(SyncId id, const SourceName &name);

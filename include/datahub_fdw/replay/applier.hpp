@@ -1,52 +1,81 @@
-// Applies changes as a set, and singles out those that fail.
+// Applies units as a set, and singles out those that fail.
 //
-// A subtransaction for each change would be slow, so a whole span is tried at once. If that fails
-// while a row is being made or written directly, there is a suspect. With a bad change 5 among 8:
+// A subtransaction for each unit would be slow, so a whole span is tried at once. If that fails
+// while a row is being made or written directly, there is a suspect. With a bad unit 5 among 8:
 //
 //     [1..8] fails, [1..4] is applied, [5] fails alone, [6..8] is applied
 //
-// With no suspect, as after an SQL statement, the span is halved until one change fails alone.
+// With no suspect, as after an SQL statement, the span is halved until one unit fails alone.
 #pragma once
 
+#include <set>
+
 #include "datahub_fdw/replay/attempt.hpp"
+#include "datahub_fdw/stream/stream.hpp"
 
 namespace datahub::sync {
 
-// A change that fails when it is applied alone.
+// A unit that fails when it is applied alone, or that skip_record has named.
 struct Failure {
-    const Unit &change;
-    Entry entry;        // the record to name
-    std::string table;  // in a mirror, if known
-    std::string column; // if known, and the error does not say
+    const Unit &unit;
+    Entry entry; // the record to name
     pg::Error error;
-    bool bad_record; // its own values are at fault
+    bool bad_record = false; // its own values are at fault
+    std::string table{};     // in a mirror, if known
+    std::string column{};    // if known, and the error does not say
 
     // The error, with the table and column but not the record.
     std::string summary() const;
 };
 
+// Lives within a transaction.
 class Applier {
 public:
-    Applier(Router &router, Pace &pace, LaterChanges &later)
-        : router_(router), pace_(pace), later_(later), applying_(router.config().sync.id)
+    static constexpr size_t longest_span = 1 << 20;
+
+    // `span` is how many units to try at once. It adapts to how close the failures are.
+    Applier(Bindings &bindings, LaterChanges &later, bool may_commit, size_t span = longest_span)
+        : replay_{bindings, later, CommitPolicy(may_commit)}, span_(span),
+          applying_(bindings.config().sync.id)
     {
     }
 
-    // Applies the changes in order. One that fails leaves no trace and goes to on_failure, which
-    // says whether to go on past it. It also stops when the pace wants a commit. Returns how many
-    // changes are behind.
-    // Throws errors that have nothing to do with a row, such as a deadlock or a full disk.
-    size_t apply(std::span<const Unit> changes,
-                 const std::function<bool(const Failure &)> &on_failure);
-    // Has the rows of a change watched from now on, since it has become that dead letter. It may be
-    // called from on_failure.
-    void watch(const Unit &change, int64 letter);
+    enum class Next { GoOn, StopBefore, StopAfter };
+
+    // Applies the units in order, and returns how many are behind. One that fails leaves no trace
+    // and goes to on_failure, as does one in `skips`. It also stops when a commit is wanted. Throws
+    // errors that have nothing to do with a row, such as a deadlock or a full disk.
+    size_t apply(std::span<const Unit> units, const std::set<RecordId> &skips,
+                 const std::function<Next(const Failure &)> &on_failure);
+
+    // Has the unit's rows watched from now on, since it has become that dead letter.
+    void watch(const Unit &unit, int64 letter);
+
+    size_t span() const { return span_; }
 
 private:
-    Router &router_;
-    Pace &pace_;
-    LaterChanges &later_;
+    void end_attempt(bool is_kept);
+
+    Replay replay_;
+    size_t span_;
     const Applying applying_;
 };
+
+struct BatchResult {
+    // So many of the first units are applied or rejected. They are to be committed in any case.
+    // Unless the next one is stopped at or postponed, the rest are for another transaction.
+    size_t done = 0;
+    std::vector<const Unit *> rejected;
+    bool has_skips = false;
+    // Why the sync stops at the next unit.
+    std::optional<pg::Error> stop;
+    // The next unit is to be tried again once the other shards have been read up to its time.
+    bool postponed = false;
+};
+
+// Applies what it can of the rest of a batch, and deals with the units that fail as on_error says.
+// `span` is the Applier's, kept from one transaction of the batch to the next.
+BatchResult apply_batch(Bindings &bindings, Stream &stream, const Batch &batch, bool may_commit,
+                        size_t &span);
 
 } // namespace datahub::sync

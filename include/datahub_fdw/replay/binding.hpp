@@ -1,68 +1,78 @@
-// From an image of an event to a row of the target.
+// A source table on a target: which of its columns fill which, and the rows that its events make.
 #pragma once
 
-#include "datahub_fdw/client/array.hpp"
-#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/replay/columns.hpp"
 #include "datahub_fdw/replay/evaluator.hpp"
-#include "datahub_fdw/stream/page.hpp"
+#include "datahub_fdw/target/policy.hpp"
 
 namespace datahub::sync {
 
-// Room for the arrays of rows. Its blocks are recycled, where palloc would fault in new pages.
-class RowArena {
-public:
-    Row new_row(size_t width, const Unit *origin);
-    static const Unit *origin_of(const Row &row);
-    size_t bytes() const { return bytes_; }
-    void clear() { *this = {}; }
+// What has become of a source table's changes in this transaction, whatever its columns were.
+struct Feed {
+    struct Count {
+        int64 changes = 0;
+        TimestampTz last_change = DT_NOBEGIN;
+    };
+    // InvalidOid if its changes are skipped. It is unset until the current attempt has chosen.
+    std::optional<Oid> target;
+    Count attempted;
+    std::optional<Oid> kept_target; // these two are of the attempts that were kept
+    Count kept;
 
-private:
-    std::vector<client::Array<Datum>> blocks_;
-    size_t bytes_ = 0;
+    bool leads_to(Oid table) const { return target == table; }
 };
 
-// Lives within a transaction, in the memory context that was current when it was made.
-class RowBuilder {
+// A table that changes its columns, their types or its key gets another binding.
+// It lives within a transaction, in the memory context that was current when it was made.
+class Binding {
 public:
-    // It serves the events of `table`, which must outlive it. In a flat format any table will do.
-    // Throws the set-up mistakes that only the topic can show.
-    RowBuilder(const TablePlan &plan, const client::Topic &topic, const SourceTable &table);
-    RowBuilder(const RowBuilder &) = delete;
-    RowBuilder &operator=(const RowBuilder &) = delete;
+    // Throws the set-up mistakes that only the topic or the source table can show.
+    Binding(std::shared_ptr<const SourceTable> table, const client::Topic &topic,
+            WritePolicy &policy, Feed &feed);
+    Binding(const Binding &) = delete;
+    Binding &operator=(const Binding &) = delete;
 
-    // These two run inside pg::call. The first makes the place's image the current one, and says
-    // whether it passes the filter. The second puts its values in CurrentMemoryContext, and adds to
-    // `absent` the filled columns that an after image has no value for.
+    // These three run inside pg::call, on the event that `place` is at.
     enum class Side { Before, After };
-    bool turn_to(BuildPlace &place, Side side);
-    void fill_row(Side side, const Row &row, Columns &absent);
-    // Takes the place of both, but converts only the key and perhaps the version, and has no
-    // filter.
-    void fill_key(BuildPlace &place, Side side, bool with_version, const Row &row);
+    // Makes that image the current one, and says whether it passes the filter.
+    bool select(Place &place, Side side);
+    // Puts the current image's values in CurrentMemoryContext. It adds to `absent` the filled
+    // columns that an after image has no value for.
+    void fill_row(const Row &row, Columns &absent);
+    // Takes the place of both, but has no filter, and converts only the key and perhaps the
+    // version.
+    void fill_key(Place &place, Side side, bool with_version, const Row &row);
+
     // Whether the event is an insert that leaves its key to a default such as nextval().
     bool generates_key(const Event &event) const;
+    // The columns that fill nothing, and that this event is the first to have a value for.
+    std::vector<size_t> take_new_columns(const Event &event);
+    bool expects_new_columns() const { return !unmatched_.empty(); }
+    // After a value did not convert: a command that gives its column a type that holds it, if any.
+    std::string widening_command(const Place &place) const;
 
-    // The fields from which the key is made.
-    const std::vector<size_t> &key_fields() const { return key_fields_; }
-    // The members that fill no column.
-    const std::vector<size_t> &unmatched() const { return members_.unmatched; }
+    const std::shared_ptr<const SourceTable> table;
+    WritePolicy &policy;
+    const TablePlan &plan;
+    Feed &feed;
 
 private:
-    struct MemberInput {
+    // A column of the source table.
+    struct Input {
         size_t index;
-        value::Converter reader;
+        value::Converter converter;
     };
-    // A column's value is read from a field or a member, or else computed and then perhaps cast by
-    // another role.
+    // A column of the target. Its value comes from the image, or from the record around it, or else
+    // is computed and then perhaps cast by another role.
     struct Output {
         AttrNumber column;
         const char *name;
         bool is_key;
         bool is_kept_on_null;
-        std::optional<ColumnReader> reader{};
-        std::vector<MemberInput> members{}; // several if their names differ only in case
-        Oid reader_role = InvalidOid;       // if it is not the sync's owner
+        std::vector<Input> inputs{}; // several if their names differ only in case
+        std::optional<ColumnReader> of_record{};
+        Oid reader_role = InvalidOid; // if it is not the sync's owner
+        bool is_plain = false;        // it has one input, and no such role
         Computation computation{};
         Computation cast{};
         const SourceColumn *cast_key = nullptr; // if a cast of that column may change a key
@@ -70,37 +80,33 @@ private:
         bool default_is_volatile = false;
     };
 
-    Output bind(const ColumnSource &source);
-    void bind_column(const SourceColumn &column, Output &output);
-    void bind_members(Output &output);
+    Output bind(const ColumnSource &source, const ColumnMatch &match);
+    void bind_source_column(const SourceColumn &column, Output &output);
+    void bind_by_name(const ColumnMatch &match, Output &output);
     void bind_expression(Expr *value, Oid set_on, Output &output);
     Oid role_to_evaluate(Expr *expression, Oid set_on) const;
-    std::vector<size_t> fields_of(const Output &output) const;
 
+    void move_to(Place &place, Side side);
     bool produce(const Output &output, bool null_is_absent, const Row &row);
-    bool read_member(const Output &output, bool null_is_absent, const Row &row);
+    const Input *input_with_value(const Output &output) const;
     Datum compute(const Output &output, const Computation &computation, bool *isnull);
-    bool lacks(size_t member) const;
-    bool lacks_members(const Computation &computation, bool needs_all) const;
-    void complete_key(const Output &output, Side side, const Row &row);
+    bool lacks(size_t column) const;
+    bool lacks_inputs(const Computation &computation, bool needs_all) const;
+    void complete_key(const Output &output, const Row &row);
     bool is_update() const;
 
-    const TablePlan &plan_;
     const client::Topic &topic_;
-    const SourceTable &table_;
     const Source &source_;
     const Oid source_role_;
-    const MemberMatch members_;
-
     Evaluator evaluator_;
+    std::vector<Computation> filter_; // the terms of its AND
     std::vector<Output> outputs_;
     std::vector<Output> before_outputs_; // what finds a row, and its version
-    std::vector<size_t> key_fields_;
-    client::Prefetcher prefetcher_;
-    std::vector<Computation> filter_; // the terms of its AND
-    std::vector<bool> is_in_key_;     // by member: upstream or in the target
+    std::vector<bool> is_in_key_;        // by source column: upstream or in the target
+    std::vector<size_t> unmatched_;
 
-    BuildPlace *place_ = nullptr;
+    Place *place_ = nullptr;
+    Side side_ = Side::After;
 };
 
 } // namespace datahub::sync

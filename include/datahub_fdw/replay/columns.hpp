@@ -6,13 +6,13 @@
 namespace datahub::sync {
 
 // Of a column that is created for the member. The first throws if the member's name is not text.
-std::string column_name_for(const Member &member);
-Oid column_type_for(const Member &member, const client::Cell &first_value);
+std::string column_name_for(const UpstreamColumn &member);
+Oid column_type_for(const UpstreamColumn &member, const client::Cell &first_value);
 
-struct MemberMatch {
-    MemberMatch(const TablePlan &plan, const SourceTable &table);
+struct ColumnMatch {
+    ColumnMatch(const TablePlan &plan, const SourceTable &table);
 
-    std::multimap<AttrNumber, size_t> by_column;
+    std::multimap<AttrNumber, size_t> by_target;
     // Those that have no column, and that no property accounts for.
     std::vector<size_t> unmatched;
 };
@@ -21,10 +21,10 @@ struct MemberMatch {
 void check_declared_key(const TablePlan &plan, const SourceTable &table);
 
 // The error for two members of one row that would fill the same column.
-pg::Error colliding_members(const Member &one, const Member &other);
+pg::Error colliding_columns(const UpstreamColumn &one, const UpstreamColumn &other);
 
 // The members that the expression reads through _row: those that it names, or else all.
-std::vector<size_t> members_read(Expr *expression, const SourceTable &table);
+std::vector<size_t> columns_read(Expr *expression, const SourceTable &table);
 
 // An object of the image's decoded values, without the unchanged ones. Call it inside pg::call.
 Datum image_as_jsonb(const SourceTable &table, Image image, const ValueOptions &options);

@@ -12,27 +12,31 @@ extern "C" {
 
 namespace datahub::sync {
 
-// What a builder is working on, so that an error can say where it arose.
-struct BuildPlace {
-    Entry entry;
+class Binding;
+
+// How far replay has come, so that an error can say where it arose.
+struct Place {
+    enum class Stage { Routing, Building, Writing };
+    Stage stage = Stage::Routing;
+    const Unit *unit = nullptr;    // null while the rows of several may be being written
+    const Unit *suspect = nullptr; // of those, the one that was most likely at fault
+    const TablePlan *plan = nullptr;
+
+    // While a row is being built.
+    const Binding *binding = nullptr;
+    Entry entry{};
     const Event *event = nullptr;
-    Image image;
-    bool is_paired = false; // the event is one half of an update, and the other is there
-    int64 max_event_time = Event::no_time; // of its change
+    Image image{};
     const char *column = nullptr;
-    bool is_version = false;        // that column is version_column
-    const Member *member = nullptr; // while it is being converted
-    bool in_expression = false;     // as against converting a value
+    bool is_version = false;    // that column is version_column
+    bool in_expression = false; // as against converting a value
 
     // Assigning a whole new place would stall the processor on the copy, once for each row.
-    void move_to(const Entry &new_entry, const Event &new_event, Image new_image, bool paired)
+    void move_to(const Entry &new_entry, const Event &new_event)
     {
         entry = new_entry;
         event = &new_event;
-        image = new_image;
-        is_paired = paired;
         column = nullptr;
-        member = nullptr;
         in_expression = false;
     }
 };
@@ -45,7 +49,7 @@ struct Computation {
     Oid role = InvalidOid;
     std::vector<size_t> inputs{};
     std::vector<ChangeValue> values{};
-    std::vector<size_t> members{}; // that it reads through _row
+    std::vector<size_t> columns{}; // of the source table, by name or through _row
 };
 
 // Lives within a transaction, in the memory context that was current when it was made.
@@ -56,23 +60,18 @@ public:
     Evaluator &operator=(const Evaluator &) = delete;
 
     Computation compile(Expr *expression, Oid role);
-    // The topic's fields that it reads.
-    std::vector<size_t> fields_of(const Computation &computation) const;
+
     void watch_as_key(const Computation &computation);
-    const ValueOptions &member_options() const { return member_options_; }
+    const ValueOptions &value_options() const { return value_options_; }
 
     // The rest runs inside pg::call. This makes the place's image the current one.
-    void turn_to(BuildPlace &place)
+    void select(Place &place)
     {
         place_ = &place;
-        record_ = place.entry.record();
-        if (!table_.has_members)
-            record_.cells = place.image.cells();
         if (std::exchange(context_is_used_, false))
             forget_image();
     }
-    // The current record. In a flat format it has the cells of the current image.
-    const client::Record &record() const { return record_; }
+
     // The result lasts until the next image.
     Datum evaluate(const Computation &computation, bool *isnull);
     // For a computation of a placeholder, which stands for `value`.
@@ -95,7 +94,8 @@ private:
     struct Input {
         const SourceColumn *column;
         ColumnReader reader;
-        bool loaded; // from the current image
+        bool is_in_image;    // and not only in the record around it
+        bool loaded = false; // from the current image
     };
 
     void forget_image();
@@ -105,14 +105,13 @@ private:
     const TablePlan &plan_;
     const client::Topic &topic_;
     const SourceTable &table_;
-    const ValueOptions member_options_;
+    const ValueOptions value_options_;
     ExprContext *const context_;
     std::vector<Input> inputs_;
     std::array<bool, change_value_count> values_loaded_{};
     bool context_is_used_ = false;
 
-    BuildPlace *place_ = nullptr;
-    client::Record record_;
+    Place *place_ = nullptr;
 };
 
 } // namespace datahub::sync

@@ -23,7 +23,7 @@ namespace datahub::sync {
 struct RowChange {
     const std::shared_ptr<const TablePlan> &plan;
     WritePolicy &policy;
-    const Unit &change;
+    const Unit &unit;
     int number;         // of the event in the change
     bool generates_key; // a default gives the row a new key each time
     Edit &edit;
@@ -33,10 +33,10 @@ struct RowChange {
 class LaterChanges {
 public:
     // For a batch from the topic.
-    LaterChanges(const SyncConfig &config, std::span<const Unit> changes);
+    LaterChanges(const SyncConfig &config, std::span<const Unit> units);
     // For a retry. There is a change for each letter.
     LaterChanges(const SyncConfig &config, std::span<const DeadLetter> letters,
-                 std::span<const Unit> changes, bool force);
+                 std::span<const Unit> units, bool force);
     ~LaterChanges();
     LaterChanges(const LaterChanges &) = delete;
     LaterChanges &operator=(const LaterChanges &) = delete;
@@ -53,14 +53,13 @@ public:
     // The watches begin now.
     void start(int64 letter, std::span<const Watch> watches);
 
-    // If so, all that is applied must go through the next three.
+    // If so, all that is applied must go through the next two.
     bool is_watching() const { return is_watching_; }
     // In a retry it first takes from the edit what later changes have superseded, which may add to
     // its `absent`, and throws if that is not known. It then returns the time at which a later
     // delete marked the row, if one did.
     std::optional<TimestampTz> note(const RowChange &row, Columns &absent);
-    // These two are not for a retry.
-    void note_appends(const std::shared_ptr<const TablePlan> &plan);
+    // This is not for a retry.
     void note_truncate(const std::shared_ptr<const TablePlan> &plan, TimestampTz time);
 
     // One of these follows each attempt.
@@ -75,14 +74,14 @@ public:
         bool has_superseded_rows = false;
         bool is_held = false; // it failed because the right result is not known
     };
-    const Outcome &outcome(const Unit &change) const { return outcomes_[turn_of(change)]; }
+    const Outcome &outcome(const Unit &unit) const { return outcomes_[turn_of(unit)]; }
 
 private:
     class Table;
     struct Touch;
 
     Table &table_for(const std::shared_ptr<const TablePlan> &plan);
-    size_t turn_of(const Unit &change) const;
+    size_t turn_of(const Unit &unit) const;
     int64 letter_at(size_t turn) const;
     const Watch *find_watch(const RowChange &row, const Row &key);
     void hold(const RowChange &row, const char *reason);
@@ -103,7 +102,7 @@ private:
     std::vector<Touch> touches_;
 
     std::span<const DeadLetter> retried_;
-    std::span<const Unit> changes_;
+    std::span<const Unit> units_;
     std::vector<Outcome> outcomes_;
     bool force_ = false;
 };

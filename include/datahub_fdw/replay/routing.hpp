@@ -16,7 +16,7 @@ bool is_wanted(const Properties &properties, const SourceName &name);
 bool admits_other_tables(const SyncConfig &config, const SourceName &name, Oid target);
 
 // For a sync with one target and no `tables`: whether the table is the one that the target is for.
-bool has_name_of_target(const Sync &sync, const SourceName &name);
+bool may_be_the_only_table(const SyncConfig &config, const SourceName &name);
 
 // The error for a change that a sync with one target can neither apply nor pass over unasked.
 // `other` is a table whose changes it already applies, if that is the reason.

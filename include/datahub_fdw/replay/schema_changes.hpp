@@ -15,7 +15,7 @@ void create_table(const SyncConfig &config, const std::string &name, const Sourc
 
 // These take members that the event's after image has, and that the target has no column for.
 // The first warns or throws, as new_fields says. For the second, the target must not be open.
-void report_new_members(const TablePlan &plan, const Event &event, std::span<const size_t> members);
+void report_new_columns(const TablePlan &plan, const Event &event, std::span<const size_t> members);
 void add_columns(const TablePlan &plan, const Event &event, std::span<const size_t> members);
 
 // The property new_fields: what a sync does about fields that its topic gains.
@@ -24,5 +24,11 @@ void add_columns(const TablePlan &plan, const Event &event, std::span<const size
 // Needs as_sync(), and the target must not be open.
 void handle_new_fields(const Sync &sync, const Properties &properties,
                        const client::Schema &schema);
+
+// For a DROP or RENAME upstream, which is never carried out.
+void warn_of_ddl(const SyncConfig &config, const SourceName &name, const Event &event);
+
+// For the first change of key in a message, on a topic with several shards.
+void warn_of_moved_key(const TablePlan &plan);
 
 } // namespace datahub::sync

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/replay/attempt.hpp"
+#include "datahub_fdw/replay/evaluator.hpp"
 #include "datahub_fdw/value/reporter.hpp"
 
 namespace datahub::sync {
@@ -12,10 +12,7 @@ namespace datahub::sync {
 class ValueWarnings : public value::Reporter {
 public:
     // `place` says at each moment which value is being converted.
-    ValueWarnings(const SyncConfig &config, const AttemptPlace &place)
-        : config_(config), place_(place)
-    {
-    }
+    ValueWarnings(const SyncConfig &config, const Place &place) : config_(config), place_(place) {}
 
     // Call it outside the subtransactions.
     void store() const;
@@ -35,10 +32,10 @@ private:
     };
 
     Oid target() const;
-    const char *column() const { return place_.build.column != nullptr ? place_.build.column : ""; }
+    const char *column() const { return place_.column != nullptr ? place_.column : ""; }
 
     const SyncConfig &config_;
-    const AttemptPlace &place_;
+    const Place &place_;
     std::vector<Waiting> waiting_;
 };
 

@@ -22,6 +22,8 @@ public:
     // The index of the cell that is read, for ReadOptions::wanted_fields.
     std::optional<size_t> field() const { return field_; }
 
+    const value::Converter &converter() const { return converter_; }
+
     // These two are as in Converter.
     Datum read(const client::Page &page, const client::Record &record, bool *isnull) const
     {

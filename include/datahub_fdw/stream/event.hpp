@@ -20,12 +20,14 @@ using client::JsonValue;
 using value::WireType;
 namespace message_limits = client::message_limits;
 
-// A column of an upstream table, as a JSON message describes it.
-struct Member {
+struct UpstreamColumn {
     std::string name; // untrusted bytes
     WireType type{};
+    // It is the topic's field of the same number. A sync reads such a column only through the
+    // foreign table's, since privileges rest on those.
+    bool is_field = false;
 
-    bool operator==(const Member &) const = default;
+    bool operator==(const UpstreamColumn &) const = default;
 };
 
 enum class Operation : uint8_t {
@@ -40,21 +42,35 @@ enum class Operation : uint8_t {
     Invalid, // the record is bad, and DecodedPage::error_of() says why
 };
 
+constexpr bool has_before(Operation operation)
+{
+    return operation != Operation::Insert && operation != Operation::AfterImage;
+}
+constexpr bool has_after(Operation operation)
+{
+    return operation != Operation::Delete && operation != Operation::BeforeImage;
+}
+
 // The upstream table of an event. Decoders share one object among the events that agree on it.
 // Its names are untrusted bytes, and are empty where the stream does not give them.
 //
-// It never changes once its page is decoded. When a table's members, types or key change, its
+// It never changes once its page is decoded. When a table's columns, types or key change, its
 // events get a new object.
 struct SourceTable : std::enable_shared_from_this<SourceTable> {
     std::string database;
     std::string name;
-    // False in a flat format, whose columns are the topic's fields.
-    bool has_members = false;
     // All that the decoder has met in this table, so some may since have been dropped.
-    std::vector<Member> members;
+    std::vector<UpstreamColumn> columns;
     // Unset if the stream does not say, and empty if the table has none.
     std::optional<std::vector<std::string>> key;
-    std::vector<size_t> key_members; // those of the key that are among the members
+    // The columns that tell its rows apart: those of that key, or else of the target's.
+    std::vector<size_t> key_columns;
+
+    bool has_field(size_t field) const { return field < columns.size() && columns[field].is_field; }
+    bool has_name_of(const SourceTable &other) const
+    {
+        return this == &other || (name == other.name && database == other.database);
+    }
 };
 
 // To code that does not ask, an unchanged value looks like NULL.
@@ -67,13 +83,13 @@ inline bool is_unchanged(const client::Cell &cell)
 
 // A row before or after a change. Each value is present, NULL or unchanged.
 //
-// In a flat format these are the record's own cells. Otherwise there is a cell for each member of
-// the table, or, if the row has few of those, a cell for each that it has.
+// There is a cell for each column of the table or, if the row has few of those, for each that it
+// has. In a flat format they are the record's own.
 class Image {
 public:
     Image() = default;
     Image(std::span<const client::Cell> cells) : cells_(cells.data()), size_(cells.size()) {}
-    // The cells are followed in memory by the numbers of their members, in ascending order.
+    // The cells are followed in memory by the numbers of their columns, in ascending order.
     static Image sparse(std::span<const client::Cell> cells)
     {
         Image image(cells);
@@ -83,21 +99,21 @@ public:
 
     bool empty() const { return size_ == 0; }
     std::span<const client::Cell> cells() const { return {cells_, size_}; }
-    size_t member_at(size_t cell) const { return is_sparse_ ? members()[cell] : cell; }
+    size_t column_at(size_t cell) const { return is_sparse_ ? columns()[cell] : cell; }
 
-    const client::Cell &operator[](size_t member) const
+    const client::Cell &operator[](size_t column) const
     {
         if (!is_sparse_)
-            return member < size_ ? cells_[member] : unchanged_cell;
-        const auto found = std::ranges::lower_bound(members(), member);
-        return found != members().end() && *found == member ? cells_[found - members().begin()]
+            return column < size_ ? cells_[column] : unchanged_cell;
+        const auto found = std::ranges::lower_bound(columns(), column);
+        return found != columns().end() && *found == column ? cells_[found - columns().begin()]
                                                             : unchanged_cell;
     }
 
     bool is_same(const Image &other) const { return cells_ == other.cells_; }
 
 private:
-    std::span<const uint32_t> members() const
+    std::span<const uint32_t> columns() const
     {
         return {reinterpret_cast<const uint32_t *>(cells_ + size_), size_};
     }
@@ -107,11 +123,6 @@ private:
     bool is_sparse_ = false;
 };
 
-inline const client::Cell &member_cell(Image image, size_t member)
-{
-    return image[member];
-}
-
 struct Event {
     static constexpr int64_t no_time = std::numeric_limits<int64_t>::min();
 
@@ -120,10 +131,12 @@ struct Event {
     int64_t time = no_time;   // of the upstream change, in microseconds since 1970
     Image before{};
     Image after{};
-    // So many of the table's members had been met by then.
-    uint32_t known_members = UINT32_MAX;
+    // So many of the table's columns had been met by then.
+    uint32_t known_columns = UINT32_MAX;
     // If not, only the key of `before` can be believed. The rest may be filler.
     bool before_is_whole = true;
+
+    Image row() const { return after.empty() ? before : after; }
 };
 
 } // namespace datahub::sync

@@ -29,8 +29,9 @@ struct ControlFields {
 struct FormatOptions {
     std::string message_field{};
     std::string operation_field{};
-    // The fields that hold the key before a change, and those that hold it after, in one order.
+    // The fields that hold the key before a change, in the order of key_fields.
     std::vector<std::string> old_key{};
+    // The fields or members from which the target's key is made.
     std::vector<std::string> key_fields{};
 
     bool operator==(const FormatOptions &) const = default;
@@ -52,6 +53,8 @@ struct Format {
     bool has_pairs = false;
     // Whether a record is a JSON message, whose tables have members.
     bool has_members = false;
+    // Whether a topic is usually for a whole database, so that its first table means nothing.
+    bool carries_database = has_members && has_changes;
 };
 
 // Whether the field describes the change, and so is not copied.

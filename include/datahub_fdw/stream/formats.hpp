@@ -11,10 +11,6 @@ std::span<const Format> formats();
 // The flat format whose operation field is among the names, if any.
 const Format *format_of_fields(const std::vector<std::string> &field_names);
 
-// The same for the formats that a sync refuses to read with no sync_mode set. "oms" is not one, as
-// syncs that are older than it copy such topics as they are.
-const Format *recognize_format(const std::vector<std::string> &field_names);
-
 // The row that reads a topic with these fields. It differs from `named` only for "dataworks", which
 // means JSON messages on a topic that lacks its flat fields.
 const Format &format_for(const Format &named, const std::vector<std::string> &field_names);

@@ -18,7 +18,8 @@ using DeclaredTypes = std::map<std::string, WireType, std::less<>>;
 class TableLayout {
 public:
     // `undeclared` is the type of the members that a message does not declare.
-    TableLayout(std::string_view database, std::string_view name, WireType undeclared);
+    TableLayout(std::string_view database, std::string_view name, WireType undeclared,
+                std::span<const std::string> target_key);
 
     // Messages repeat their types, so `parse` is called only when their text or dialect changes.
     template <class Parse>
@@ -51,7 +52,8 @@ public:
 private:
     void set_types(DeclaredTypes types);
     uint32_t place_of(std::string_view name, EventBuffer &events);
-    void find_key_members();
+    void find_key_columns();
+    bool is_in_key(std::string_view name) const;
     Image make_image(const JsonValue &row, Image base, const Rows &rows, EventBuffer &events);
     Image make_sparse_image(Image base, EventBuffer &events);
 
@@ -61,6 +63,7 @@ private:
     std::map<std::string, uint32_t, std::less<>> places_;
     std::vector<std::pair<uint32_t, client::Cell>> row_; // by place
     const WireType undeclared_;
+    const std::span<const std::string> target_key_;
     DeclaredTypes types_;
     std::string types_text_, key_text_;
     int dialect_ = 0;
@@ -68,7 +71,10 @@ private:
 
 class TableLayouts {
 public:
-    explicit TableLayouts(WireType undeclared) : undeclared_(std::move(undeclared)) {}
+    TableLayouts(WireType undeclared, std::vector<std::string> target_key)
+        : undeclared_(std::move(undeclared)), target_key_(std::move(target_key))
+    {
+    }
 
     // The result is valid until the next call.
     TableLayout &find(std::string_view database, std::string_view name);
@@ -80,6 +86,7 @@ private:
 
     std::map<Name, std::unique_ptr<TableLayout>> layouts_;
     const WireType undeclared_;
+    const std::vector<std::string> target_key_;
 };
 
 // Finds and parses each record's message, passes over tombstones, and names the right mode for a

@@ -33,7 +33,7 @@ public:
 
     // Tells the buffers of one process apart, as their addresses do not.
     uint64_t serial() const { return serial_; }
-    void note_new_member(const Member &member);
+    void note_new_column(const UpstreamColumn &member);
 
     // The memory of events, images, texts and tables: in all, and for the record being decoded.
     size_t bytes() const { return bytes_ + events_.capacity() * sizeof(Event); }
@@ -118,6 +118,10 @@ struct Unit {
     int64_t max_event_time = Event::no_time;
 
     const Entry &last() const { return after ? after : first; }
+    const Entry &entry_of(const Event &event) const
+    {
+        return after && &event == after.events().data() ? after : first;
+    }
     int records() const { return after ? 2 : 1; }
 };
 

@@ -42,8 +42,6 @@ namespace datahub::sync {
 // Keys are compared as they are on the wire. Each Entry given is a before or an after image.
 class UnpairedImages {
 public:
-    explicit UnpairedImages(std::vector<size_t> key_fields) : key_fields_(std::move(key_fields)) {}
-
     // Pages of a shard must come in order, and be held until their records are forgotten.
     void note(const DecodedPage &page);
     // For each record as it is taken. Returns whether that can change what elsewhere() says.
@@ -51,12 +49,6 @@ public:
 
     // Whether another shard has such an image with the entry's key, no later than `until`.
     bool elsewhere(Operation operation, const Entry &entry, int64_t until) const;
-
-    // These take any record that is one event.
-    static bool same_table(const Entry &a, const Entry &b);
-    const std::vector<size_t> &key_places(const Entry &entry) const;
-    bool same_key(const Entry &a, const Entry &b) const;
-    std::string key_of(const Entry &entry) const;
 
 private:
     // The times of one key's images in order, by operation and shard.
@@ -72,7 +64,6 @@ private:
     void index_all();
     bool forget_slowly(const Entry &entry);
 
-    std::vector<size_t> key_fields_;
     std::unordered_map<std::string, Times> by_key_;
     std::map<int, Shard> by_shard_;
     size_t count_ = 0;
@@ -82,8 +73,8 @@ private:
 class Pairing {
 public:
     // `queues` has parents before children. `now` gives the service's clock, if that is known.
-    Pairing(std::span<ShardQueue> queues, bool has_pairs, std::vector<size_t> key_fields,
-            std::chrono::milliseconds timeout, std::function<std::optional<int64_t>()> now);
+    Pairing(std::span<ShardQueue> queues, bool has_pairs, std::chrono::milliseconds timeout,
+            std::function<std::optional<int64_t>()> now);
 
     enum class Verdict {
         Wait,
@@ -128,7 +119,7 @@ public:
 private:
     std::optional<bool> belong_together(const Entry &before, const Entry &after);
     bool stays_empty(ShardQueue &queue, const Entry &before);
-    std::vector<ShardQueue *> heirs_of(int shard);
+    std::vector<ShardQueue *> descendants_of(int shard);
     Release release(size_t index, ShardQueue *partner);
     void note_pages(ShardQueue &queue);
 
@@ -142,5 +133,9 @@ private:
     ShardQueue::Clock::time_point recheck_;
     const ShardQueue *failed_ = nullptr;
 };
+
+// Whether the first unit is a lone before image whose after image is surely among the others.
+// With another lone image of the table in between, or at the same time, keys may have been swapped.
+bool has_late_partner(std::span<const Unit> units);
 
 } // namespace datahub::sync

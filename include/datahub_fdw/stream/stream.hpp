@@ -16,22 +16,22 @@
 namespace datahub::sync {
 
 struct Batch {
-    std::vector<Unit> changes;
+    std::vector<Unit> units;
     // So many of them may be applied. The next must wait for other shards: see is_in_turn().
     size_t in_turn = 0;
     size_t done = 0;                   // those that are committed
-    std::vector<DecodedPagePtr> pages; // what the changes point into
+    std::vector<DecodedPagePtr> pages; // what the units point into
     size_t bytes = 0;
     std::vector<int> finished; // shards that are read to their end once the changes are applied
 
-    bool empty() const { return changes.empty() && finished.empty(); }
-    std::span<const Unit> rest() const { return std::span(changes).subspan(done); }
+    bool empty() const { return units.empty() && finished.empty(); }
+    std::span<const Unit> rest() const { return std::span(units).subspan(done); }
 };
 
 struct StreamRules {
     bool by_time = false; // false if the target cannot tell the order of different shards
     bool has_pairs = false;
-    std::vector<size_t> key_fields{};
+
     size_t batch_size = SIZE_MAX;
     std::chrono::milliseconds pair_timeout{};
     size_t most_tables = SIZE_MAX; // in a batch, since each takes locks
@@ -52,7 +52,7 @@ struct StreamMemory {
     // Where catching up ends, by shard. These are fixed when a call starts. Otherwise a call on a
     // busy topic would never return.
     std::optional<std::map<int, int64_t>> cut_offs{};
-    // The changes that waited for other shards. Each comes last in its millisecond.
+    // The units that waited for other shards. Each comes last in its millisecond.
     std::set<RecordId> postponed{};
     // Where the shards ended when one last did.
     std::map<int, int64_t> earlier_ends{};
@@ -83,12 +83,12 @@ public:
     // Takes note of how far other workers have come. False if one has been at this stream's shards.
     bool agrees_with(Positions stored);
 
-    // Whether all that precedes the change in time is known to have come before it.
-    bool is_in_turn(const Batch &batch, const Unit &change);
+    // Whether all that precedes the unit in time is known to have come before it.
+    bool is_in_turn(const Batch &batch, const Unit &unit);
     // Makes the next stream put the change after those. False if that has been done before.
-    bool postpone(const Unit &change);
+    bool postpone(const Unit &unit);
 
-    // Marks `count` more changes of the batch as done, and gives the positions to store. The stream
+    // Marks `count` more units of the batch as done, and gives the positions to store. The stream
     // must be dropped if they are not committed. `goes_on` if the rest of the batch will follow.
     struct Move {
         ShardPosition from, to;
@@ -111,13 +111,13 @@ private:
     void merge_by_time();
     void concatenate();
     int rank_of(ShardQueue &queue);
-    bool take_change(ShardQueue &queue);
+    bool take_unit(ShardQueue &queue);
     void add(const Pairing::Release &release);
-    void note_event_time(Unit &change, ShardQueue &queue);
+    void note_event_time(Unit &unit, ShardQueue &queue);
     void keep_page(ShardQueue &queue);
     Entry take_record(ShardQueue &queue);
     bool is_full() const;
-    bool has_tie(const Batch &batch, const Unit &change);
+    bool has_tie(const Batch &batch, const Unit &unit);
 
     const client::TopicSurvey &survey_;
     Positions positions_; // of all shards, as last seen

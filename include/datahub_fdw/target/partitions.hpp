@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "datahub_fdw/target/partition_settings.hpp"
+#include "datahub_fdw/target/policy.hpp"
 
 namespace datahub::sync {
 
@@ -22,5 +23,21 @@ std::vector<std::string> create_partitions(const PartitionSettings &settings,
 
 // Runs body as the table's owner. Throws unless the current role has that role's privileges.
 void as_table_owner(Oid table, const std::function<void()> &body);
+
+// The partitions that auto_partitioning must make before some steps can be written.
+
+// A value that fits no period is passed over, so that writing its row reports a missing partition.
+struct MissingPartitions {
+    // Runs as the plan's role.
+    static std::optional<MissingPartitions> find(const TablePlan &plan,
+                                                 std::span<const Step> steps);
+
+    // No writer may have the target open. The plan stays right, since a new partition has only what
+    // its parent has.
+    void create() const;
+
+    PartitionSettings settings;
+    std::vector<Datum> values;
+};
 
 } // namespace datahub::sync

@@ -45,6 +45,8 @@ struct TablePlan {
     std::vector<ColumnSource> sources; // in the order of the target's columns
     Columns filled;                    // the columns that have a source, and deleted_column
     TableTraits traits;
+    // An expression may query the target, so each row must be written before the next is made.
+    bool expressions_see_target = false;
     std::vector<ForeignKey> foreign_keys; // empty if apply_as is set
 
     AttrNumber deleted_column = InvalidAttrNumber; // under on_delete = mark

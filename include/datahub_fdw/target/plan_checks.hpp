@@ -11,8 +11,9 @@ void check_privileges(const TablePlan &plan);
 // For a mirror, whose targets are checked as they are met.
 void check_mirror(const SyncConfig &config);
 
-// Also throws the mistakes in sync_mode that only the topic's fields can show.
 // `plan` is that of the sync's target, and is null for a mirror.
+FormatOptions format_options(const SyncConfig &config, const TablePlan *plan);
+// Also throws the mistakes in sync_mode that only the topic's fields can show.
 std::unique_ptr<Decoder> open_decoder(const SyncConfig &config, const TablePlan *plan,
                                       const client::Topic &topic);
 

@@ -128,14 +128,14 @@ struct Step {
 // Lives within a transaction. Call its functions inside pg::call.
 class WritePolicy {
 public:
-    explicit WritePolicy(const TablePlan &plan);
+    explicit WritePolicy(std::shared_ptr<const TablePlan> plan);
     WritePolicy(const WritePolicy &) = delete;
     WritePolicy &operator=(const WritePolicy &) = delete;
 
     enum class Effect {
         Steps,     // the steps that were added do it all
         KeyChange, // the same, and the row has a new key
-        Alone,     // what to do depends on the rows in the table: see lone_edits.hpp
+        Alone,     // what to do depends on the rows in the table: see edit_queue.hpp
     };
     Effect add_steps(const Edit &edit, std::vector<Step> &steps);
 
@@ -145,13 +145,6 @@ public:
     bool folds_away(const Edit &edit) const
     {
         return reordering_ == Reordering::Folded && edit.after && edit.absent.empty();
-    }
-
-    // The whole of what an insert of a flat record comes to, or null if it takes add_steps().
-    const Write *plain_insert() const
-    {
-        return plan_.keyed() || plan_.deleted_column != InvalidAttrNumber ? nullptr
-                                                                          : whole_.for_insert;
     }
 
     // The statements for rows that lack the same columns.
@@ -164,12 +157,14 @@ public:
         const Write *for_update; // null if there is nothing to set
     };
     const Writes &writes_without(const Columns &absent);
+    bool has_writes_without(const Columns &absent) const { return partial_.contains(absent); }
     // What on_delete makes of the before image, if anything.
     std::optional<Step> removal(const Edit &edit) const;
     // Puts the value into the row that `mark` stores.
     void set_mark(const Row &row, TimestampTz time) const;
 
     const TablePlan &plan() const { return plan_; }
+    const std::shared_ptr<const TablePlan> &shared_plan() const { return shared_plan_; }
     // Whether rows come with their key. If not, steps only insert.
     bool has_key() const { return has_key_; }
     // Whether a change of key is tried as an UPDATE.
@@ -187,6 +182,7 @@ private:
     bool fold_whole_rows(std::vector<Step> &steps) const;
     bool is_superseded(const Step &step, const Step &next);
 
+    const std::shared_ptr<const TablePlan> shared_plan_;
     const TablePlan &plan_;
     const bool has_key_;
     const bool is_distributed_;

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/target/policy.hpp"
-#include "datahub_fdw/target/target.hpp"
+#include "datahub_fdw/target/statements.hpp"
 
 extern "C" {
 #include "executor/spi.h"
@@ -36,7 +36,52 @@ private:
     uint64 runs_ = 0;
 };
 
-// The caller stays connected to SPI while the writer lives.
-std::unique_ptr<Writer> make_sql_writer(const Target &target);
+// The caller stays connected to SPI while it lives.
+class SqlWriter final : public Writer {
+public:
+    explicit SqlWriter(const Target &target);
+
+    size_t write(const Write &write, std::span<const Row> rows) override;
+
+    // The statements for one row at a time. This one finds the row by the key of `before`, or else
+    // by its values in `compared`. It returns whether there was one.
+    bool write_by_image(const Write &write, const Columns &compared, const Row &row,
+                        const Row &before);
+    // Locks the row that has the key, if there is one that `write` would change, and copies
+    // `columns` of it. The result is its partition where foreign keys can tell that it moved, or
+    // else InvalidOid.
+    std::optional<Oid> lock_row(const Row &key, const Columns &columns, const Row &into,
+                                const Write *write);
+    // Deletes every row, or else gives each the mark that `row` has in `deleted_column`.
+    void truncate(AttrNumber deleted_column, const Row &row);
+
+private:
+    enum class Action { Write, LookUp };
+    struct Form {
+        const Write *write;
+        Action action;
+        Parameters parameters;
+        bool is_planned_each_time;
+        auto operator<=>(const Form &) const = default;
+    };
+
+    Form choose_form(const Write &write, Action action, size_t rows) const;
+    Oid element_type(const Write &write) const;
+    Prepared prepare(const Form &form) const;
+    size_t run_all(const Write &write, Action action, std::span<const Row> rows);
+    size_t run(const Form &form, std::span<const Row> rows);
+    Datum make_array(Oid type, std::span<const Row> rows, size_t *count) const;
+    uint64 run_for_row(std::optional<Prepared> &statement, const std::function<std::string()> &text,
+                       const Row &row, const Row &before);
+
+    const Target &target_;
+    const Oid row_type_;
+    const bool citus_ = citus_is_installed();
+    Oid listed_key_type_ = InvalidOid; // if deletes can take a plain array of keys
+    pg::ScratchMemory scratch_;
+    std::map<Form, Prepared> statements_;
+    std::map<const Write *, std::optional<Prepared>> by_image_;
+    std::map<std::pair<Columns, const Write *>, std::optional<Prepared>> locks_;
+};
 
 } // namespace datahub::sync

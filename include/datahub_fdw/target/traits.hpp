@@ -35,7 +35,7 @@ struct TableTraits {
     // An upsert first makes a row with defaults, which can break a CHECK or draw from a sequence.
     bool defaults_show = false;
     // Other tables inherit from it, and an upsert does not find their rows.
-    bool has_heirs = false;
+    bool has_child_tables = false;
     // Something other than the table could tell if its changes and another table's were reordered.
     bool order_shows_outside = false;
     bool has_foreign_keys = false; // that are checked
