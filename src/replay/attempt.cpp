@@ -133,8 +133,8 @@ private:
     void truncate(Binding &binding, TimestampTz time);
     void reject(const Event &invalid);
     Binding *find_binding(const Event &event);
-    void move_to(const Binding &binding, const Event &event, Side side);
-    Row build(Binding &binding, const Event &event, Side side);
+    void move_to(const Binding &binding, const Event &event);
+    Row build(Binding &binding, const Event &event, Side side, const Row &before = {});
     RowChange row_change(const Event &event, const Binding &binding, Edit &edit) const;
 
     EditQueue &queue_for(WritePolicy &policy)
@@ -242,7 +242,7 @@ inline void Attempt::add_edit(const Event &old, const Event &now, Binding &bindi
     if (has_before(edit.operation))
         edit.before = build(old_binding, old, Side::Before);
     if (has_after(edit.operation))
-        edit.after = build(binding, now, Side::After);
+        edit.after = build(binding, now, Side::After, edit.before);
     const std::optional<TimestampTz> marked_at =
         later_.is_watching() ? later_.note(row_change(now, binding, edit), absent_) : std::nullopt;
     if (!absent_.empty() && !policy.has_writes_without(absent_))
@@ -275,7 +275,7 @@ bool Attempt::is_only_watched(const Event &old, const Event &now, Binding &old_b
     if (rows_.bytes() >= most_row_bytes)
         flush();
     const auto build_key = [&](Binding &of, const Event &event, Side side) {
-        move_to(of, event, side);
+        move_to(of, event);
         const Row row = rows_.new_row(of.plan.target, place_.unit);
         of.fill_key(place_, side, watches_versions, row);
         return row;
@@ -342,22 +342,22 @@ inline Binding *Attempt::find_binding(const Event &event)
     return binding;
 }
 
-inline void Attempt::move_to(const Binding &binding, const Event &event, Side side)
+inline void Attempt::move_to(const Binding &binding, const Event &event)
 {
     place_.stage = Stage::Building;
     place_.binding = &binding;
-    if (place_.event != &event || side == Side::After)
-        place_.move_to(place_.unit->entry_of(event), event);
+    place_.move_to(place_.unit->entry_of(event), event);
 }
 
 // The row is empty if `filter` excludes the image.
-[[gnu::always_inline]] inline Row Attempt::build(Binding &binding, const Event &event, Side side)
+[[gnu::always_inline]] inline Row Attempt::build(Binding &binding, const Event &event, Side side,
+                                                 const Row &before)
 {
-    move_to(binding, event, side);
+    move_to(binding, event);
     if (!binding.select(place_, side))
         return {};
     const Row row = rows_.new_row(binding.plan.target, place_.unit);
-    binding.fill_row(row, absent_);
+    binding.fill_row(row, absent_, before);
     return row;
 }
 

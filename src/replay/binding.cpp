@@ -255,7 +255,7 @@ bool Binding::select(Place &place, Side side)
     return true;
 }
 
-void Binding::fill_row(const Row &row, Columns &absent)
+void Binding::fill_row(const Row &row, Columns &absent, const Row &before)
 {
     const bool is_before = side_ == Side::Before;
     const std::vector<Output> &outputs = is_before ? before_outputs_ : outputs_;
@@ -293,7 +293,7 @@ void Binding::fill_row(const Row &row, Columns &absent)
         row.values[index] = 0;
         row.nulls[index] = true;
         if (output.is_key)
-            complete_key(output, row);
+            complete_key(output, row, before);
         else if (!is_before)
             absent.push_back(output.column);
         else if (by_image)
@@ -423,14 +423,18 @@ bool Binding::lacks_inputs(const Computation &computation, bool needs_all) const
 }
 
 // An image of an update may leave out a key that did not change, and an insert one with a default.
-void Binding::complete_key(const Output &output, const Row &row)
+void Binding::complete_key(const Output &output, const Row &row, const Row &before)
 {
     const Event &event = *place_->event;
     const bool is_given = std::ranges::any_of(output.inputs, [&](const Input &input) {
         return !is_unchanged(place_->image[input.index]);
     });
     bool &isnull = row.nulls[output.column - 1];
-    if (event.operation == Operation::Update && (side_ == Side::Before || !is_given)) {
+    if (event.operation == Operation::AfterImage && before && !is_given &&
+        output.computation.state == nullptr) {
+        row.values[output.column - 1] = before.values[output.column - 1];
+        isnull = false;
+    } else if (event.operation == Operation::Update && (side_ == Side::Before || !is_given)) {
         const Image own =
             std::exchange(place_->image, side_ == Side::Before ? event.after : event.before);
         evaluator_.select(*place_);

@@ -2,6 +2,7 @@
 #include "datahub_fdw/catalog/error_policy.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/target/rights.hpp"
@@ -10,6 +11,7 @@ extern "C" {
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 }
 
 namespace datahub::sync {
@@ -26,6 +28,22 @@ bool refuses_null(Form_pg_attribute column)
     if (error && is_environmental(*error))
         throw pg::Error(*error);
     return error.has_value();
+}
+
+// A domain is checked when its row is made, which may be before earlier rows are written.
+bool domain_may_run_queries(Oid type)
+{
+    if (const Oid element = get_element_type(type); element != InvalidOid)
+        return domain_may_run_queries(element);
+    if (get_typtype(type) != TYPTYPE_DOMAIN)
+        return false;
+    auto *domain = static_cast<DomainConstraintRef *>(palloc(sizeof(DomainConstraintRef)));
+    InitDomainConstraintRef(type, domain, CurrentMemoryContext, false);
+    return std::ranges::any_of(pg::items<DomainConstraintState>(domain->constraints),
+                               [](const DomainConstraintState *check) {
+                                   return may_run_queries(
+                                       reinterpret_cast<Node *>(check->check_expr));
+                               });
 }
 
 void check_may_go_unfilled(const Target &target, AttrNumber column)
@@ -116,8 +134,13 @@ TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
     const auto may_query = [](Expr *expression) {
         return pg::call([&] { return may_run_queries(reinterpret_cast<Node *>(expression)); });
     };
-    expressions_see_target =
-        may_query(filter) || std::ranges::any_of(sources, may_query, &ColumnSource::expression);
+    expressions_see_target = may_query(filter) ||
+                             std::ranges::any_of(sources, may_query, &ColumnSource::expression) ||
+                             std::ranges::any_of(filled, [&](AttrNumber column) {
+                                 return pg::call([&] {
+                                     return domain_may_run_queries(target.column(column)->atttypid);
+                                 });
+                             });
     as_writer([&] {
         for (const AttrNumber column : target.columns())
             if (!contains(filled, column) && !target.is_generated(column))

@@ -37,8 +37,9 @@ public:
     // Makes that image the current one, and says whether it passes the filter.
     bool select(Place &place, Side side);
     // Puts the current image's values in CurrentMemoryContext. It adds to `absent` the filled
-    // columns that an after image has no value for.
-    void fill_row(const Row &row, Columns &absent);
+    // columns that an after image has no value for. `before` is the row of its before image, if
+    // any.
+    void fill_row(const Row &row, Columns &absent, const Row &before);
     // Takes the place of both, but has no filter, and converts only the key and perhaps the
     // version.
     void fill_key(Place &place, Side side, bool with_version, const Row &row);
@@ -92,7 +93,7 @@ private:
     Datum compute(const Output &output, const Computation &computation, bool *isnull);
     bool lacks(size_t column) const;
     bool lacks_inputs(const Computation &computation, bool needs_all) const;
-    void complete_key(const Output &output, const Row &row);
+    void complete_key(const Output &output, const Row &row, const Row &before = {});
     bool is_update() const;
 
     const client::Topic &topic_;

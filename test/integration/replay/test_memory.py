@@ -39,11 +39,11 @@ def test_rows_that_each_lack_other_columns(db, emulator, direct):
 
 
 def test_pages_of_tiny_rows(db, emulator):
-    t = Stream(db, emulator, "id bigint", layout="json", shards=4, filter="_row ? 'id'")
-    for shard in range(4):
-        t.publish_raw(*[b'[{"id":1}' + b",{}" * 30_000 + b"]"] * 20, shard=shard)
+    t = Stream(db, emulator, "id bigint", layout="json", shards=8, filter="_row ? 'id'")
+    for shard in range(8):
+        t.publish_raw(*[b'[{"id":1}' + b",{}" * 30_000 + b"]"] * 15, shard=shard)
     sync_within_limit(db, t)
-    assert db.value("SELECT count(*) FROM t") == 80
+    assert db.value("SELECT count(*) FROM t") == 120
 
 
 def test_a_table_whose_types_change_in_every_message(db, emulator):

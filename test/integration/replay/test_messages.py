@@ -42,7 +42,6 @@ def test_the_message_must_be_readable_through_the_source(db, new_stream):
 
 
 @needs("key_changes")
-@differs_in("dataworks_1", reason="an after image that lacks the key is a bad record")
 @pytest.mark.parametrize("size, direct", [(1, "on"), (None, "on"), (None, "off")])
 def test_an_unchanged_value_survives_folding_and_a_change_of_key(db, new_stream, size, direct):
     db.sql(f"SET datahub_fdw.direct_write = {direct}")

@@ -345,3 +345,15 @@ def test_a_thousand_tables_fit_the_default_locks_and_a_batch_locks_only_its_own(
     assert db.value("SELECT count(DISTINCT relation) FROM pg_locks JOIN shop.mirror "
                     "ON relation = target WHERE pid = pg_backend_pid()") == 10
     db.sql("COMMIT")
+
+
+def test_the_warning_of_a_plan_outlasts_a_bad_record_in_its_first_batch(db, emulator):
+    log = Stream(db, emulator, None, layout="canal")
+    mirror = log.mirror(on_error="dead_letter")
+    db.sql("""CREATE TABLE shop.t (id bigint PRIMARY KEY, v text CHECK (v <> 'bad'))
+                  PARTITION BY HASH (id);
+              CREATE TABLE shop.all PARTITION OF shop.t FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+              CALL set_table_property('shop.t', 'auto_partitioning.enable', 'true')""")
+    log.publish(insert(1, "good"), insert(2, "bad"))
+    mirror.call()
+    assert mirror.dead_letters() == [1] and "shop.t" in mirror.status("warning")

@@ -166,3 +166,12 @@ def test_a_slow_server_gives_all_the_rows(emulator, new_stream):
     emulator.fault("trickle", action="read", bytes=64, ms=10)
     stream.call()
     assert stream.ids() == list(range(12))
+
+
+def test_a_domain_that_runs_queries_sees_the_earlier_rows(db, emulator):
+    db.sql("""CREATE FUNCTION is_new(bigint) RETURNS boolean LANGUAGE plpgsql
+                  AS 'BEGIN RETURN NOT EXISTS (SELECT FROM public.t WHERE v = $1); END';
+              CREATE DOMAIN once AS bigint CHECK (is_new(VALUE))""")
+    t = Stream(db, emulator, "id bigint PRIMARY KEY, v once", on_error="dead_letter")
+    t.publish(insert(1, "0"), insert(2, "0"))
+    assert t.synced() == [(1, 0)] and t.dead_letters() == [1]
