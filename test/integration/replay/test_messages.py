@@ -4,7 +4,7 @@ import pytest
 
 from harness.stream import ID_AND_V, KEYED, Stream, after, delete, insert, update
 
-needs, differs_in = pytest.mark.needs, pytest.mark.differs_in
+needs = pytest.mark.needs
 pytestmark = needs("members")
 
 FIELDS = (*ID_AND_V, ("w", "STRING"))
@@ -101,7 +101,7 @@ def test_part_of_a_row_cannot_enter_the_filter_of_a_keyless_table(db, new_stream
 
 
 @needs("key_changes")
-@differs_in("dataworks_1", reason="a pair of messages draws no warning")
+@needs("single_updates")
 def test_a_change_of_key_in_a_topic_of_several_shards_draws_a_warning(new_stream):
     t = new_stream(shards=2)
     t.publish(insert(1, "v"), update(1, "v", to=(1, "new")))
