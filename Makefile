@@ -22,6 +22,10 @@ LINK := $(CXX) -pthread $(CXXFLAGS) $(LDFLAGS) -Wl,--as-needed
 
 # PostgreSQL's headers rely on both -f options.
 SERVER_FLAGS = -isystem $(includedir_server) -D_GNU_SOURCE -fno-strict-aliasing -fwrapv
+UNOPTIMIZED = -O0 -g0
+# Sources are included by their path from the root. GCC then takes them for headers, in which a
+# member of a private type would be a mistake.
+UNITY_FLAGS = -iquote . -Wno-subobject-linkage
 EMULATOR_FLAGS = -iquote emulator $(shell pkg-config --cflags cpp-httplib)
 VERSION_FLAGS = -DDATAHUB_FDW_VERSION='"$(EXTVERSION)"'
 CODEC_LIBS = -lcrypto -llz4 -lzstd -lz -lisal -lfmt
@@ -33,11 +37,31 @@ SERVER_SOURCES := $(filter-out $(PORTABLE_SOURCES),$(call sources,src))
 EMULATOR_SOURCES := $(call sources,emulator)
 UNIT_SOURCES := $(call sources,test/unit)
 
+# A unity build: each of these folders is compiled as one file that includes its sources, so that
+# templates are instantiated and optimized once for the folder and not once for each source.
+UNITY_FOLDERS := $(patsubst %/,%,$(wildcard src/*/)) emulator test/unit
+# Sources with uncommitted changes are compiled alone, which makes the next edit of them quick.
+ifndef ALONE
+ALONE := $(shell git diff --name-only --relative HEAD -- '*.cpp' 2>/dev/null)
+# More than a few take longer alone than their whole folder does.
+at_most_three = $(if $(word 4,$(1)),,$(1))
+ALONE := $(foreach folder,$(UNITY_FOLDERS),$(call at_most_three,$(filter $(folder)/%,$(ALONE))))
+endif
+# Its private names are also those of its neighbours.
+override ALONE += src/stream/maxwell.cpp
+
+# $(call objects,DIRECTORY,SOURCES) names the objects, and tells each unity file its sources.
+objects = $(patsubst %.cpp,$(1)/%.o,$(filter $(ALONE),$(2))) \
+	$(call unity_objects,$(1),$(filter-out $(ALONE),$(2)))
+unity_objects = $(patsubst %.cpp,$(1)/%.o,$(filter-out $(UNITY_FOLDERS:=/%),$(2))) \
+	$(foreach folder,$(UNITY_FOLDERS),$(call unity_object,$(1)/$(folder),$(filter $(folder)/%,$(2))))
+unity_object = $(if $(2),$(1)/all.unity.o $(eval $(1)/all.unity.cpp: INCLUDED := $(2)))
+
 # Only the server's objects see PostgreSQL's headers; the rest serve every major version.
-PORTABLE_OBJECTS := $(PORTABLE_SOURCES:%.cpp=$(BUILD)/%.o)
-SERVER_OBJECTS := $(SERVER_SOURCES:%.cpp=$(PG_BUILD)/%.o)
-EMULATOR_OBJECTS := $(EMULATOR_SOURCES:%.cpp=$(BUILD)/%.o)
-UNIT_OBJECTS := $(UNIT_SOURCES:%.cpp=$(BUILD)/%.o)
+PORTABLE_OBJECTS := $(call objects,$(BUILD),$(PORTABLE_SOURCES))
+SERVER_OBJECTS := $(call objects,$(PG_BUILD),$(SERVER_SOURCES))
+EMULATOR_OBJECTS := $(call objects,$(BUILD),$(EMULATOR_SOURCES))
+UNIT_OBJECTS := $(call objects,$(BUILD),$(UNIT_SOURCES))
 
 EMULATOR := $(BUILD)/datahub-emulator
 UNIT_TESTS := $(BUILD)/unit-tests
@@ -61,23 +85,33 @@ all install installcheck:
 	$(error PostgreSQL's server headers were not found: set PG_CONFIG, or run `make demo`)
 endif
 
+# Writes the lines to the target, but leaves it untouched if it has them already.
+write_lines = mkdir -p $(@D) && { printf '%s\n' $(1) | cmp -s - $@ || printf '%s\n' $(1) > $@; }
+
+%.unity.cpp: FORCE
+	@$(call write_lines,$(INCLUDED:%='#include "%"'))
+.PRECIOUS: %.unity.cpp
+
+%.unity.o: %.unity.cpp
+	$(COMPILE) $(UNITY_FLAGS) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
+
 $(PG_BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(COMPILE) $(SERVER_FLAGS) $(SERVER_CXXFLAGS) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
+	$(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
 
+$(SERVER_OBJECTS): OBJECT_FLAGS = $(SERVER_FLAGS) $(if $(filter 1,$(QUICK)),$(UNOPTIMIZED))
 $(EMULATOR_OBJECTS): OBJECT_FLAGS = $(EMULATOR_FLAGS)
-$(PG_BUILD)/src/module.o: OBJECT_FLAGS = $(VERSION_FLAGS)
+$(PG_BUILD)/src/module.o: OBJECT_FLAGS += $(VERSION_FLAGS)
 $(PG_BUILD)/src/module.o: datahub_fdw.control
 
 # Changes when a file comes or goes, so that nothing of a removed one stays in a product.
 INPUTS := $(PORTABLE_SOURCES) $(SERVER_SOURCES) $(EMULATOR_SOURCES) $(UNIT_SOURCES) $(SCRIPT_PARTS)
 $(BUILD)/inputs: FORCE
-	@mkdir -p $(@D)
-	@echo $(INPUTS) | cmp -s - $@ || echo $(INPUTS) > $@
+	@$(call write_lines,$(INPUTS))
 
 $(MODULES).so: $(SERVER_OBJECTS) $(PORTABLE_OBJECTS) $(BUILD)/inputs
 	@mkdir -p $(@D)

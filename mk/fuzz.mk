@@ -4,15 +4,16 @@ FUZZ_CXX ?= $(shell command -v ccache) clang++
 FUZZ_SECONDS ?= 600
 FUZZ_RUNS ?= 100000
 FUZZ_BUILD := $(BUILD)/fuzz
+FUZZ_REST := $(FUZZ_BUILD)/rest
 FUZZ_FLAGS := -std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # The parts of the client that need no network.
 FUZZED_SOURCES := $(wildcard src/client/codec/*.cpp) test/unit/client_wire.cpp \
 	$(patsubst %,src/client/%.cpp,array error page settings text topic \
 		api/credentials api/service_error read/sequencer write/outbox)
-# The rest of the client is linked as it is, since these refer to it.
-FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o) \
-	$(patsubst %.cpp,$(BUILD)/%.o,$(filter-out $(FUZZED_SOURCES),$(call sources,src/client)))
+# The rest of the client is linked without instrumentation, since these refer to it.
+CLIENT_REST := $(call objects,$(FUZZ_REST),$(filter-out $(FUZZED_SOURCES),$(call sources,src/client)))
+FUZZED_OBJECTS := $(FUZZED_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o) $(CLIENT_REST)
 CLIENT_FUZZERS := $(FUZZ_BUILD)/page_fuzzer $(FUZZ_BUILD)/text_fuzzer $(FUZZ_BUILD)/message_fuzzer
 
 # The decoders of JSON messages.
@@ -25,10 +26,19 @@ BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text source/options \
 	catalog/properties catalog/start_at) \
 	$(wildcard src/value/*.cpp) test/fuzz/backend_fuzzer.cpp
 BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
+# A folder's object holds all its sources, so what is left of these folders is compiled again.
+BACKEND_FOLDERS := $(sort $(dir $(filter src/%,$(BACKEND_SOURCES))))
+BACKEND_REST := $(call objects,$(FUZZ_REST),\
+	$(filter-out $(BACKEND_SOURCES),$(filter $(BACKEND_FOLDERS:=%),$(SERVER_SOURCES))))
 LIBFUZZER = $(shell $(FUZZ_CXX) -print-file-name=libclang_rt.fuzzer_no_main-$(shell uname -m).a)
 FUZZERS := $(CLIENT_FUZZERS) $(BACKEND_FUZZER)
 
 $(BACKEND_OBJECTS): OBJECT_FLAGS = $(SERVER_FLAGS) -fPIC -fvisibility=hidden
+$(CLIENT_REST) $(BACKEND_REST): OBJECT_FLAGS = $(SERVER_FLAGS) $(UNOPTIMIZED)
+
+$(FUZZ_REST)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
 
 $(FUZZ_BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
@@ -38,8 +48,8 @@ $(CLIENT_FUZZERS): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/test/fuzz/%.o $(FUZZED_OBJECTS
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(CLIENT_LIBS)
 
 # Without -Bsymbolic, coverage would be reported to the sanitizer's stubs and not to libFuzzer.
-$(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(PORTABLE_OBJECTS) \
-		$(filter-out $(BACKEND_SOURCES:%.cpp=$(PG_BUILD)/%.o),$(SERVER_OBJECTS))
+$(BACKEND_FUZZER): $(BACKEND_OBJECTS) $(BACKEND_REST) $(PORTABLE_OBJECTS) \
+		$(filter-out $(addprefix $(PG_BUILD)/,$(BACKEND_FOLDERS:=%)),$(SERVER_OBJECTS))
 	$(FUZZ_CXX) $(FUZZ_FLAGS) -shared -shared-libsan -Wl,-Bsymbolic -o $@ $^ \
 		$(LIBFUZZER) $(CLIENT_LIBS)
 

@@ -63,8 +63,20 @@ $(RELEASES:%=$(BUILD)/release-%/Makefile): $(BUILD)/release-%/Makefile:
 	git archive --output=$(@D).tar $(COMMIT_OF_$*)
 	tar -xf $(@D).tar -C $(@D) && rm $(@D).tar
 
-release_make = $(MAKE) -C $(1) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= QUICK= \
-	CXXFLAGS='$(call quick_flags,../$(notdir $(PRECOMPILED)))' SERVER_CXXFLAGS=
+# These releases compile each source alone. A precompiled standard library halves their time.
+PRECOMPILED := $(BUILD)/precompiled.hpp
+PRECOMPILED_HEADERS := algorithm array chrono cstdint deque functional map memory optional set span \
+	string string_view unordered_map unordered_set utility variant vector fmt/format.h
+
+$(PRECOMPILED).gch:
+	@mkdir -p $(@D)
+	printf '#include <%s>\n' $(PRECOMPILED_HEADERS) > $(PRECOMPILED)
+	$(COMPILE) $(UNOPTIMIZED) -x c++-header -c $(PRECOMPILED) -o $@
+
+# ccache otherwise leaves alone whatever uses a precompiled header.
+release_make = CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime \
+	$(MAKE) -C $(1) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= QUICK= \
+	CXXFLAGS='$(UNOPTIMIZED) -include ../$(notdir $(PRECOMPILED)) -fpch-preprocess'
 
 RELEASE_LIBRARIES = $(RELEASES:%=$(BUILD)/release-%/$(RELEASE_LIBRARY))
 

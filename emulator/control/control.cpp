@@ -183,14 +183,14 @@ std::string clear_stats(State &state, const Json &)
     return done;
 }
 
-struct Route {
+struct ControlRoute {
     std::string_view method;
     std::string_view name;
     std::string (*handler)(State &, const Json &);
     const char *keys; // null if the handler checks them
 };
 
-constexpr Route routes[] = {
+constexpr ControlRoute control_routes[] = {
     {"POST", "reset", reset, ""},
     {"GET", "settings", settings, ""},
     {"POST", "settings", settings, nullptr},
@@ -226,7 +226,7 @@ std::string run_route(State &state, const Request &request, std::string_view nam
 {
     if (request.method == "POST" && name == "load")
         return control::load(state, query_keys(request), request.body);
-    for (const Route &route : routes)
+    for (const ControlRoute &route : control_routes)
         if (route.method == request.method && route.name == name) {
             query_keys(request).allow_only({});
             const Json keys = Json::parse(request.body);

@@ -23,14 +23,14 @@ struct Key {
     bool operator==(const Key &) const = default;
 };
 
-struct Entry {
+struct StatsEntry {
     Key key;
     StatsRecorder::Clock::time_point used_at{};
     SyncStats stats;
 };
 
 int entry_count = 0;
-std::span<Entry> entries; // empty without preloading
+std::span<StatsEntry> entries; // empty without preloading
 LWLock *lock = nullptr;
 shmem_startup_hook_type previous_startup_hook = nullptr;
 
@@ -38,7 +38,7 @@ WritePath *current_write_path = nullptr;
 
 void request_memory()
 {
-    RequestAddinShmemSpace(entry_count * sizeof(Entry));
+    RequestAddinShmemSpace(entry_count * sizeof(StatsEntry));
     RequestNamedLWLockTranche(shmem_name, 1);
 }
 
@@ -48,8 +48,8 @@ void attach()
         previous_startup_hook();
     bool found = false;
     LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-    void *memory = ShmemInitStruct(shmem_name, entry_count * sizeof(Entry), &found);
-    entries = {static_cast<Entry *>(memory), static_cast<size_t>(entry_count)};
+    void *memory = ShmemInitStruct(shmem_name, entry_count * sizeof(StatsEntry), &found);
+    entries = {static_cast<StatsEntry *>(memory), static_cast<size_t>(entry_count)};
     if (!found)
         std::ranges::uninitialized_value_construct(entries);
     lock = &GetNamedLWLockTranche(shmem_name)->lock;
@@ -72,9 +72,9 @@ void add_growth(client::Stats &sum, const client::Stats &now, const client::Stat
 void add_to_shared(const Key &key, const SyncStats &more)
 {
     LWLockAcquire(lock, LW_EXCLUSIVE);
-    auto entry = std::ranges::find(entries, key, &Entry::key);
+    auto entry = std::ranges::find(entries, key, &StatsEntry::key);
     if (entry == entries.end()) {
-        entry = std::ranges::min_element(entries, {}, &Entry::used_at);
+        entry = std::ranges::min_element(entries, {}, &StatsEntry::used_at);
         *entry = {.key = key, .stats = {}};
     }
     entry->used_at = StatsRecorder::Clock::now();
@@ -103,7 +103,7 @@ std::optional<SyncStats> read_stats(SyncId id)
         return std::nullopt;
     const Key key{MyDatabaseId, find_catalog(), id};
     LWLockAcquire(lock, LW_SHARED);
-    const auto entry = std::ranges::find(entries, key, &Entry::key);
+    const auto entry = std::ranges::find(entries, key, &StatsEntry::key);
     const SyncStats stats = entry != entries.end() ? entry->stats : SyncStats{};
     LWLockRelease(lock);
     return stats;

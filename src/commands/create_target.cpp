@@ -32,7 +32,7 @@ struct NewColumn {
     const SourceColumn *source;
 };
 
-std::vector<std::string> key_argument(FunctionCallInfo fcinfo, int index)
+std::vector<std::string> key_columns_argument(FunctionCallInfo fcinfo, int index)
 {
     Datum *elements = nullptr;
     int count = 0;
@@ -106,7 +106,7 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
 {
     const Oid relid = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
     const Datum target_text = pg::required_argument(fcinfo, 1, "target");
-    const std::vector<std::string> key = key_argument(fcinfo, 2);
+    const std::vector<std::string> key = key_columns_argument(fcinfo, 2);
     Properties properties;
     const std::string mode =
         parse_property(find_property_key("sync_mode"),
