@@ -22,9 +22,8 @@ $(FUZZ_BUILD)/message_fuzzer: $(DECODER_OBJECTS)
 
 # The parsers that need a backend. They are linked with the rest of the extension as it is.
 BACKEND_FUZZER := $(FUZZ_BUILD)/backend_fuzzer.so
-BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/text source/options \
-	catalog/properties catalog/start_at) \
-	$(wildcard src/value/*.cpp) test/fuzz/backend_fuzzer.cpp
+BACKEND_SOURCES := $(patsubst %,src/%.cpp,pg/json pg/text source/options) \
+	$(wildcard src/settings/*.cpp src/value/*.cpp) test/fuzz/backend_fuzzer.cpp
 BACKEND_OBJECTS := $(BACKEND_SOURCES:%.cpp=$(FUZZ_BUILD)/%.o)
 # A folder's object holds all its sources, so what is left of these folders is compiled again.
 BACKEND_FOLDERS := $(sort $(dir $(filter src/%,$(BACKEND_SOURCES))))

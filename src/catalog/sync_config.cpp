@@ -4,6 +4,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/settings/table.hpp"
 
 extern "C" {
 #include "miscadmin.h"
@@ -15,19 +16,13 @@ extern "C" {
 namespace datahub::sync {
 namespace {
 
-// Those that a target of a mirror can set for itself.
-constexpr std::string_view keys_of_a_target[] = {
-    "apply_as",        "upsert_mode",    "columns",      "new_fields",  "key",    "on_delete",
-    "deleted_column",  "version_column", "keep_on_null", "on_truncate", "filter", "mapping",
-    "binary_encoding", "zero_dates",     "date_order",   "invalid_text"};
-
 // Parses a value that an earlier version may have let pass. `fix` gives the lines of the hint that
 // replace it. The SQLSTATE keeps the error from being blamed on a record.
-void parse_stored(const PropertyKey &key, const std::string &value, Properties &properties,
+void parse_stored(const Setting &key, const std::string &value, Properties &properties,
                   const std::function<std::string()> &fix)
 {
     try {
-        key.parse(value, properties);
+        key.set(value, properties);
     } catch (const pg::Error &error) {
         if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_DATA_EXCEPTION)
             throw;
@@ -111,7 +106,7 @@ Properties load_properties(const Sync &sync)
 
 bool a_target_can_set(std::string_view key)
 {
-    return std::ranges::count(keys_of_a_target, key) > 0;
+    return find_setting(Scope::MirrorTarget, key) != nullptr;
 }
 
 Properties with_target_properties(Properties mirror, Oid target)

@@ -7,6 +7,7 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/settings/table.hpp"
 #include "datahub_fdw/target/column_sources.hpp"
 #include "datahub_fdw/target/plan_checks.hpp"
 #include "datahub_fdw/target/rights.hpp"

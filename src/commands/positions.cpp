@@ -7,6 +7,7 @@
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
+#include "datahub_fdw/pg/json.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
@@ -20,7 +21,6 @@ extern "C" {
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
-#include "utils/jsonb.h"
 #include "utils/timestamp.h"
 }
 
@@ -185,24 +185,22 @@ std::optional<Number> parse_natural(const std::optional<std::string> &text)
 
 Places from_jsonb(Datum datum)
 {
-    Jsonb *json = pg::call([&] { return DatumGetJsonbP(datum); });
-    if (!JB_ROOT_IS_OBJECT(json) || JB_ROOT_COUNT(json) == 0)
+    const pg::Json json = pg::Json::of(datum);
+    if (!json.is_object() || json.members().empty())
         throw malformed("positions must be a JSON object with at least one shard");
 
     Places places;
-    for (const pg::ResultRow &row : pg::query_bookkeeping(
-             "SELECT key, value::text, pair ->> 0, CASE WHEN pair -> 2 IS NULL THEN pair ->> 1 END"
-             " FROM jsonb_each($1::jsonb), LATERAL (SELECT CASE jsonb_typeof(value)"
-             "     WHEN 'array' THEN value ELSE jsonb_build_array(value, 0) END) AS p (pair)",
-             {pg::call([&] { return JsonbToCString(nullptr, &json->root, VARSIZE(json)); })})) {
-        const auto shard = parse_natural<int>(row.get<std::string>(0));
-        const auto sequence = parse_natural<int64>(row.nullable<std::string>(2));
-        const auto index = parse_natural<int32>(row.nullable<std::string>(3));
+    for (const auto &[key, value] : json.members()) {
+        const std::vector<pg::Json> pair = value.elements();
+        const auto shard = parse_natural<int>(key);
+        const auto sequence = pair.empty() ? std::nullopt : parse_natural<int64>(pair[0].text());
+        std::optional<int32> index = 0;
+        if (value.is_array())
+            index = pair.size() == 2 ? parse_natural<int32>(pair[1].text()) : std::nullopt;
         if (!shard)
-            throw malformed(fmt::format("{} is not a shard", pg::quoted(row.get<std::string>(0))));
+            throw malformed(fmt::format("{} is not a shard", pg::quoted(key)));
         if (!sequence || !index)
-            throw malformed(
-                fmt::format("invalid position for shard {}: {}", *shard, row.get<std::string>(1)));
+            throw malformed(fmt::format("invalid position for shard {}: {}", *shard, value.json()));
         if (!places.emplace(*shard, client::Position{*sequence, static_cast<uint32>(*index)})
                  .second)
             throw malformed(fmt::format("shard {} is given twice", *shard));

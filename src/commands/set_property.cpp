@@ -9,6 +9,7 @@
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/reconcile.hpp"
+#include "datahub_fdw/settings/table.hpp"
 #include "datahub_fdw/target/column_sources.hpp"
 #include "datahub_fdw/target/partition_settings.hpp"
 #include "datahub_fdw/target/rights.hpp"
@@ -19,59 +20,16 @@ extern "C" {
 }
 
 namespace datahub::sync {
-namespace {
-
-// These tune Hologres' storage, so nothing is missed when they have no effect.
-constexpr std::string_view storage_keys[] = {"orientation",
-                                             "distribution_key",
-                                             "clustering_key",
-                                             "segment_key",
-                                             "event_time_column",
-                                             "bitmap_columns",
-                                             "dictionary_encoding_columns",
-                                             "table_group",
-                                             "shard_count",
-                                             "colocate_with",
-                                             "storage_format",
-                                             "storage_mode",
-                                             "binlog.level",
-                                             "binlog.ttl",
-                                             "proxima_vectors",
-                                             "auto_partitioning.num_hot"};
-
-// These ask for something to be done.
-struct UnheededKey {
-    std::string_view name;
-    const char *hint;
-};
-constexpr UnheededKey unheeded_keys[] = {
-    {"time_to_live_in_seconds", "To expire rows, partition the table by time and set "
-                                "auto_partitioning.num_retention."},
-    {"auto_partitioning.schd_start_time",
-     "Schedule datahub.maintain_partitions for that time instead."}};
-
-const UnheededKey *find_unheeded(std::string_view key)
-{
-    const UnheededKey *found = std::ranges::find(unheeded_keys, key, &UnheededKey::name);
-    return found != std::end(unheeded_keys) ? found : nullptr;
-}
-
-} // namespace
-
-bool is_hologres_key(std::string_view key)
-{
-    return std::ranges::count(storage_keys, key) > 0 || find_unheeded(key) != nullptr ||
-           is_partitioning_property(key);
-}
 
 void remark_on_other_key(const std::string &key)
 {
-    if (const UnheededKey *unheeded = find_unheeded(key))
+    const Setting *known = find_setting(Scope::Hologres, key);
+    if (known != nullptr && !is_partitioning_property(key) && !known->type.hint.empty())
         pg::Error(ERRCODE_SUCCESSFUL_COMPLETION,
                   fmt::format("property {} is stored, but not acted on", pg::quoted(key)))
-            .hint(unheeded->hint)
+            .hint(known->type.hint)
             .report(NOTICE);
-    else if (!is_hologres_key(key))
+    else if (known == nullptr)
         pg::Error(ERRCODE_WARNING,
                   fmt::format("unknown property {} is stored, but has no effect", pg::quoted(key)))
             .hint("The keys that control a sync begin with \"datahub_\".")
@@ -112,8 +70,7 @@ void lock_own_table(Oid table)
 }
 
 // Checks `filter` or `mapping`, and gives the spelling to store.
-std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
-                                  const std::string &value)
+std::string normalize_expressions(const Sync &sync, const Setting &key, const std::string &value)
 {
     std::string stored;
     Properties given;
@@ -145,7 +102,7 @@ std::string normalize_expressions(const Sync &sync, const PropertyKey &key,
 }
 
 // Checks what can be checked without a source, and gives the spelling to store.
-std::string normalize(const PropertyKey &key, const std::string &value, Oid target)
+std::string normalize(const Setting &key, const std::string &value, Oid target)
 {
     Properties given;
     std::string stored = parse_property(key, value, given);
@@ -156,9 +113,7 @@ std::string normalize(const PropertyKey &key, const std::string &value, Oid targ
     if (given.apply_as == ApplyAs::Replica)
         require_replica_right(GetUserId());
 
-    const bool is_for_mirrors =
-        key.name == "routes" || key.name == "new_tables" || key.name == "primary_keys";
-    if (is_for_mirrors && !is_mirror_table(target))
+    if (key.has(Scope::MirrorsOnly) && !is_mirror_table(target))
         throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
                         fmt::format("property {} is for a mirror, and {} is not a mirror table",
                                     pg::quoted(key.name), pg::qualified_name(target)))
@@ -201,8 +156,8 @@ void set_table_property(Oid table, const std::string &name, std::optional<std::s
     lock_own_table(table);
 
     if (name.starts_with(property_prefix)) {
-        const PropertyKey &key = find_property_key(name.substr(property_prefix.size()));
-        if (key.sync_only)
+        const Setting &key = find_property_key(name.substr(property_prefix.size()));
+        if (!key.has(Scope::Table))
             throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                             fmt::format("property {} cannot be set on a table", pg::quoted(name)))
                 .hint("Use datahub.set_sync_property.");
@@ -231,7 +186,7 @@ DATAHUB_SQL_FUNCTION(datahub_set_sync_property)
     std::string name = key_argument(fcinfo, 2);
     if (name.starts_with(property_prefix))
         name.erase(0, property_prefix.size());
-    const PropertyKey &key = find_property_key(name);
+    const Setting &key = find_property_key(name);
     std::optional<std::string> value = pg::optional_text_argument(fcinfo, 3);
 
     const Sync sync = find_or_create_sync(fcinfo);

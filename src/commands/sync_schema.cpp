@@ -4,22 +4,22 @@
 // All syncs are set up in one transaction, so that none runs before the others have their
 // properties, and a mistake in those changes nothing. Any other failure belongs to one table. The
 // rest go on, and the call ends with an error that lists the failures.
-#include "datahub_fdw/catalog/properties.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/commands/sync.hpp"
 #include "datahub_fdw/commands/validate.hpp"
 #include "datahub_fdw/pg/error_state.hpp"
+#include "datahub_fdw/pg/json.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/settings/table.hpp"
 #include "datahub_fdw/target/plan.hpp"
 #include "datahub_fdw/target/rights.hpp"
 
 extern "C" {
 #include "catalog/namespace.h"
 #include "miscadmin.h"
-#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 }
@@ -28,7 +28,7 @@ namespace datahub::sync {
 namespace {
 
 struct GivenProperty {
-    const PropertyKey *key;
+    const Setting *key;
     std::optional<std::string> value;
 };
 
@@ -52,18 +52,16 @@ Oid schema_argument(FunctionCallInfo fcinfo, int index, const char *argument)
     });
 }
 
-std::vector<pg::ResultRow> members_of(Datum properties)
+// An array stands for a list with commas, as in `columns`.
+std::optional<std::string> property_text(const pg::Json &value)
 {
-    Jsonb *json = pg::call([&] { return DatumGetJsonbP(properties); });
-    if (!JB_ROOT_IS_OBJECT(json))
-        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "properties must be a JSON object")
-            .hint(R"(For example: properties => '{"on_error": "dead_letter"}'.)");
-    // An array stands for a list with commas, as in `columns`.
-    return pg::query_bookkeeping(
-        "SELECT key, CASE jsonb_typeof(value) WHEN 'array' THEN"
-        "    array_to_string(ARRAY(SELECT jsonb_array_elements_text(value)), ', ')"
-        "    ELSE value #>> '{}' END FROM jsonb_each($1::jsonb)",
-        {pg::call([&] { return JsonbToCString(nullptr, &json->root, VARSIZE(json)); })});
+    if (!value.is_array())
+        return value.text();
+    std::vector<std::string> items;
+    for (const pg::Json &element : value.elements())
+        if (std::optional<std::string> item = element.text())
+            items.push_back(std::move(*item));
+    return client::join(items);
 }
 
 std::vector<GivenProperty> property_arguments(FunctionCallInfo fcinfo)
@@ -73,16 +71,20 @@ std::vector<GivenProperty> property_arguments(FunctionCallInfo fcinfo)
         properties.push_back({&find_property_key("sync_mode"), mode});
     if (PG_ARGISNULL(4))
         return properties;
-    for (const pg::ResultRow &member : members_of(PG_GETARG_DATUM(4))) {
-        std::string name = pg::keyword(member.get<std::string>(0));
+    const pg::Json object = pg::Json::of(PG_GETARG_DATUM(4));
+    if (!object.is_object())
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "properties must be a JSON object")
+            .hint(R"(For example: properties => '{"on_error": "dead_letter"}'.)");
+    for (const auto &[spelling, value] : object.members()) {
+        std::string name = pg::keyword(spelling);
         if (name.starts_with(property_prefix))
             name.erase(0, property_prefix.size());
-        const PropertyKey *key = &find_property_key(name);
+        const Setting *key = &find_property_key(name);
         if (std::ranges::count(properties, key, &GivenProperty::key) > 0)
             throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                             fmt::format("property {} is given twice", pg::quoted(key->name)))
                 .hint("Keep one of the two.");
-        properties.push_back({key, member.nullable<std::string>(1)});
+        properties.push_back({key, property_text(value)});
     }
     // What an expression means depends on other keys, such as sync_mode and timezone.
     std::stable_partition(properties.begin(), properties.end(), [](const GivenProperty &property) {

@@ -2,10 +2,10 @@
 // They never reach pg_class.reloptions, so pg_dump, LIKE and partitions see an ordinary table. A
 // statement with none of our keys is passed on as it came.
 #include "datahub_fdw/commands/with_clause.hpp"
-#include "datahub_fdw/catalog/properties.hpp"
 #include "datahub_fdw/commands/set_property.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/settings/table.hpp"
 #include "datahub_fdw/target/partition_settings.hpp"
 
 extern "C" {
@@ -44,7 +44,7 @@ std::optional<std::string> property_name(const DefElem *parameter)
     for (const std::string_view group : {"auto_partitioning_", "binlog_"})
         if (name.starts_with(group))
             name[group.size() - 1] = '.';
-    return sync::is_hologres_key(name) ? std::optional(name) : std::nullopt;
+    return find_setting(Scope::Hologres, name) != nullptr ? std::optional(name) : std::nullopt;
 }
 
 bool has_property(const List *parameters)

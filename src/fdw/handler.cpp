@@ -18,19 +18,19 @@ using namespace datahub;
 
 namespace {
 
-OptionPlace place_of(Oid catalog)
+Scope place_of(Oid catalog)
 {
     switch (catalog) {
     case ForeignServerRelationId:
-        return OptionPlace::Server;
+        return Scope::Server;
     case UserMappingRelationId:
-        return OptionPlace::Mapping;
+        return Scope::Mapping;
     case ForeignTableRelationId:
-        return OptionPlace::Table;
+        return Scope::ForeignTable;
     case AttributeRelationId:
-        return OptionPlace::Column;
+        return Scope::Column;
     default:
-        return OptionPlace::Wrapper;
+        return Scope::Wrapper;
     }
 }
 
@@ -50,12 +50,12 @@ DATAHUB_SQL_FUNCTION(datahub_fdw_handler)
 Datum datahub_fdw_validator(FunctionCallInfo fcinfo)
 {
     List *options = untransformRelOptions(PG_GETARG_DATUM(0));
-    const OptionPlace place = place_of(PG_GETARG_OID(1));
+    const Scope place = place_of(PG_GETARG_OID(1));
 
     // The server logs a failed statement, and so would log the keys in it.
     ErrorContextCallback hide_statement{error_context_stack, [](void *) { errhidestmt(true); },
                                         nullptr};
-    if (place == OptionPlace::Mapping || pg::entry([&] { return may_hold_secret(options); }))
+    if (place == Scope::Mapping || pg::entry([&] { return may_hold_secret(options); }))
         error_context_stack = &hide_statement;
     pg::entry([&] { validate_options(options, place); });
     error_context_stack = hide_statement.previous;

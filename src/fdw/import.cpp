@@ -144,7 +144,7 @@ void create_table(const ImportForeignSchemaStmt &statement, Import &import)
 
 void import_project(const ImportForeignSchemaStmt &statement, Oid server)
 {
-    validate_options(statement.options, OptionPlace::Import);
+    validate_options(statement.options, Scope::Import);
     const std::string project = statement.remote_schema;
     const client::Client client = pg::open_client(load_settings(server, GetUserId()));
     std::vector<std::string> topics = pg::await(client.list_topics(project));

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "datahub_fdw/catalog/start_at.hpp"
 #include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/start.hpp"
+#include "datahub_fdw/settings/start_at.hpp"
 #include "datahub_fdw/target/rights.hpp"
 #include "datahub_fdw/target/target.hpp"
 

@@ -134,12 +134,6 @@ void check_credentials(const client::Settings &settings, const ForeignServer &se
 
 } // namespace
 
-std::optional<TimestampUnit> parse_timestamp_unit(std::string_view text)
-{
-    const std::optional<size_t> index = keyword_index("timestamp_unit", text);
-    return index ? std::optional(static_cast<TimestampUnit>(*index)) : std::nullopt;
-}
-
 bool is_datahub_server(Oid server)
 {
     // Compare the handler function, because the wrapper can be renamed.

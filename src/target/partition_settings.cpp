@@ -1,125 +1,26 @@
-#include <charconv>
-
+#include "datahub_fdw/target/partition_settings.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/catalog/warnings.hpp"
-#include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/target/partition_settings.hpp"
+#include "datahub_fdw/settings/table.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
 }
 
 namespace datahub::sync {
 namespace {
 
-using Value = const std::string &;
+constexpr std::string_view unit_key = "auto_partitioning.time_unit";
+constexpr std::string_view format_key = "auto_partitioning.time_format";
+constexpr std::string_view zone_key = "auto_partitioning.time_zone";
+constexpr size_t unit_count = static_cast<size_t>(TimeUnit::Year) + 1;
 
-// In the order of TimeUnit.
-struct UnitSpelling {
-    std::string_view name;
-    std::string_view format;
-    std::string_view format_with_hyphens;
-};
-constexpr UnitSpelling units[] = {{"HOUR", "YYYYMMDDHH24", "YYYY-MM-DD-HH24"},
-                                  {"DAY", "YYYYMMDD", "YYYY-MM-DD"},
-                                  {"MONTH", "YYYYMM", "YYYY-MM"},
-                                  {"QUARTER", "YYYYQ", "YYYY-Q"},
-                                  {"YEAR", "YYYY", "YYYY"}};
-
-// What a table's properties say.
-struct Parsed {
-    bool enabled = false;
-    const UnitSpelling *unit = nullptr;
-    const UnitSpelling *unit_of_format = nullptr;
-    bool has_hyphens = false;
-    const pg_tz *zone = session_timezone;
-    std::optional<int> num_precreate;
-    std::optional<int> num_retention;
-    bool is_kept_alive = false;
-};
-
-bool spells(Value value, std::string_view word)
+const Setting &partition_key(std::string_view name)
 {
-    return pg::keyword(value) == pg::keyword(word);
-}
-
-bool parse_switch(Value value, bool &result)
-{
-    return parse_bool(pg::keyword(value).c_str(), &result);
-}
-
-bool parse_unit(Value value, Parsed &parsed)
-{
-    for (const UnitSpelling &unit : units)
-        if (spells(value, unit.name))
-            parsed.unit = &unit;
-    return parsed.unit != nullptr;
-}
-
-bool parse_format(Value value, Parsed &parsed)
-{
-    for (const UnitSpelling &unit : units)
-        if (spells(value, unit.format) || spells(value, unit.format_with_hyphens)) {
-            parsed.unit_of_format = &unit;
-            parsed.has_hyphens = !spells(value, unit.format);
-        }
-    return parsed.unit_of_format != nullptr;
-}
-
-bool parse_zone(Value value, Parsed &parsed)
-{
-    return !pg::attempt([&] {
-        Properties unused;
-        const std::string name = find_property_key("timezone").parse(value, unused);
-        pg::with_settings({{"timezone", name.c_str()}}, [&] { parsed.zone = session_timezone; });
-    });
-}
-
-bool parse_count(Value value, std::optional<int> &result, int least, int most)
-{
-    const std::string text = pg::keyword(value);
-    int count = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-    if (error != std::errc() || *end != '\0' || count < least || count > most)
-        return false;
-    result = count >= 0 ? std::optional(count) : std::nullopt;
-    return true;
-}
-
-struct Key {
-    std::string_view name;
-    bool (*parse)(Value value, Parsed &parsed);
-    const char *valid_values;
-};
-
-constexpr Key time_zone_key{"auto_partitioning.time_zone", parse_zone,
-                            "a zone's name, such as Asia/Shanghai"};
-
-constexpr Key keys[] = {
-    {"auto_partitioning.enable", [](Value v, Parsed &p) { return parse_switch(v, p.enabled); },
-     "true or false"},
-    {"auto_partitioning.time_unit", parse_unit, "HOUR, DAY, MONTH, QUARTER or YEAR"},
-    {"auto_partitioning.time_format", parse_format,
-     "YYYYMMDDHH24, YYYYMMDD, YYYYMM, YYYYQ or YYYY, or the same with hyphens"},
-    time_zone_key,
-    {"auto_partitioning.num_precreate",
-     [](Value v, Parsed &p) { return parse_count(v, p.num_precreate, 0, most_periods_ahead); },
-     "a whole number from 0 to 512"},
-    {"auto_partitioning.num_retention",
-     [](Value v, Parsed &p) { return parse_count(v, p.num_retention, -1, INT_MAX); },
-     "a whole number, or -1 to keep all partitions"},
-    {"keep_alive", [](Value v, Parsed &p) { return parse_switch(v, p.is_kept_alive); },
-     "true or false"},
-};
-
-const Key *find_key(std::string_view name)
-{
-    const Key *key = std::ranges::find(keys, name, &Key::name);
-    return key != std::end(keys) ? key : nullptr;
+    return known_setting(Scope::Hologres, name);
 }
 
 std::string set_command(Oid table, std::string_view key, std::string_view value)
@@ -128,23 +29,41 @@ std::string set_command(Oid table, std::string_view key, std::string_view value)
                        pg::sql_literal(pg::qualified_name(table)), key, value);
 }
 
-// For a value that the user is not setting now. It must not make a sync reject a record.
-void parse_or_block(Oid table, const Key &key, Value value, Parsed &parsed)
+std::string set_keyword_command(Oid table, std::string_view key, size_t index)
 {
-    if (!key.parse(value, parsed))
-        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                        fmt::format("{} is not valid for {} of {}", pg::quoted(value), key.name,
-                                    pg::qualified_name(table)))
-            .hint(fmt::format("Give {}.\nFill in a valid value, and run as the table's owner: {}",
-                              key.valid_values, set_command(table, key.name, "<value>")));
+    return set_command(table, key, partition_key(key).type.keywords.at(index));
 }
 
-Parsed parse_stored(Oid table)
+// Returns the refusal, if the value is not valid.
+std::optional<pg::Error> try_set(std::string_view key, const std::string &value,
+                                 Partitioning &parsed)
 {
-    Parsed parsed;
+    try {
+        partition_key(key).set(value, parsed);
+        return std::nullopt;
+    } catch (const pg::Error &error) {
+        if (error.sqlstate() != ERRCODE_INVALID_PARAMETER_VALUE)
+            throw;
+        return error;
+    }
+}
+
+// For a value that the user is not setting now. It must not make a sync reject a record.
+void parse_or_block(Oid table, std::string_view key, const std::string &value, Partitioning &parsed)
+{
+    if (const std::optional<pg::Error> refusal = try_set(key, value, parsed))
+        throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        fmt::format("{} of {}", refusal->message(), pg::qualified_name(table)))
+            .hint(fmt::format("{}\nFill in a valid value, and run as the table's owner: {}",
+                              refusal->hint(), set_command(table, key, "<value>")));
+}
+
+Partitioning parse_stored(Oid table)
+{
+    Partitioning parsed = Partitioning::defaults();
     for (const auto &[name, value] : load_table_properties(table))
-        if (const Key *key = find_key(name))
-            parse_or_block(table, *key, value, parsed);
+        if (is_partitioning_property(name))
+            parse_or_block(table, name, value, parsed);
     return parsed;
 }
 
@@ -170,25 +89,24 @@ std::optional<pg::Error> problem_with_table(Oid table, const std::optional<Perio
     return std::nullopt;
 }
 
-std::optional<pg::Error> problem_with_periods(const PeriodKey &key, const Parsed &parsed)
+std::optional<pg::Error> problem_with_periods(const PeriodKey &key, const Partitioning &parsed)
 {
     const Oid table = key.table;
-    const UnitSpelling &day = units[static_cast<size_t>(TimeUnit::Day)];
+    const auto day = static_cast<size_t>(TimeUnit::Day);
     std::string daily = fmt::format("For daily partitions, as the table's owner: {}",
-                                    set_command(table, "auto_partitioning.time_unit", day.name));
-    if (parsed.unit_of_format != nullptr && parsed.unit_of_format != &day)
-        daily +=
-            fmt::format("; {}", set_command(table, "auto_partitioning.time_format", day.format));
-    if (parsed.unit == nullptr)
+                                    set_keyword_command(table, unit_key, day));
+    if (parsed.format && *parsed.format % unit_count != day)
+        daily += fmt::format("; {}", set_keyword_command(table, format_key, day));
+    if (!parsed.unit)
         return cannot_make(table, "auto_partitioning.time_unit is not set", daily);
     const std::string plain_format =
         fmt::format("To use the default format, as the table's owner: {}",
-                    set_command(table, "auto_partitioning.time_format", parsed.unit->format));
-    if (parsed.unit_of_format != nullptr && parsed.unit_of_format != parsed.unit)
+                    set_keyword_command(table, format_key, *parsed.unit));
+    if (parsed.format && *parsed.format % unit_count != parsed.unit)
         return cannot_make(table, "its time_format is that of another time_unit", plain_format);
-    if (parsed.has_hyphens && key.is_integer())
+    if (parsed.format >= unit_count && key.is_integer())
         return cannot_make(table, "an integer key cannot hold hyphens", plain_format);
-    if (parsed.unit->name == "HOUR" && key.type == DATEOID)
+    if (parsed.unit == static_cast<size_t>(TimeUnit::Hour) && key.type == DATEOID)
         return cannot_make(table, "a date key cannot hold an hour", daily);
     return std::nullopt;
 }
@@ -214,10 +132,11 @@ void suggest_schedule(Oid table, std::string_view key)
 PartitionSettings PartitionSettings::load(Oid table)
 {
     PartitionSettings settings;
-    const Parsed parsed = parse_stored(table);
+    const Partitioning parsed = parse_stored(table);
     settings.enabled = parsed.enabled;
-    settings.num_precreate = parsed.num_precreate.value_or(settings.num_precreate);
-    settings.num_retention = parsed.num_retention;
+    settings.num_precreate = parsed.num_precreate;
+    if (parsed.num_retention >= 0)
+        settings.num_retention = parsed.num_retention;
     if (!settings.enabled)
         return settings;
 
@@ -230,34 +149,33 @@ PartitionSettings PartitionSettings::load(Oid table)
     if (problem)
         settings.problem = problem;
     else
-        settings.calendar = {static_cast<TimeUnit>(parsed.unit - units), parsed.has_hyphens,
-                             parsed.zone};
+        settings.calendar = {static_cast<TimeUnit>(parsed.unit.value()),
+                             parsed.format >= unit_count, parsed.zone};
     return settings;
 }
 
 bool is_partitioning_property(std::string_view key)
 {
-    return find_key(key) != nullptr;
+    const Setting *known = find_setting(Scope::Hologres, key);
+    return known != nullptr && std::holds_alternative<Setting::Store<Partitioning>>(known->field);
 }
 
 void partitioning_property_changed(Oid table, std::string_view name,
                                    const std::optional<std::string> &value)
 {
     Assert(is_partitioning_property(name));
-    const Key &key = *find_key(name);
-    Parsed parsed;
-    if (value && !key.parse(*value, parsed))
-        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                        fmt::format("{} is not valid for {}", pg::quoted(*value), name))
-            .hint(fmt::format("Give {}.", key.valid_values));
-    if (parsed.num_precreate || parsed.num_retention)
+    if (!value)
+        return;
+    Partitioning parsed = Partitioning::defaults();
+    partition_key(name).set(*value, parsed);
+    if (name == "auto_partitioning.num_precreate" || parsed.num_retention >= 0)
         suggest_schedule(table, name);
     if (!parsed.enabled)
         return;
     const std::optional<PeriodKey> period_key = PeriodKey::of(table);
     // If the session's zone is not valid, the script may yet set one. Else the first partition
     // does.
-    if (period_key && parse_zone(pg_get_timezone_name(session_timezone), parsed))
+    if (period_key && !try_set(zone_key, pg_get_timezone_name(session_timezone), parsed))
         fix_time_zone(table);
     // Scripts set this key first, so it is too early to look at the others.
     if (const auto problem = problem_with_table(table, period_key))
@@ -266,12 +184,12 @@ void partitioning_property_changed(Oid table, std::string_view name,
 
 void fix_time_zone(Oid table)
 {
-    const std::string key(time_zone_key.name);
+    const std::string key(zone_key);
     if (load_table_properties(table).contains(key))
         return;
     const std::string zone = pg_get_timezone_name(session_timezone);
-    Parsed unused;
-    parse_or_block(table, time_zone_key, zone, unused);
+    Partitioning unused;
+    parse_or_block(table, zone_key, zone, unused);
     store_table_property(table, key, zone);
 }
 

@@ -2,11 +2,11 @@
 // This is a module for PostgreSQL to load; test/harness/fuzz.py does so.
 #include "fuzzing.hpp"
 
-#include "datahub_fdw/catalog/properties.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/settings/table.hpp"
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/value/converter.hpp"
 #include "datahub_fdw/value/numeric.hpp"
@@ -43,22 +43,26 @@ bool accepts(const std::function<void()> &parse)
 
 void check_option(std::string name, std::string value)
 {
-    using enum OptionPlace;
+    using enum Scope;
     auto *argument = reinterpret_cast<Node *>(makeString(value.data()));
     List *options = lappend(NIL, makeDefElem(name.data(), argument, -1));
-    for (const OptionPlace place : {Server, Mapping, Table, Column, Import})
+    for (const Scope place : {Server, Mapping, ForeignTable, Column, Import})
         accepts([&] { validate_options(options, place); });
 }
 
 // What is stored is parsed again by every run, and must mean what was typed.
 void check_property(const std::string &name, const std::string &value)
 {
+    if (const Setting *key = find_setting(Scope::Hologres, name)) {
+        accepts([&] { key->parse(value); });
+        return;
+    }
     sync::Properties typed;
     sync::Properties loaded;
     std::string stored;
-    if (!accepts([&] { stored = parse_property(sync::find_property_key(name), value, typed); }))
+    if (!accepts([&] { stored = parse_property(find_property_key(name), value, typed); }))
         return;
-    require(accepts([&] { parse_property(sync::find_property_key(name), stored, loaded); }));
+    require(accepts([&] { parse_property(find_property_key(name), stored, loaded); }));
     require(typed == loaded);
 }
 

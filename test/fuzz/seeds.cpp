@@ -119,7 +119,9 @@ void add_backend_values(Corpus corpus)
          {"sync_mode=default", "upsert_mode= Ignore", "columns=id, \"a\"\"b\", `v`",
           "start_at=2024-01-31 23:59:59+08", "start_at=20240131235959", "timestamp_unit=second",
           "timezone=Asia/Shanghai", "timezone=5.5", "pair_timeout=1.5min", "on_error=dead_letter",
-          "batch_size=1000", R"(mapping={"v": "\"V\" + 1", "\u8ba2": "1"})"})
+          "batch_size=1000", "auto_partitioning.time_format=YYYY-Q",
+          "auto_partitioning.num_retention=-1", R"(primary_keys={"*": ["id"]})",
+          R"(mapping={"v": "\"V\" + 1", "\u8ba2": "1"})"})
         corpus.add(BackendInput::Property, property);
     for (const char *cell :
          {"-9223372036854775808", "32767", "999999999.99999999995", "-0.00010", "1.17549435e-38",

@@ -3,8 +3,8 @@
 // It belongs to a user, who may have put triggers on it. Its statements run as the current role.
 #pragma once
 
-#include "datahub_fdw/catalog/table_pattern.hpp"
 #include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/settings/table_pattern.hpp"
 
 extern "C" {
 #include "datatype/timestamp.h"

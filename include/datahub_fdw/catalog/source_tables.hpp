@@ -2,8 +2,8 @@
 #pragma once
 
 #include "datahub_fdw/catalog/registry.hpp"
-#include "datahub_fdw/catalog/table_pattern.hpp"
 #include "datahub_fdw/pg/error.hpp"
+#include "datahub_fdw/settings/table_pattern.hpp"
 #include "datahub_fdw/stream/position.hpp"
 
 extern "C" {

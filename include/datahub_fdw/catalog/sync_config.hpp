@@ -4,7 +4,9 @@
 #include <functional>
 #include <map>
 
-#include "datahub_fdw/catalog/properties.hpp"
+#include "datahub_fdw/catalog/registry.hpp"
+#include "datahub_fdw/settings/properties.hpp"
+#include "datahub_fdw/source/source.hpp"
 
 namespace datahub::sync {
 

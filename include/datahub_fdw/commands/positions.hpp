@@ -2,7 +2,7 @@
 #pragma once
 
 #include "datahub_fdw/catalog/positions.hpp"
-#include "datahub_fdw/catalog/properties.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
 
 namespace datahub::sync {
 

@@ -5,10 +5,6 @@
 
 namespace datahub::sync {
 
-// The table properties of Hologres.
-
-bool is_hologres_key(std::string_view key);
-
 // For a key without the prefix datahub_. Tells the user if it will not do what they may expect.
 void remark_on_other_key(const std::string &key);
 

@@ -7,9 +7,9 @@
 
 #include <unordered_map>
 
-#include "datahub_fdw/catalog/table_pattern.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/replay/binding.hpp"
+#include "datahub_fdw/settings/table_pattern.hpp"
 #include "datahub_fdw/target/plan_cache.hpp"
 
 namespace datahub::sync {

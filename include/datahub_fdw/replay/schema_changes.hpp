@@ -1,7 +1,7 @@
 // What follows when upstream gains a table or a column, or loses one.
 #pragma once
 
-#include "datahub_fdw/catalog/properties.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/stream/event.hpp"
 #include "datahub_fdw/target/plan.hpp"
 

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "datahub_fdw/catalog/positions.hpp"
-#include "datahub_fdw/catalog/properties.hpp"
-#include "datahub_fdw/catalog/start_at.hpp"
+#include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/client/client.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/client/subscriptions.hpp"
+#include "datahub_fdw/settings/start_at.hpp"
 
 namespace datahub::sync {
 

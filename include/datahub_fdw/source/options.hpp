@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "datahub_fdw/pg/postgres.hpp"
+#include "datahub_fdw/settings/setting.hpp"
 
 extern "C" {
 #include "access/attnum.h"
@@ -16,19 +16,15 @@ extern "C" {
 
 namespace datahub {
 
-enum class OptionPlace { Wrapper, Server, Mapping, Table, Column, Import };
-
 // Throws unless every option is known at that place, has a good value, and may be set by the
 // current user.
-void validate_options(List *options, OptionPlace place);
+void validate_options(List *options, Scope place);
 
 // Whether any of them is a credential, wherever it was put, or might be a misspelt one.
 bool may_hold_secret(List *options);
 
-// The value's place among the option's keywords, which are in the order of the matching enum.
-std::optional<size_t> keyword_index(std::string_view option, std::string_view value);
+// Keywords are in the order of the matching enum.
 std::string keyword_name(std::string_view option, size_t index);
-const std::vector<std::string> &keywords_of(std::string_view option);
 
 // For hints: the ALTER FOREIGN TABLE that sets the option, on the column if it can go there.
 std::string set_option_command(Oid table, AttrNumber column, std::string_view option,
@@ -42,15 +38,15 @@ public:
 
     // Trimmed; empty if there is neither a value nor a default.
     std::string text(std::string_view name) const;
-    bool boolean(std::string_view name) const;
-    int integer(std::string_view name) const;
+    bool boolean(std::string_view name) const { return parsed(name).number() != 0; }
+    int integer(std::string_view name) const { return static_cast<int>(parsed(name).number()); }
     std::chrono::milliseconds duration(std::string_view name) const;
     std::vector<std::string> names(std::string_view name) const;
 
     template <class Enum>
     Enum keyword(std::string_view name) const
     {
-        return static_cast<Enum>(keyword_index(name, text(name)).value());
+        return static_cast<Enum>(parsed(name).number());
     }
 
     // For an option that has no default.
@@ -61,6 +57,8 @@ public:
     }
 
 private:
+    SettingValue parsed(std::string_view name) const;
+
     std::vector<List *> lists_;
 };
 

@@ -17,9 +17,6 @@ extern "C" {
 
 namespace datahub {
 
-// Ignores case and surrounding space.
-std::optional<TimestampUnit> parse_timestamp_unit(std::string_view text);
-
 // Where a column's values come from: a field, or what a reserved name stands for.
 enum class Origin { Field, Shard, Sequence, BatchIndex, SystemTime, Attributes, Data };
 

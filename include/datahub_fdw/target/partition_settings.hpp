@@ -4,14 +4,12 @@
 // that keeps partitions from being made, because scripts set the keys one at a time.
 #pragma once
 
-#include "datahub_fdw/stream/position.hpp"
+#include "datahub_fdw/settings/properties.hpp"
 #include "datahub_fdw/target/periods.hpp"
 
 namespace datahub::sync {
 
 inline constexpr std::string_view partitioning_prefix = "auto_partitioning.";
-// Hologres' limit on num_precreate. It also keeps a wrong date from making a partition.
-inline constexpr int most_periods_ahead = 512;
 
 struct PartitionSettings {
     // The table must be locked. Throws if a stored value is not valid.
@@ -21,7 +19,7 @@ struct PartitionSettings {
     // Both are set if the table is enabled, and its key and properties say what its periods are.
     std::optional<PeriodKey> key;
     std::optional<Calendar> calendar;
-    int num_precreate = 4;
+    int num_precreate = 0;
     std::optional<int> num_retention; // none to keep all
     std::optional<pg::Error> problem;
     // The problem is one between properties, or that one is missing.

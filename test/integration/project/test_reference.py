@@ -25,6 +25,39 @@ OPTION_PLACES = {
     "IMPORT FOREIGN SCHEMA shop FROM SERVER hub INTO public OPTIONS ({} '?')": ["Import options"]}
 
 
+# The scopes of the keys under each heading.
+SECTION_SCOPES = {
+    "Server options": {"Server"}, "User mapping options": {"Mapping"},
+    "Server or table options": {"Server", "ForeignTable"}, "Table options": {"ForeignTable"},
+    "Table or column options": {"ForeignTable", "Column"}, "Column options": {"Column"},
+    "Import options": {"Import"}, "Hologres properties": {"Hologres"}}
+# The code must tell these from a value that is set, so their rows have no default.
+UNSET_MEANS = {"apply_as": "origin", "zero_dates": "error", "invalid_text": "error"}
+
+
+def settings(*scopes):
+    """The scopes and the default of each key in the table of settings that has one of `scopes`."""
+    source = manual.read(CHECKOUT / "src/settings/table.cpp")
+    unions = dict(re.findall(r"constexpr Scope (\w+) = (.*);", source))
+    rows = [(name, set(unions.get(scope, scope).split(" | ")), default) for name, scope, default
+            in re.findall(r'^ +\{"([\w.]+)", (\w[\w |]*), "(.*?)",', source, re.MULTILINE)]
+    return {name: (its, default) for name, its, default in rows if its & set(scopes)}
+
+
+def stated_default(name, entry):
+    """The default that a table row gives, or "" if it describes it in words or gives none."""
+    cells = [cell.strip() for cell in entry.split("|")[:-1]]
+    if len(cells) < 3:
+        return ""
+    if name.endswith("num_retention"):
+        return re.match(r"-?\d+", cells[1])[0]
+    values = re.split(", |，|、", cells[1])
+    if len(values) != len(manual.names(entry)):
+        values = [cells[1]] * len(manual.names(entry))
+    value = values[manual.names(entry).index(name)]
+    return value.strip("`") if re.fullmatch(r"`\w+`|\d+s?", value) else ""
+
+
 @pytest.fixture(params=["en", "zh"])
 def reference(request):
     """reference(title, ...) gives the (name, entry) pairs in those sections and subsections."""
@@ -73,14 +106,37 @@ def test_properties(reference, db):
         "CALL datahub.set_sync_property('f', 't', %s, '?')", key)) == []
 
 
-def test_hologres_properties(reference):
-    """No hint lists these, so they are read from the tables in the source."""
-    keys = manual.read(CHECKOUT / "src/commands/set_property.cpp").split("find_unheeded")[0]
-    partitioning = manual.read(CHECKOUT / "src/target/partition_settings.cpp")
-    table = re.search(r"Key keys\[\] = (.*?)\};\n\n", partitioning, re.DOTALL)[1]
-    assert sorted_names(reference("Hologres properties")) == sorted([
-        *re.findall(r'"([a-z_.]+[a-z])"[,}]', keys), "keep_alive",
-        *(f"auto_partitioning.{key}" for key in re.findall(r'\{"([a-z_]+)",', table))])
+@pytest.mark.parametrize("title, scopes", [
+    ("Properties", ["Sync"]), ("Hologres properties", ["Hologres"]),
+    ("Options", ["Server", "Mapping", "ForeignTable", "Column", "Import"])])
+def test_keys_and_defaults(reference, title, scopes):
+    table, listed = settings(*scopes), reference(title)
+    assert sorted_names(listed) == sorted(table)
+    for name, entry in listed:
+        stated, (_, default) = stated_default(name, entry), table[name]
+        assert stated == default or (default == "" and stated == UNSET_MEANS.get(name)), name
+
+
+def test_scopes_of_options_and_hologres_properties(reference):
+    for title, scopes in SECTION_SCOPES.items():
+        assert sorted_names(reference(title)) == sorted(
+            name for name, (its, _) in settings(*scopes).items() if its == scopes), title
+
+
+def test_scopes_of_properties(reference):
+    for name, entry in reference("Properties"):
+        scopes, _ = settings("Sync")[name]
+        assert ("Table" not in scopes) == bool(re.search("for a sync only|仅用于同步任务", entry)), name
+        assert ("MirrorsOnly" in scopes) == bool(re.search("for a mirror|用于整库同步", entry)), name
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_properties_that_a_target_of_a_mirror_can_set(language):
+    """The page names them, apart from the policies, to which it links."""
+    policies = ["key", "on_delete", "deleted_column", "version_column", "keep_on_null",
+                "on_truncate"]
+    text = manual.sections("mirrors.md", language)["Set a property for one table"]
+    assert sorted(re.findall(r"`(\w+)`", text) + policies) == sorted(settings("MirrorTarget"))
 
 
 def test_options(reference, db):

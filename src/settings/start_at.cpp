@@ -1,4 +1,4 @@
-#include "datahub_fdw/catalog/start_at.hpp"
+#include "datahub_fdw/settings/start_at.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "datahub_fdw/catalog/table_pattern.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/settings/table_pattern.hpp"
 
 namespace datahub::sync {
 namespace {

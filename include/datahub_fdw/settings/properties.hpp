@@ -1,16 +1,23 @@
-// The datahub_ keys: what they may be set to, and what that means.
+// The fields that the properties of syncs and tables are read into.
 #pragma once
 
-#include "datahub_fdw/catalog/registry.hpp"
-#include "datahub_fdw/catalog/table_pattern.hpp"
-#include "datahub_fdw/source/source.hpp"
+#include <chrono>
+
+#include "datahub_fdw/pg/postgres.hpp"
+#include "datahub_fdw/settings/table_pattern.hpp"
 #include "datahub_fdw/stream/formats.hpp"
+#include "datahub_fdw/stream/position.hpp"
+#include "datahub_fdw/value/options.hpp"
+
+extern "C" {
+#include "pgtime.h"
+}
 
 namespace datahub::sync {
 
 inline constexpr std::string_view property_prefix = "datahub_";
 
-// In the order in which properties.cpp lists their keywords.
+// In the order in which table.cpp lists their keywords.
 enum class UpsertMode { Replace, Ignore, Update };
 enum class NewFields { Ignore, Add, Stop };
 enum class OnDelete { Delete, Ignore, Mark };
@@ -25,25 +32,27 @@ struct MappedColumn {
 };
 
 struct Properties {
-    const Format *format = formats().data();
+    // Each field has the default of its row in the table of settings.
+    Properties();
+
+    const Format *format = nullptr;
     bool sync_mode_was_set = false;
-    UpsertMode upsert_mode = UpsertMode::Replace;
+    UpsertMode upsert_mode{};
     bool upsert_mode_was_set = false;
     std::vector<std::string> columns; // empty for all
-    std::string start_at = "oldest";
+    std::string start_at;
     std::optional<TimestampUnit> timestamp_unit;
     ValueOptions values;
     std::string timezone;
-    std::chrono::milliseconds pair_timeout{5000};
-    bool dead_letter = false;
-    int max_dead_letters = 10'000;
-    bool skip_gaps = false;
+    std::chrono::milliseconds pair_timeout{};
+    bool dead_letter{};
+    int max_dead_letters{};
+    bool skip_gaps{};
     std::optional<NewFields> new_fields;
-    // Large enough that commits cost little and hot keys fold well. A batch never waits to fill.
-    int batch_size = 100'000;
-    int workers = 1;
+    int batch_size{};
+    int workers{};
     std::string subscription; // empty for none
-    bool run_as_owner = false;
+    bool run_as_owner{};
     std::string filter; // empty for none
     std::vector<MappedColumn> mapping;
     // The table that each of those two is set on, or InvalidOid if it is set on the sync.
@@ -52,11 +61,11 @@ struct Properties {
 
     std::optional<ApplyAs> apply_as;
     std::vector<std::string> key;
-    OnDelete on_delete = OnDelete::Delete;
-    std::string deleted_column = "_deleted";
+    OnDelete on_delete{};
+    std::string deleted_column;
     std::string version_column;
     std::vector<std::string> keep_on_null; // names, or "*"
-    OnTruncate on_truncate = OnTruncate::Stop;
+    OnTruncate on_truncate{};
 
     FormatOptions format_options;
     std::optional<DecimalEncoding> decimal_encoding;
@@ -65,7 +74,7 @@ struct Properties {
 
     bool is_mirror = false;                      // the sync's target is a mirror table
     PatternMap<std::vector<std::string>> routes; // to a table's name, perhaps after its schema's
-    NewTables new_tables = NewTables::Create;
+    NewTables new_tables{};
     PatternMap<std::vector<std::string>> primary_keys;
 
     // Whoever lists the columns has chosen to leave the others out.
@@ -77,20 +86,26 @@ struct Properties {
     }
 
     bool operator==(const Properties &) const = default;
+
+private:
+    struct Blank {};
+    explicit Properties(Blank) {}
 };
 
-struct PropertyKey {
-    std::string_view name; // without the prefix
-    bool sync_only;
-    // Puts the value into `properties`, and returns the spelling to store. Throws if it is bad.
-    std::string (*parse)(const std::string &value, Properties &properties);
-};
+// Hologres' limit on num_precreate. It also keeps a wrong date from making a partition.
+inline constexpr int most_periods_ahead = 512;
 
-// Throws, with the valid keys as a hint, if there is none of that name.
-const PropertyKey &find_property_key(std::string_view name);
-// Like key.parse, with the key named in errors.
-std::string parse_property(const PropertyKey &key, const std::string &value,
-                           Properties &properties);
-std::string mapping_json(const std::vector<MappedColumn> &mapping);
+// A table's auto_partitioning keys and keep_alive, before they are checked against each other.
+struct Partitioning {
+    static Partitioning defaults();
+
+    bool enabled{};
+    std::optional<size_t> unit;   // a TimeUnit
+    std::optional<size_t> format; // one for each TimeUnit, and then those with hyphens
+    const pg_tz *zone = session_timezone;
+    int num_precreate{};
+    int num_retention{}; // -1 to keep all
+    bool is_kept_alive{};
+};
 
 } // namespace datahub::sync
