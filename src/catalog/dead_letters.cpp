@@ -350,6 +350,14 @@ void truncate_watches(SyncId id, int64 before, Oid target, std::optional<int64> 
         {id, before, target, marked_at});
 }
 
+void give_up_watches(SyncId id, int64 before, std::span<const Oid> targets)
+{
+    pg::query_bookkeeping(
+        "UPDATE datahub.watched_rows SET fate = 'unknown' WHERE sync_id = $1"
+        " AND target = ANY ($3) AND layout <> 0 AND fate IS NULL AND letter + 0 < $2",
+        {id, before, targets});
+}
+
 void update_watch(const Watch &watch, const Watch::Since &since)
 {
     std::optional<std::string> fate;

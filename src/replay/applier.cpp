@@ -144,11 +144,13 @@ pg::Error stopping_error(const SyncConfig &config, const Failure &failure)
     return error.prefix(fmt::format("could not apply the record at {}", place)).hint(hint);
 }
 
-// A before image whose delete would cascade is left out if its after image comes later in the
-// batch, and is sure to overwrite the row.
+// A before image whose delete a foreign key would pass on or refuse is left out if its after image
+// comes later in the batch, and is sure to overwrite the row.
 bool is_overwritten_later(const Properties &properties, const Batch &batch, const Failure &failure)
 {
-    return failure.error.sqlstate() == ERRCODE_TRIGGERED_ACTION_EXCEPTION &&
+    const int sqlstate = failure.error.sqlstate();
+    return (sqlstate == ERRCODE_TRIGGERED_ACTION_EXCEPTION ||
+            sqlstate == ERRCODE_FOREIGN_KEY_VIOLATION || sqlstate == ERRCODE_RESTRICT_VIOLATION) &&
            !properties.is_mirror && properties.filter.empty() &&
            properties.upsert_mode != UpsertMode::Ignore &&
            has_late_partner({&failure.unit, std::to_address(batch.units.end())});
@@ -241,7 +243,11 @@ void Applier::end_attempt(bool is_kept)
 
 void Applier::watch(const Unit &unit, int64 letter)
 {
+    // The user deletes the rows in its stead, and the watches would not see that.
+    if (std::ranges::count(unit.first.events(), Operation::Truncate, &Event::operation) > 0)
+        drop_watches(replay_.bindings.config().sync.id);
     std::optional<std::vector<Watch>> watches;
+
     // A version may be the value that does not convert.
     for (const bool with_versions : {true, false}) {
         replay_.place = {};

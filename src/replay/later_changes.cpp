@@ -5,6 +5,7 @@
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/replay/later_changes.hpp"
 #include "datahub_fdw/replay/stored_key.hpp"
+#include "datahub_fdw/target/probes.hpp"
 
 namespace datahub::sync {
 namespace {
@@ -26,6 +27,7 @@ enum class Effect {
     MoveTo,
     ByImage, // an update or delete of some row of a table with no key
     Truncate,
+    Action, // of a foreign key, on any rows of the tables that it reaches
 };
 
 // This follows WritePolicy::add_steps.
@@ -115,7 +117,10 @@ const char *obstacle(const RowChange &row, Effect effect, const Watch &watch)
     if (since.fate == Fate::Moved)
         return "A later change gave the row another key, and kept some of its old values.";
     if (since.fate == Fate::Unknown)
-        return "The table has no key, and rows of it have been updated or deleted since.";
+        return row.policy.has_key()
+                   ? "A foreign key's action has run since. It may have changed or deleted this "
+                     "row, and rows that refer to it."
+                   : "The table has no key, and rows of it may have been updated or deleted since.";
     if (is_gone(watch) || since == Watch::Since{})
         return nullptr;
     if (since.is_entangled)
@@ -170,6 +175,17 @@ public:
     {
         if (plan->deleted_column != InvalidAttrNumber)
             mark.insert(plan->target.column_name(plan->deleted_column));
+        if (plan->traits.is_referenced)
+            reach.emplace(plan->target);
+    }
+
+    // The targets that its foreign keys' actions reach, as watches name them.
+    std::vector<Oid> reached_targets() const
+    {
+        if (plan->properties.is_mirror)
+            return reach->tables;
+        const bool reaches_itself = std::ranges::count(reach->tables, plan->target.relid()) > 0;
+        return std::vector<Oid>(reaches_itself ? 1 : 0, InvalidOid);
     }
 
     // A mirror may have added columns, so `now` need not be our plan.
@@ -188,6 +204,8 @@ public:
     Names mark;
     // The turn of the last change that was applied to it.
     std::optional<size_t> turn, kept_turn;
+    std::optional<ActionReach> reach;
+    std::optional<size_t> turn_of_action;
 
 private:
     std::set<Names> names_;
@@ -365,7 +383,8 @@ const Watch *LaterChanges::revise(const RowChange &row)
             hold(row, retried_[turn].watches.empty()
                           ? "It is not known which rows have changed since. The record's key could "
                             "not be read when it was rejected, or an older version stored it, or "
-                            "the sync has since been reset or given another key."
+                            "the sync has since been reset, given another key, or told to skip a "
+                            "truncate."
                           : "Other changes have been applied since, and this row has another key "
                             "or target than it had when it was rejected.");
         return watch;
@@ -489,6 +508,14 @@ void LaterChanges::add_touches(const RowChange &row, std::optional<TimestampTz> 
         add(*effects.before, row.edit.before, version_of_removal(row));
     if (effects.after)
         add(*effects.after, row.edit.after, row.edit.after);
+
+    const bool may_run_action =
+        table.reach && (table.reach->by_any_update ||
+                        (effects.before && (row.policy.deletes_cascade() ||
+                                            (effects.after && row.policy.updates_keys()))));
+    // The first of a turn ends all the watches that the others could.
+    if (may_run_action && std::exchange(table.turn_of_action, turn) != turn)
+        touches_.push_back({&table, turn, Effect::Action});
 }
 
 void LaterChanges::note_truncate(const std::shared_ptr<const TablePlan> &plan, TimestampTz time)
@@ -510,34 +537,39 @@ void LaterChanges::keep()
 void LaterChanges::roll_back()
 {
     touches_.erase(touches_.begin() + static_cast<ptrdiff_t>(kept_touches_), touches_.end());
-    for (const auto &[oid, table] : tables_)
+    for (const auto &[oid, table] : tables_) {
         table->turn = table->kept_turn;
+        table->turn_of_action.reset();
+    }
     // These may have been created by the attempt.
     std::erase_if(tables_, [](const auto &each) { return !each.second->turn; });
 }
 
 void LaterChanges::save()
 {
-    std::map<const Table *, std::vector<const Touch *>> by_table;
-    for (const Touch &touch : touches_)
-        by_table[touch.table].push_back(&touch);
+    const SyncId id = config_.sync.id;
+    for (const auto &[oid, table] : tables_)
+        if (table->kept_turn)
+            drop_blind_watches(id, letter_at(*table->kept_turn), table->stored_as,
+                               table->key.layout());
 
-    for (const auto &[oid, table] : tables_) {
-        if (!table->kept_turn)
-            continue;
-        drop_blind_watches(config_.sync.id, letter_at(*table->kept_turn), table->stored_as,
-                           table->key.layout());
-        for (std::span<const Touch *const> rest = by_table[table.get()]; !rest.empty();) {
-            const size_t keyed =
-                std::ranges::find(rest, Effect::Truncate, &Touch::effect) - rest.begin();
-            if (keyed > 0)
-                save_keyed(*table, rest.first(keyed));
-            else
-                truncate_watches(config_.sync.id, letter_at(rest.front()->turn), table->stored_as,
-                                 rest.front()->marked_at);
-            rest = rest.subspan(std::max<size_t>(keyed, 1));
+    std::map<Table *, std::vector<const Touch *>> keyed;
+    const auto save_all_keyed = [&] {
+        for (const auto &[table, touches] : std::exchange(keyed, {}))
+            save_keyed(*table, touches);
+    };
+    for (const Touch &touch : touches_) {
+        if (touch.effect == Effect::Truncate) {
+            save_all_keyed();
+            truncate_watches(id, letter_at(touch.turn), touch.table->stored_as, touch.marked_at);
+        } else if (touch.effect == Effect::Action) {
+            save_all_keyed();
+            give_up_watches(id, letter_at(touch.turn), touch.table->reached_targets());
+        } else {
+            keyed[touch.table].push_back(&touch);
         }
     }
+    save_all_keyed();
 }
 
 void LaterChanges::save_keyed(Table &table, std::span<const Touch *const> touches)

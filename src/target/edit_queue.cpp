@@ -337,8 +337,7 @@ pg::Error EditQueue::action_would_run(Oid table, const char *cause, const char *
     return pg::Error(ERRCODE_TRIGGERED_ACTION_EXCEPTION,
                      fmt::format("{} would run an ON DELETE action on {}", cause,
                                  pg::qualified_name(table)))
-        .detail(fmt::format("It would delete a row of {} that upstream only updated.",
-                            plan_.target.name()))
+        .detail(fmt::format("Upstream, this change to {} ran no such action.", plan_.target.name()))
         .hint(fmt::format("{}\nTo have foreign keys neither checked nor cascaded, which needs the "
                           "right to set session_replication_role: {}",
                           way_on, plan_.set_command("apply_as", "replica")));
@@ -354,6 +353,10 @@ void EditQueue::truncate(const Row &scratch, TimestampTz time)
 {
     if (plan_.properties.on_delete == OnDelete::Ignore)
         return;
+    if (policy.deletes_cascade())
+        if (const Oid table = DeleteActions(plan_.target).affected_table(); table != InvalidOid)
+            throw action_would_run(table, "a truncate",
+                                   "If that table was truncated too, delete its rows yourself.");
     std::fill_n(scratch.nulls, plan_.target.descriptor()->natts, true);
     if (plan_.properties.on_delete == OnDelete::Mark)
         policy.set_mark(scratch, time);

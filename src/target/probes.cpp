@@ -246,7 +246,11 @@ DeleteActions::DeleteActions(const Target &target) : target_(target)
             referrer.query =
                 fmt::format("SELECT FROM {}{} WHERE true", row.get<bool>(2) ? "" : "ONLY ",
                             pg::qualified_name(referrer.table));
+            referrer.query_for_any_row = referrer.query;
         }
+        referrer.query_for_any_row +=
+            fmt::format(" AND pg_catalog.num_nulls({}) OPERATOR(pg_catalog.=) 0",
+                        pg::sql_identifier(row.get<std::string>(5)));
         // A column that only a child table has cannot be read, and so may have any value.
         const AttrNumber column = target.find_column(row.get<std::string>(3));
         if (column == InvalidAttrNumber)
@@ -276,6 +280,43 @@ Oid DeleteActions::affected_table(const Row &row) const
             return referrer.table;
     }
     return InvalidOid;
+}
+
+Oid DeleteActions::affected_table() const
+{
+    for (const auto &entry : referrers_) {
+        const Referrer &referrer = entry.second;
+        bool refers = false;
+        if (std::ranges::count(target_.family(), referrer.table) == 0)
+            pg::as_role(owner_of(referrer.table), [&] {
+                refers = Probe(referrer.query_for_any_row).count(std::nullopt, 1) > 0;
+            });
+        if (refers)
+            return referrer.table;
+    }
+    return InvalidOid;
+}
+
+ActionReach::ActionReach(const Target &target)
+{
+    std::vector<std::string> key;
+    for (const Target::KeyColumn &column : target.key())
+        key.push_back(target.column_name(column.number));
+    for (const pg::ResultRow &row : pg::query_bookkeeping(
+             "WITH RECURSIVE actions AS (SELECT * FROM pg_constraint"
+             "  WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')),"
+             " reached (relid, by_any_update) AS ("
+             "  SELECT conrelid, confupdtype IN ('c', 'n', 'd') AND EXISTS (SELECT FROM "
+             "pg_attribute"
+             "   WHERE attrelid = confrelid AND attnum = ANY (confkey) AND attname <> ALL ($2))"
+             "  FROM actions WHERE confrelid = ANY ($1)"
+             "  UNION SELECT conrelid, false FROM actions JOIN reached ON confrelid = relid)"
+             " SELECT COALESCE(above.relid::oid, reached.relid), by_any_update FROM reached"
+             " LEFT JOIN pg_partition_ancestors(reached.relid) above ON true",
+             {std::span(target.family()), key})) {
+        tables.push_back(row.get<Oid>(0));
+        by_any_update |= row.get<bool>(1);
+    }
 }
 
 } // namespace datahub::sync

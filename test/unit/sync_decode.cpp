@@ -48,7 +48,8 @@ TEST(Decode, FlagsGiveTheOperation)
 TEST(Decode, AFlatEventCopiesNothing)
 {
     const auto decoder = make_decoder(format_of("dts_old"), dts_topic);
-    const DecodedPage page = decode(*decoder, {{"1", "I"}, {"1", "D"}});
+    const DecodedPage page = decode(
+        *decoder, {{"1", "I", "N", "Y", "shop", "a", "0"}, {"1", "D", "Y", "N", "shop", "a", "0"}});
     EXPECT_EQ(page.events(0)[0].after.cells().data(), page.records()[0].cells.data());
     EXPECT_TRUE(page.events(0)[0].before.empty());
     EXPECT_EQ(page.events(1)[0].before.cells().data(), page.records()[1].cells.data());

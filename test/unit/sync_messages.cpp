@@ -375,9 +375,10 @@ TEST(Flat, Oms)
     Reader reader("oms", {"oms_record_type", "oms_is_before", "oms_is_after", "oms_table_name"});
     EXPECT_THAT(reader.read_record({"INSERT", "Y", "Y", "t"}),
                 ElementsAre("insert /t ->(INSERT Y Y t)"));
-    EXPECT_THAT(reader.read_record({"DELETE"}), ElementsAre("delete / (DELETE)->"));
-    EXPECT_THAT(reader.read_record({"UPDATE", "Y", "N"}), ElementsAre("before / (UPDATE Y N)->"));
-    EXPECT_THAT(reader.read_record({"UPDATE", "", "Y"}), ElementsAre("after / ->(UPDATE  Y)"));
+    EXPECT_THAT(reader.read_record({"DELETE"}), ElementsAre("delete / (DELETE NULL NULL NULL)->"));
+    EXPECT_THAT(reader.read_record({"UPDATE", "Y", "N"}),
+                ElementsAre("before / (UPDATE Y N NULL)->"));
+    EXPECT_THAT(reader.read_record({"UPDATE", "", "Y"}), ElementsAre("after / ->(UPDATE  Y NULL)"));
     EXPECT_THAT(reader.read_record({"UPDATE"}), is_error("unknown change"));
 }
 

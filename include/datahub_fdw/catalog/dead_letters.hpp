@@ -45,7 +45,7 @@ int64 store_dead_letter(SyncId id, const client::Topic &topic, const VisibleFiel
 int64 dead_letter_room(const SyncConfig &config);
 pg::Error too_many_dead_letters(const SyncConfig &config);
 
-// A row that a letter would have written or deleted. See apply/later_changes.hpp.
+// A row that a letter would have written or deleted. See replay/later_changes.hpp.
 struct Watch {
     // How the watch ended. A moved row has a new key, and has kept values from before.
     enum class Fate { Replaced, Deleted, Moved, Unknown };
@@ -75,13 +75,15 @@ struct Watch {
 void store_watches(SyncId id, int64 letter, std::span<const Watch> watches);
 // Of the watches that have not ended. It is empty if applying a change can concern no letter.
 std::vector<int64> watched_hashes(SyncId id, size_t limit);
-// The next three are about the watches that have not ended, of letters older than `before`.
+// The next four are about the watches that have not ended, of letters older than `before`.
 // A change has been applied to the target, so this drops those that could not have seen it.
 void drop_blind_watches(SyncId id, int64 before, Oid target, int64 layout);
 std::vector<Watch> lock_watches(SyncId id, int64 before, Oid target, int64 layout,
                                 const std::set<int64> &hashes);
 // Every row was deleted, or marked if there is a time.
 void truncate_watches(SyncId id, int64 before, Oid target, std::optional<int64> marked_at);
+// Any row of these tables may have changed. A target is as in Watch.
+void give_up_watches(SyncId id, int64 before, std::span<const Oid> targets);
 void update_watch(const Watch &watch, const Watch::Since &since);
 void drop_watch(const Watch &watch);
 // For when the target may change in ways that the sync does not see.

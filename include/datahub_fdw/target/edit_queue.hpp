@@ -9,8 +9,8 @@
 //   - a before image without its after image, if deleting its row cascades;
 //   - a truncate.
 //
-// An update never runs an ON DELETE action. Where it would, the error has the SQLSTATE
-// ERRCODE_TRIGGERED_ACTION_EXCEPTION.
+// An update or a truncate never runs an ON DELETE action. Where it would, the error has the
+// SQLSTATE ERRCODE_TRIGGERED_ACTION_EXCEPTION.
 #pragma once
 
 #include "datahub_fdw/target/probes.hpp"

@@ -28,17 +28,29 @@ public:
     const Columns &columns() const { return columns_; }
     // A table in which deleting the row would run an action, or InvalidOid. `row` has columns().
     Oid affected_table(const Row &row) const;
+    // The same for deleting every row.
+    Oid affected_table() const;
 
 private:
     struct Referrer {
         Oid table;
         std::string query;
         std::vector<AttrNumber> parameters;
+        std::string query_for_any_row;
     };
 
     const Target &target_;
     Columns columns_;
     std::map<Oid, Referrer> referrers_; // by constraint
+};
+
+// Where the actions of foreign keys can carry a change to the target, in any number of steps.
+struct ActionReach {
+    explicit ActionReach(const Target &target);
+
+    std::vector<Oid> tables; // with the partitioned tables above them
+    // An ON UPDATE action refers to other columns than the key's.
+    bool by_any_update = false;
 };
 
 } // namespace datahub::sync

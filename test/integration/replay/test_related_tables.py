@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.stream import KEYED, Stream, Table, before, delete, insert, update
+from harness.stream import KEYED, Stream, Table, after, before, delete, insert, truncate, update
 
 needs = pytest.mark.needs
 
@@ -261,3 +261,29 @@ def test_a_replica_is_refused_for_a_deferrable_constraint(new_stream, constraint
     t = new_stream(f"id bigint PRIMARY KEY, v text, {constraint} DEFERRABLE",
                    apply_as="replica")
     assert "deferrable" in t.error()
+
+
+@needs("truncates")
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_a_truncate_runs_no_action(db, new_stream, action):
+    t = new_stream(f"{KEYED}, own bigint DEFAULT 1 REFERENCES t ON DELETE CASCADE",
+                   on_truncate="apply")
+    t.publish(insert(1, "a"))
+    t.call()
+    db.sql(f"CREATE TABLE child (id bigint REFERENCES t ON DELETE {action});"
+           "INSERT INTO child VALUES (1), (NULL)")
+    t.publish(truncate())
+    assert t.error().sqlstate == WOULD_RUN_ACTION
+    db.sql("DELETE FROM child WHERE id = 1")
+    assert t.synced() == [] and db.rows("TABLE child") == [(None,)]
+
+
+@needs("pairs")
+@pytest.mark.parametrize("action", ["", "ON DELETE RESTRICT"])
+def test_a_pair_with_a_record_between_is_an_update_to_a_foreign_key(db, new_stream, action):
+    t = new_stream()
+    t.publish(insert(1, "a"))
+    t.call()
+    db.sql(f"CREATE TABLE child (id bigint REFERENCES t {action}); INSERT INTO child VALUES (1)")
+    t.publish(before(1, "a"), insert(5, "x"), after(1, "b"))
+    assert t.synced() == [(1, "b"), (5, "x")]

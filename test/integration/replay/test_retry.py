@@ -445,6 +445,67 @@ def test_a_delete_that_would_have_cascaded(db, new_stream):
     assert retry(t, True) == {"superseded": 1} and t.rows() == [(1, "again")]
 
 
+CUSTOMERS = Table("shop", "customers", {"id": "BIGINT", "v": "STRING"})
+ORDERS = Table("shop", "orders", {"id": "BIGINT", "parent": "BIGINT", "v": "STRING"})
+LINES = Table("shop", "lines", {"id": "BIGINT", "parent": "BIGINT", "v": "STRING"})
+BOTH_ACTIONS = "ON DELETE CASCADE ON UPDATE CASCADE"
+BAD_LINE = insert(101, 10, "bad", table=LINES)
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+@pytest.mark.parametrize("actions, changes, outcome", [
+    # The action would have spared the row, and its own children with it.
+    (BOTH_ACTIONS, [update(10, 1, "a", to=(10, 2, "bad"), table=ORDERS),
+                    delete(1, "a", table=CUSTOMERS), insert(10, 2, "b", table=ORDERS)], "held"),
+    # It would have changed or deleted the letter's row.
+    (BOTH_ACTIONS, [update(10, 1, "a", to=(10, 1, "bad"), table=ORDERS),
+                    update(1, "a", to=(3, "a"), table=CUSTOMERS),
+                    insert(1, "b", table=CUSTOMERS)], "held"),
+    (BOTH_ACTIONS, [BAD_LINE, delete(1, "a", table=CUSTOMERS),
+                    insert(10, 2, "b", table=ORDERS)], "held"),
+    # No action has run since, or none that reaches the row while it mattered.
+    (BOTH_ACTIONS, [delete(2, "b", table=CUSTOMERS), BAD_LINE,
+                    update(10, 1, "a", to=(10, 1, "b"), table=ORDERS)], "applied"),
+    (BOTH_ACTIONS, [insert(3, "bad", table=CUSTOMERS), delete(10, 1, "a", table=ORDERS)], "applied"),
+    (BOTH_ACTIONS, [BAD_LINE, delete(101, 10, "bad", table=LINES),
+                    delete(1, "a", table=CUSTOMERS)], "superseded"),
+    ("", [BAD_LINE, delete(2, "b", table=CUSTOMERS)], "applied"),
+    ("ON UPDATE CASCADE", [BAD_LINE, delete(2, "b", table=CUSTOMERS)], "applied")])
+def test_a_foreign_keys_action_holds_back_the_letters_that_it_reaches(
+        db, emulator, batch_size, actions, changes, outcome):
+    binlog = Stream(db, emulator, None, layout="canal", name="binlog")
+    db.sql(f"CREATE SCHEMA shop; CREATE TABLE shop.customers ({KEYED})")
+    for table, parent in ("orders", "customers"), ("lines", "orders"):
+        db.sql(f"CREATE TABLE shop.{table} (id bigint PRIMARY KEY, "
+               f"parent bigint REFERENCES shop.{parent} {actions}, v text {GOOD})")
+    mirror = binlog.mirror(on_error="dead_letter", batch_size=batch_size)
+    mirror.publish(insert(1, "a", table=CUSTOMERS), insert(2, "b", table=CUSTOMERS),
+                   insert(10, 1, "a", table=ORDERS), insert(100, 10, "a", table=LINES), *changes)
+    mirror.call()
+    db.sql("ALTER TABLE shop.customers DROP CONSTRAINT good;"
+           "ALTER TABLE shop.orders DROP CONSTRAINT good")
+    assert retry(mirror, table="shop.lines") == {outcome: 1}
+
+
+def test_an_action_that_an_update_of_another_column_runs(db, lenient):
+    t = lenient(f"{KEYED}, w text UNIQUE, version text REFERENCES t (w) ON UPDATE CASCADE",
+                fields=(*ID_AND_V, ("w", "STRING"), ("version", "STRING")))
+    t.publish(insert(1, "a", "x", None), insert(2, "bad", "y", "x"),
+              update(1, "a", "x", None, to=(1, "a", "z", None)), insert(3, "c", "x", None))
+    t.call()
+    assert retry(t) == {"held": 1}
+
+
+@needs("truncates")
+def test_a_truncate_that_was_skipped(db, lenient):
+    t = lenient()
+    t.publish(insert(1, "bad"), truncate())
+    t.call("skip_record", 0, 1)
+    t.call()
+    assert retry(t) == {"held": 1, "failed": 1} and t.rows() == []
+
+
+
 @needs("key_changes")
 def test_a_change_of_key_that_kept_a_stale_value(lenient):
     t = lenient(keep_on_null="v")
