@@ -47,8 +47,6 @@ ALONE := $(shell git diff --name-only --relative HEAD -- '*.cpp' 2>/dev/null)
 at_most_three = $(if $(word 4,$(1)),,$(1))
 ALONE := $(foreach folder,$(UNITY_FOLDERS),$(call at_most_three,$(filter $(folder)/%,$(ALONE))))
 endif
-# Its private names are also those of its neighbours.
-override ALONE += src/stream/maxwell.cpp
 
 # $(call objects,DIRECTORY,SOURCES) names the objects, and tells each unity file its sources.
 objects = $(patsubst %.cpp,$(1)/%.o,$(filter $(ALONE),$(2))) \

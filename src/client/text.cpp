@@ -8,7 +8,6 @@
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
-
 namespace {
 
 constexpr std::string_view white_space = " \t\r\n\v\f";
@@ -21,6 +20,33 @@ char lower(char c)
 char upper(char c)
 {
     return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+}
+
+struct Variant {
+    std::string_view utf8;
+    char ascii;
+};
+
+// Those outside the block of full-width forms. The last two spaces have no width.
+constexpr Variant variants[] = {{"\u3000", ' '}, {"\u00a0", ' '}, {"\u202f", ' '}, {"\u200b", ' '},
+                                {"\ufeff", ' '}, {"\u3002", '.'}, {"\u2212", '-'}};
+
+// The variant that the text begins with, or else its first byte.
+Variant first_character(std::string_view text)
+{
+    const auto byte = [&](size_t at) { return static_cast<unsigned char>(text[at]); };
+    if (byte(0) < 0x80)
+        return {text.substr(0, 1), text[0]};
+    // U+FF01 to U+FF5E are in the order of ASCII.
+    if (text.size() >= 3 && byte(0) == 0xef && byte(1) >> 6 == 2 && byte(2) >> 6 == 2) {
+        const int code = 0xf000 | (byte(1) & 0x3f) << 6 | (byte(2) & 0x3f);
+        if (code >= 0xff01 && code <= 0xff5e)
+            return {text.substr(0, 3), static_cast<char>(code - 0xff01 + '!')};
+    }
+    for (const Variant &variant : variants)
+        if (text.starts_with(variant.utf8))
+            return variant;
+    return {text.substr(0, 1), text[0]};
 }
 
 } // namespace
@@ -111,37 +137,6 @@ std::optional<std::string_view> decode_base64_in_place(std::span<char> text)
         return std::nullopt;
     return view.substr(0, size - padding);
 }
-
-namespace {
-
-struct Variant {
-    std::string_view utf8;
-    char ascii;
-};
-
-// Those outside the block of full-width forms. The last two spaces have no width.
-constexpr Variant variants[] = {{"\u3000", ' '}, {"\u00a0", ' '}, {"\u202f", ' '}, {"\u200b", ' '},
-                                {"\ufeff", ' '}, {"\u3002", '.'}, {"\u2212", '-'}};
-
-// The variant that the text begins with, or else its first byte.
-Variant first_character(std::string_view text)
-{
-    const auto byte = [&](size_t at) { return static_cast<unsigned char>(text[at]); };
-    if (byte(0) < 0x80)
-        return {text.substr(0, 1), text[0]};
-    // U+FF01 to U+FF5E are in the order of ASCII.
-    if (text.size() >= 3 && byte(0) == 0xef && byte(1) >> 6 == 2 && byte(2) >> 6 == 2) {
-        const int code = 0xf000 | (byte(1) & 0x3f) << 6 | (byte(2) & 0x3f);
-        if (code >= 0xff01 && code <= 0xff5e)
-            return {text.substr(0, 3), static_cast<char>(code - 0xff01 + '!')};
-    }
-    for (const Variant &variant : variants)
-        if (text.starts_with(variant.utf8))
-            return variant;
-    return {text.substr(0, 1), text[0]};
-}
-
-} // namespace
 
 std::string_view make_half_width(std::span<char> text)
 {

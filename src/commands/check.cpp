@@ -21,7 +21,7 @@
 #include "datahub_fdw/source/options.hpp"
 #include "datahub_fdw/worker/shmem.hpp"
 
-namespace datahub::check {
+namespace datahub::commands {
 namespace {
 
 using client::ErrorKind;
@@ -262,10 +262,10 @@ Finding Check::columns() const
     Finding finding =
         target_ ? of_sync(sync::Aspect::Columns) : Finding{"each column fits a field"};
     if (survey_)
-        for (const pg::Error &doubt : doubts_about_values(source_, *survey_, target_)) {
-            doubt.report(WARNING);
-            finding.detail += fmt::format("; {}", doubt.message());
-            finding.hint += fmt::format("{}{}", finding.hint.empty() ? "" : "\n", doubt.hint());
+        for (const pg::Error &warning : likely_value_warnings(source_, *survey_, target_)) {
+            warning.report(WARNING);
+            finding.detail += fmt::format("; {}", warning.message());
+            finding.hint += fmt::format("{}{}", finding.hint.empty() ? "" : "\n", warning.hint());
         }
     return finding;
 }
@@ -347,14 +347,15 @@ void Check::run()
 }
 
 } // namespace
-} // namespace datahub::check
+} // namespace datahub::commands
 
 DATAHUB_SQL_FUNCTION(datahub_check)
 {
     using namespace datahub;
     const Oid source = DatumGetObjectId(pg::required_argument(fcinfo, 0, "source"));
     open_for_reading(source);
-    check::Check(fcinfo, source, PG_ARGISNULL(1) ? std::nullopt : std::optional(PG_GETARG_OID(1)))
+    commands::Check(fcinfo, source,
+                    PG_ARGISNULL(1) ? std::nullopt : std::optional(PG_GETARG_OID(1)))
         .run();
     return 0;
 }

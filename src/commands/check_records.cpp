@@ -1,3 +1,5 @@
+// Samples a topic's newest records for datahub.check, to tell their format and the unit of their
+// times.
 #include <map>
 
 #include "datahub_fdw/catalog/sync_config.hpp"
@@ -18,21 +20,39 @@ extern "C" {
 #include "utils/lsyscache.h"
 }
 
-namespace datahub::check {
+namespace datahub::commands {
 namespace {
+
+// One record is not enough: tombstones and heartbeats do not show the format, and a time is often
+// NULL or zero.
+constexpr int64_t sampled_sequences = 20;
+
+// The shard that was last written to, or null if it is empty.
+const client::ShardExtent *newest_shard(const client::TopicSurvey &survey)
+{
+    const auto newest =
+        std::ranges::max_element(survey.shards, {}, &client::ShardExtent::latest_time);
+    const bool empty =
+        newest == survey.shards.end() || newest->oldest_sequence >= newest->end_sequence;
+    return empty ? nullptr : &*newest;
+}
+
+client::Position sample_start(const client::ShardExtent &shard)
+{
+    return {std::max(shard.oldest_sequence, shard.end_sequence - sampled_sequences), 0};
+}
+
+// Telling the format.
 
 using Votes = std::map<std::string_view, int>;
 
-// Tombstones and heartbeats do not show the format, so one record is not enough.
 Votes read_newest(const Source &source, const client::TopicSurvey &survey,
                   const client::ShardExtent &shard, size_t field)
 {
-    constexpr int64_t sequences = 20;
     client::TopicReader reader(pg::open_client(source.settings), source.topic, survey.topic,
                                source.read_options);
-    const auto feed = reader.open(
-        shard.shard.id, {std::max(shard.oldest_sequence, shard.end_sequence - sequences), 0},
-        shard.end_sequence, {}, true);
+    const auto feed =
+        reader.open(shard.shard.id, sample_start(shard), shard.end_sequence, {}, true);
     Votes votes;
     for (client::FeedState state = feed->state();
          state == client::FeedState::Fetching || state == client::FeedState::Ready;
@@ -48,48 +68,16 @@ Votes read_newest(const Source &source, const client::TopicSurvey &survey,
     return votes;
 }
 
-} // namespace
-
-std::string_view fitting_mode(const Source &source, const client::TopicSurvey &survey,
-                              const sync::FormatOptions &options)
-{
-    if (const sync::Format *flat = sync::format_of_fields(sync::field_names(survey.topic)))
-        return flat->mode;
-    size_t field = 0;
-    try {
-        field = message_field(survey.topic, options);
-    } catch (const sync::DecodeError &) {
-        return "none";
-    }
-    const auto newest =
-        std::ranges::max_element(survey.shards, {}, &client::ShardExtent::latest_time);
-    if (newest == survey.shards.end() || newest->oldest_sequence == newest->end_sequence)
-        return {};
-
-    Votes votes = read_newest(source, survey, *newest, field);
-    votes.erase("");
-    // Some of a tool's messages, such as heartbeats, look like plain objects.
-    if (votes.size() > 1)
-        votes.erase("json");
-    return votes.empty() ? "none"
-                         : std::ranges::max_element(votes, {}, &Votes::value_type::second)->first;
-}
-
-namespace {
-
-// More than one, since a time is often NULL or zero.
-constexpr int64 sampled_sequences = 20;
+// Telling a wrong timestamp_unit.
 
 client::PagePtr newest_records(const Source &source, const client::TopicSurvey &survey)
 {
-    const auto newest =
-        std::ranges::max_element(survey.shards, {}, &client::ShardExtent::latest_time);
-    if (newest == survey.shards.end() || newest->oldest_sequence >= newest->end_sequence)
+    const client::ShardExtent *newest = newest_shard(survey);
+    if (newest == nullptr)
         return nullptr;
     client::TopicReader reader(pg::open_client(source.settings), source.topic, survey.topic,
                                source.read_options);
-    const int64 first = std::max(newest->oldest_sequence, newest->end_sequence - sampled_sequences);
-    const auto feed = reader.open(newest->shard.id, {first, 0}, newest->end_sequence);
+    const auto feed = reader.open(newest->shard.id, sample_start(*newest), newest->end_sequence);
     while (feed->state() == client::FeedState::Fetching)
         pg::wait_for_news();
     try {
@@ -164,8 +152,33 @@ void find_wrong_units(const Source &source, const client::Topic &topic, const cl
 
 } // namespace
 
-std::vector<pg::Error> doubts_about_values(const Source &source, const client::TopicSurvey &survey,
-                                           std::optional<Oid> target)
+std::string_view fitting_mode(const Source &source, const client::TopicSurvey &survey,
+                              const sync::FormatOptions &options)
+{
+    if (const sync::Format *flat = sync::format_of_fields(sync::field_names(survey.topic)))
+        return flat->mode;
+    size_t field = 0;
+    try {
+        field = message_field(survey.topic, options);
+    } catch (const sync::DecodeError &) {
+        return "none";
+    }
+    const client::ShardExtent *newest = newest_shard(survey);
+    if (newest == nullptr)
+        return {};
+
+    Votes votes = read_newest(source, survey, *newest, field);
+    votes.erase("");
+    // Some of a tool's messages, such as heartbeats, look like plain objects.
+    if (votes.size() > 1)
+        votes.erase("json");
+    return votes.empty() ? "none"
+                         : std::ranges::max_element(votes, {}, &Votes::value_type::second)->first;
+}
+
+std::vector<pg::Error> likely_value_warnings(const Source &source,
+                                             const client::TopicSurvey &survey,
+                                             std::optional<Oid> target)
 {
     std::vector<pg::Error> found;
     const client::PagePtr page = survey.topic.blob ? nullptr : newest_records(source, survey);
@@ -180,4 +193,4 @@ std::vector<pg::Error> doubts_about_values(const Source &source, const client::T
     return found;
 }
 
-} // namespace datahub::check
+} // namespace datahub::commands

@@ -1,3 +1,4 @@
+// CALL datahub.sync: a runner driven to its end in the caller's session.
 #include "datahub_fdw/commands/sync.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/commands/validate.hpp"
@@ -5,7 +6,6 @@
 #include "datahub_fdw/pg/error_state.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
-#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/replay/runner.hpp"
 
@@ -17,6 +17,63 @@ extern "C" {
 }
 
 namespace datahub::sync {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto progress_interval = 5s;
+
+std::string counted(int64 count, const std::string &noun)
+{
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void notify(const std::string &message)
+{
+    pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, message).report(NOTICE);
+}
+
+void run_to_end(Runner &runner, const std::string &name, const CallTransactions &transactions)
+{
+    Clock::time_point next_progress = Clock::now() + progress_interval;
+    int retries = 0;
+    for (;;) {
+        pg::check_for_interrupts();
+        const int64 committed = runner.totals().transactions;
+        try {
+            const std::optional<std::chrono::milliseconds> wait = runner.step();
+            if (!wait)
+                return;
+            if (*wait > 0ms)
+                pg::wait_for_news(pg::WaitEvent::Reply, *wait);
+        } catch (const pg::Error &error) {
+            if (!transactions.may_retry_after(error) || ++retries > CallTransactions::max_retries)
+                throw;
+        }
+        if (runner.totals().transactions > committed)
+            retries = 0;
+        if (Clock::now() >= next_progress) {
+            notify(fmt::format("{}: {} so far, about {} to go", name, describe(runner.totals()),
+                               runner.backlog()));
+            next_progress = Clock::now() + progress_interval;
+        }
+    }
+}
+
+// The error that ended the call matters more than one from storing it.
+void try_to_note(SyncId id, const pg::Error &error, CallTransactions &transactions)
+{
+    if (!transactions.may_commit_after_failure() || error.sqlstate() == ERRCODE_QUERY_CANCELED)
+        return;
+    try {
+        transactions.run_with_retries([&] { note_error(id, error); });
+    } catch (const pg::Error &second) {
+        second.report(LOG);
+    }
+}
+
+} // namespace
 
 CallTransactions::CallTransactions(FunctionCallInfo fcinfo)
     : commits_(fcinfo->context != nullptr && IsA(fcinfo->context, CallContext) &&
@@ -91,66 +148,6 @@ void CallTransactions::commit()
     }
     holds_callers_work_ = false;
 }
-
-// CALL datahub.sync: a runner driven to its end in the caller's session.
-
-namespace {
-
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-constexpr auto progress_interval = 5s;
-
-std::string counted(int64 count, const std::string &noun)
-{
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-void notify(const std::string &message)
-{
-    pg::Error(ERRCODE_SUCCESSFUL_COMPLETION, message).report(NOTICE);
-}
-
-void run_to_end(Runner &runner, const std::string &name, const CallTransactions &transactions)
-{
-    Clock::time_point next_progress = Clock::now() + progress_interval;
-    int retries = 0;
-    for (;;) {
-        pg::check_for_interrupts();
-        const int64 committed = runner.totals().transactions;
-        try {
-            const std::optional<std::chrono::milliseconds> wait = runner.step();
-            if (!wait)
-                return;
-            if (*wait > 0ms)
-                pg::wait_for_news(pg::WaitEvent::Reply, *wait);
-        } catch (const pg::Error &error) {
-            if (!transactions.may_retry_after(error) || ++retries > CallTransactions::max_retries)
-                throw;
-        }
-        if (runner.totals().transactions > committed)
-            retries = 0;
-        if (Clock::now() >= next_progress) {
-            notify(fmt::format("{}: {} so far, about {} to go", name, describe(runner.totals()),
-                               runner.backlog()));
-            next_progress = Clock::now() + progress_interval;
-        }
-    }
-}
-
-// The error that ended the call matters more than one from storing it.
-void try_to_note(SyncId id, const pg::Error &error, CallTransactions &transactions)
-{
-    if (!transactions.may_commit_after_failure() || error.sqlstate() == ERRCODE_QUERY_CANCELED)
-        return;
-    try {
-        transactions.run_with_retries([&] { note_error(id, error); });
-    } catch (const pg::Error &second) {
-        second.report(LOG);
-    }
-}
-
-} // namespace
 
 std::string describe(const Totals &totals)
 {

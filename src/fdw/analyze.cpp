@@ -5,7 +5,6 @@
 #include "datahub_fdw/fdw/readers.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/memory.hpp"
-#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 
 extern "C" {

@@ -86,14 +86,14 @@ public:
                            pg::quoted(*column->name));
     }
 
-    bool has_warned(value::Doubt doubt) const override
+    bool has_warned(value::Doubt kind) const override
     {
-        return (column->doubts & 1U << fmt::underlying(doubt)) != 0;
+        return (column->warned & 1U << fmt::underlying(kind)) != 0;
     }
 
-    void warn(value::Doubt doubt, pg::Error warning) override
+    void warn(value::Doubt kind, pg::Error warning) override
     {
-        column->doubts |= 1U << fmt::underlying(doubt);
+        column->warned |= 1U << fmt::underlying(kind);
         warning.prefix(describe()).report(WARNING);
     }
 

@@ -1,8 +1,12 @@
+// One foreign scan in one process, and the callbacks through which the executor drives it.
+#include <array>
 #include <atomic>
+#include <map>
 
 #include "datahub_fdw/fdw/handler.hpp"
 #include "datahub_fdw/fdw/plan.hpp"
-#include "datahub_fdw/fdw/scan.hpp"
+#include "datahub_fdw/fdw/readers.hpp"
+#include "datahub_fdw/fdw/seek.hpp"
 #include "datahub_fdw/fdw/unpublished.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
@@ -18,6 +22,30 @@ extern "C" {
 }
 
 namespace datahub::fdw {
+namespace {
+
+// This is the most shards that a topic can have, so a longer list would save no request.
+constexpr int64_t most_shards = 512;
+// Reading this many unwanted sequences is cheaper than the two requests of another seek.
+constexpr uint64_t bridged_sequences = 1000;
+
+ForeignScan &plan_of(ForeignScanState *node)
+{
+    return *castNode(ForeignScan, node->ss.ps.plan);
+}
+
+// What a shard held when the scan began. Only shards with records have one.
+struct CutOff {
+    int shard;
+    Interval sequences;
+    Interval times;
+    // Until some of the shard is read, sequences.low may move up past records that expire.
+    bool settled = false;
+};
+
+// What a scan has cost.
+enum ScanCounter { Requests, Bytes, Retries, Records, MicrosecondsWaited };
+using ScanCounters = std::array<uint64_t, MicrosecondsWaited + 1>;
 
 // In dynamic shared memory, followed by the cut-offs.
 struct SharedScan {
@@ -33,19 +61,73 @@ struct SharedScan {
     CutOff *cut_offs() { return reinterpret_cast<CutOff *>(this + 1); }
 };
 
-namespace {
+class Scan {
+public:
+    Scan(ForeignScanState *node, Source source);
 
-// This is the most shards that a topic can have, so a longer list would save no request.
-constexpr int64_t most_shards = 512;
-// Reading this many unwanted sequences is cheaper than the two requests of another seek.
-constexpr uint64_t bridged_sequences = 1000;
+    // Fixes the cut-offs, which then hold for every rescan.
+    void survey();
+    // Stores the next row, or leaves the slot empty.
+    void next_row(TupleTableSlot *slot);
+    void restart();
 
-ForeignScan &plan_of(ForeignScanState *node)
-{
-    return *castNode(ForeignScan, node->ss.ps.plan);
-}
+    // The processes of a parallel scan use the leader's cut-offs, and take shards as they go.
+    size_t shared_size() const;
+    void share(void *memory, int workers);
+    void join(void *memory);
+    void restart_shared();
+    // Must be called before the shared memory is detached.
+    void leave();
 
-} // namespace
+    // Includes the counters of the parallel workers that have finished.
+    ScanCounters counters() const;
+    client::Protocol protocol() const
+    {
+        return ranges_ ? ranges_->protocol() : client::Protocol::Auto;
+    }
+
+private:
+    // The sequences that match an interval of system times in one shard.
+    struct TimeSeek {
+        Interval times;
+        Interval sequences;
+    };
+
+    void bind(const client::Topic &topic);
+    std::optional<std::vector<int>> named_shards();
+    void start();
+    bool next_page();
+    const client::Record *next_record();
+    std::span<CutOff> cut_offs();
+    std::span<CutOff> claim_shards();
+    void seek_times(std::span<const CutOff> shards);
+    void add_ranges(CutOff &shard);
+    void report_to_leader();
+
+    ForeignScanState *node_;
+    Source source_;
+    client::Client client_;
+    Seek seek_;
+    std::vector<CutOff> cut_offs_;
+    int64_t topic_create_time_ = 0;
+    std::optional<RowReader> rows_;
+    std::optional<RangeReader> ranges_;
+    // By shard. They are kept so that a rescan asks for the same records.
+    std::map<int, TimeSeek> time_seeks_;
+
+    bool started_ = false;
+    size_t claimed_ = 0;
+    client::PagePtr page_;
+    std::span<const client::Record> unread_;
+    std::map<int, Intervals> wanted_sequences_; // by shard; a range may bridge others
+    const Intervals *wanted_in_page_ = nullptr;
+
+    SharedScan *shared_ = nullptr;
+    uint64_t records_ = 0;
+    Stopwatch::Clock::duration waited_{};
+    ScanCounters of_workers_{}; // in the leader
+    ScanCounters reported_{};   // in a worker
+};
 
 Scan::Scan(ForeignScanState *node, Source source)
     : node_(node), source_(std::move(source)), client_(pg::open_client(source_.settings)),
@@ -188,8 +270,8 @@ void Scan::add_ranges(CutOff &shard)
     const Interval span{std::max(sought.low, oldest), std::clamp(sought.high, oldest, newest)};
     wanted = intersect(allowed, unite({span}));
 
-    // A seek by time passes over expired records in silence. That the sequence before its result
-    // can still be read proves that it passed over none.
+    // A seek by time silently skips expired records. That the sequence before its result
+    // can still be read proves that it skipped none.
     Intervals to_read = wanted;
     const bool start_sought = timely->second.times.low > shard.times.low;
     if (start_sought) {
@@ -331,8 +413,6 @@ ScanCounters Scan::counters() const
 }
 
 // The callbacks through which the executor and EXPLAIN use a Scan.
-
-namespace {
 
 Scan &scan_of(ForeignScanState *node)
 {

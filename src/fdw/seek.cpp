@@ -1,3 +1,4 @@
+// Picks out the conditions that a scan can seek by, and evaluates them to sets of intervals.
 #include <algorithm>
 
 #include "datahub_fdw/fdw/seek.hpp"
@@ -23,37 +24,10 @@ extern "C" {
 }
 
 namespace datahub::fdw {
+namespace {
 
-Intervals unite(std::vector<Interval> intervals, uint64_t bridged)
-{
-    std::erase_if(intervals, [](const Interval &each) { return each.low > each.high; });
-    std::ranges::sort(intervals, {}, &Interval::low);
-
-    Intervals united;
-    const auto within_reach = [&](int64_t low) {
-        const int64_t high = united.back().high;
-        return low <= high || static_cast<uint64_t>(low) - static_cast<uint64_t>(high) <= bridged;
-    };
-    for (const Interval &next : intervals) {
-        if (!united.empty() && within_reach(next.low))
-            united.back().high = std::max(united.back().high, next.high);
-        else
-            united.push_back(next);
-    }
-    return united;
-}
-
-Intervals intersect(const Intervals &a, const Intervals &b)
-{
-    Intervals common;
-    for (auto x = a.begin(), y = b.begin(); x != a.end() && y != b.end();) {
-        const Interval overlap{std::max(x->low, y->low), std::min(x->high, y->high)};
-        if (overlap.low <= overlap.high)
-            common.push_back(overlap);
-        ++(x->high < y->high ? x : y);
-    }
-    return common;
-}
+constexpr Interval everything{};
+constexpr Interval nothing{1, 0};
 
 Intervals complement(const Intervals &intervals)
 {
@@ -69,17 +43,6 @@ Intervals complement(const Intervals &intervals)
     gaps.push_back(rest);
     return gaps;
 }
-
-bool contains(const Intervals &intervals, int64_t value)
-{
-    const auto found = std::ranges::lower_bound(intervals, value, {}, &Interval::high);
-    return found != intervals.end() && found->low <= value;
-}
-
-namespace {
-
-constexpr Interval everything{};
-constexpr Interval nothing{1, 0};
 
 // `column operator argument`, where the argument may be ANY or ALL of an array.
 struct Comparison {
@@ -235,6 +198,43 @@ List *plan_parameters(Node *expression)
 }
 
 } // namespace
+
+Intervals unite(std::vector<Interval> intervals, uint64_t bridged)
+{
+    std::erase_if(intervals, [](const Interval &each) { return each.low > each.high; });
+    std::ranges::sort(intervals, {}, &Interval::low);
+
+    Intervals united;
+    const auto within_reach = [&](int64_t low) {
+        const int64_t high = united.back().high;
+        return low <= high || static_cast<uint64_t>(low) - static_cast<uint64_t>(high) <= bridged;
+    };
+    for (const Interval &next : intervals) {
+        if (!united.empty() && within_reach(next.low))
+            united.back().high = std::max(united.back().high, next.high);
+        else
+            united.push_back(next);
+    }
+    return united;
+}
+
+Intervals intersect(const Intervals &a, const Intervals &b)
+{
+    Intervals common;
+    for (auto x = a.begin(), y = b.begin(); x != a.end() && y != b.end();) {
+        const Interval overlap{std::max(x->low, y->low), std::min(x->high, y->high)};
+        if (overlap.low <= overlap.high)
+            common.push_back(overlap);
+        ++(x->high < y->high ? x : y);
+    }
+    return common;
+}
+
+bool contains(const Intervals &intervals, int64_t value)
+{
+    const auto found = std::ranges::lower_bound(intervals, value, {}, &Interval::high);
+    return found != intervals.end() && found->low <= value;
+}
 
 Origin sought_column(Index rel, const Source &source, const Node *expression)
 {

@@ -1,3 +1,5 @@
+// Turns PostgreSQL's and the client's errors into Error and back, with texts that are valid in the
+// database's encoding.
 #include <cstring>
 #include <set>
 
@@ -33,6 +35,52 @@ const char *intern(const char *name)
 {
     static auto *const names = new std::set<std::string, std::less<>>;
     return name != nullptr ? names->emplace(name).first->c_str() : nullptr;
+}
+
+// None is of class 22 or 23, because a sync blames those errors on the record.
+int sqlstate_of(client::ErrorKind kind)
+{
+    using enum client::ErrorKind;
+    switch (kind) {
+    case NameLookup:
+    case Network:
+    case Tls:
+        return ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION;
+    case Timeout:
+    case ServiceUnwell:
+        return ERRCODE_CONNECTION_FAILURE;
+    case Throttled:
+        return ERRCODE_INSUFFICIENT_RESOURCES;
+    case ShardUnavailable:
+        return ERRCODE_OBJECT_IN_USE;
+    case BadReply:
+        return ERRCODE_PROTOCOL_VIOLATION;
+    case LimitExceeded:
+        return ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+    case Unauthorized:
+        return ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION;
+    case NoPermission:
+        return ERRCODE_INSUFFICIENT_PRIVILEGE;
+    case NoSuchProject:
+        return ERRCODE_FDW_SCHEMA_NOT_FOUND;
+    case NoSuchTopic:
+        return ERRCODE_FDW_TABLE_NOT_FOUND;
+    case NoSuchShard:
+        return ERRCODE_UNDEFINED_OBJECT;
+    case AlreadyExists:
+        return ERRCODE_DUPLICATE_OBJECT;
+    case Rejected:
+        return ERRCODE_FDW_ERROR;
+    case Unsupported:
+        return ERRCODE_FEATURE_NOT_SUPPORTED;
+    case BadSetting:
+        return ERRCODE_FDW_INVALID_ATTRIBUTE_VALUE;
+    case Gap:
+    case PastEnd:
+    case TopicRecreated:
+        return ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+    }
+    return ERRCODE_FDW_ERROR;
 }
 
 // Returns false if body raises an error, which is then pending. C++ exceptions pass through.
@@ -79,6 +127,36 @@ bool try_running(void (*body)(void *), void *argument)
     throw Error(*data);
 }
 
+// Appends the longest prefix of the bytes that the database can hold, and returns its length.
+size_t append_convertible(std::string &text, std::string_view bytes, Oid conversion)
+{
+    const int encoding = GetDatabaseEncoding();
+    const int length = static_cast<int>(std::min<size_t>(bytes.size(), 1024));
+    if (conversion != InvalidOid) {
+        unsigned char converted[1024 * MAX_CONVERSION_GROWTH + 1];
+        const int used = call([&] {
+            return pg_do_encoding_conversion_buf(
+                conversion, PG_UTF8, encoding,
+                reinterpret_cast<unsigned char *>(const_cast<char *>(bytes.data())), length,
+                converted, sizeof converted, true);
+        });
+        text += reinterpret_cast<const char *>(converted);
+        return used;
+    }
+    size_t used = pg_encoding_verifymbstr(PG_UTF8, bytes.data(), length);
+    if (encoding != PG_UTF8 && encoding != PG_SQL_ASCII)
+        used = std::find_if(bytes.begin(), bytes.begin() + used,
+                            [](char c) { return IS_HIGHBIT_SET(c); }) -
+               bytes.begin();
+    text += bytes.substr(0, used);
+    return used;
+}
+
+std::string escaped(char byte)
+{
+    return fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+}
+
 } // namespace
 
 Error::Error(int sqlstate, std::string message)
@@ -96,6 +174,14 @@ Error::Error(const ErrorData &data)
       internal_position_(data.internalpos), file_(intern(data.filename)),
       function_(intern(data.funcname)), line_(data.lineno)
 {
+}
+
+Error::Error(const client::Error &error)
+    : Error(sqlstate_of(error.kind()), printable(error.message()))
+{
+    detail_ = printable(error.detail());
+    hint_ = printable(error.hint());
+    passing_outage_ = error.passing();
 }
 
 Error &Error::detail(std::string text)
@@ -224,42 +310,6 @@ void detail::raise(ErrorData *data)
         ThrowErrorData(data);
     ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 }
-
-// Makes text from outside safe to put in an error.
-
-namespace {
-
-// Appends the longest prefix of the bytes that the database can hold, and returns its length.
-size_t append_convertible(std::string &text, std::string_view bytes, Oid conversion)
-{
-    const int encoding = GetDatabaseEncoding();
-    const int length = static_cast<int>(std::min<size_t>(bytes.size(), 1024));
-    if (conversion != InvalidOid) {
-        unsigned char converted[1024 * MAX_CONVERSION_GROWTH + 1];
-        const int used = call([&] {
-            return pg_do_encoding_conversion_buf(
-                conversion, PG_UTF8, encoding,
-                reinterpret_cast<unsigned char *>(const_cast<char *>(bytes.data())), length,
-                converted, sizeof converted, true);
-        });
-        text += reinterpret_cast<const char *>(converted);
-        return used;
-    }
-    size_t used = pg_encoding_verifymbstr(PG_UTF8, bytes.data(), length);
-    if (encoding != PG_UTF8 && encoding != PG_SQL_ASCII)
-        used = std::find_if(bytes.begin(), bytes.begin() + used,
-                            [](char c) { return IS_HIGHBIT_SET(c); }) -
-               bytes.begin();
-    text += bytes.substr(0, used);
-    return used;
-}
-
-std::string escaped(char byte)
-{
-    return fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
-}
-
-} // namespace
 
 std::string printable(std::string_view bytes)
 {

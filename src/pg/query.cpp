@@ -1,6 +1,7 @@
+// Runs SQL through SPI, and refuses to use the extension's tables while they await an update.
 #include <unordered_map>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/error.hpp"
@@ -55,24 +56,6 @@ std::string installed_version()
     });
     return version;
 }
-
-} // namespace
-
-void require_updated_extension()
-{
-    const std::string version = installed_version();
-    if (std::ranges::count(outdated_versions, version) == 0)
-        return;
-    const std::string database = call([] { return get_database_name(MyDatabaseId); });
-    throw Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                fmt::format("extension \"datahub_fdw\" in database \"{}\" is at version {}, "
-                            "which is older than the installed library",
-                            database, version))
-        .detail("Started syncs keep their positions, and resume after the update.")
-        .hint("As a superuser, run in this database: ALTER EXTENSION datahub_fdw UPDATE");
-}
-
-namespace {
 
 Oid bookkeeping_owner()
 {
@@ -144,6 +127,20 @@ void check_result(int result, const char *sql)
 }
 
 } // namespace
+
+void require_updated_extension()
+{
+    const std::string version = installed_version();
+    if (std::ranges::count(outdated_versions, version) == 0)
+        return;
+    const std::string database = call([] { return get_database_name(MyDatabaseId); });
+    throw Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                fmt::format("extension \"datahub_fdw\" in database \"{}\" is at version {}, "
+                            "which is older than the installed library",
+                            database, version))
+        .detail("Started syncs keep their positions, and resume after the update.")
+        .hint("As a superuser, run in this database: ALTER EXTENSION datahub_fdw UPDATE");
+}
 
 Parameter::Parameter(bool value) : type(BOOLOID), value(BoolGetDatum(value)) {}
 Parameter::Parameter(int32 value) : type(INT4OID), value(Int32GetDatum(value)) {}

@@ -13,7 +13,7 @@ namespace {
 
 // Splits a dotted name. A reference to a dropped object is dumped as a bare number or a dash.
 // That gives no parts, so that it cannot match whatever has the same OID or name here.
-List *name_parts(const char *text)
+List *reference_parts(const char *text)
 {
     List *parts = NIL;
     if (strchr("-0123456789", text[0]) != nullptr ||
@@ -33,7 +33,7 @@ char *part(List *parts, int index)
 DATAHUB_SQL_FUNCTION(datahub_table_ref_in)
 {
     return ObjectIdGetDatum(call([&] {
-        List *parts = name_parts(PG_GETARG_CSTRING(0));
+        List *parts = reference_parts(PG_GETARG_CSTRING(0));
         const int count = list_length(parts);
         if (count != 1 && count != 2)
             return InvalidOid;
@@ -45,7 +45,7 @@ DATAHUB_SQL_FUNCTION(datahub_table_ref_in)
 DATAHUB_SQL_FUNCTION(datahub_role_ref_in)
 {
     return ObjectIdGetDatum(call([&] {
-        List *parts = name_parts(PG_GETARG_CSTRING(0));
+        List *parts = reference_parts(PG_GETARG_CSTRING(0));
         return list_length(parts) == 1 ? get_role_oid(part(parts, 0), true) : InvalidOid;
     }));
 }

@@ -1,3 +1,4 @@
+// Converts, trims, splits and quotes text, and moves it in and out of Datums.
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -13,24 +14,38 @@ extern "C" {
 namespace datahub::pg {
 namespace {
 
-// SQL_ASCII may hold any bytes, and MULE_INTERNAL has no conversion to UTF-8.
-std::string convert_if_possible(std::string_view text, char *(*function)(const char *, int, int))
+std::string take(char *allocated)
 {
-    const int encoding = GetDatabaseEncoding();
-    if (encoding == PG_UTF8 || encoding == PG_SQL_ASCII || encoding == PG_MULE_INTERNAL ||
-        std::ranges::none_of(text, [](char c) { return IS_HIGHBIT_SET(c); }))
-        return std::string(text);
-    return call([&] { return function(text.data(), static_cast<int>(text.size()), PG_UTF8); });
+    std::string text = allocated;
+    pfree(allocated);
+    return text;
 }
 
+std::string convert(std::string_view text, char *(*function)(const char *, int, int))
+{
+    // They return their argument when there is nothing to convert, and otherwise a C string.
+    char *converted =
+        call([&] { return function(text.data(), static_cast<int>(text.size()), PG_UTF8); });
+    return converted == text.data() ? std::string(text) : take(converted);
+}
+
+// SQL_ASCII may hold any bytes, and MULE_INTERNAL has no conversion to UTF-8.
+bool is_worth_converting(std::string_view text)
+{
+    const int encoding = GetDatabaseEncoding();
+    return encoding != PG_UTF8 && encoding != PG_SQL_ASCII && encoding != PG_MULE_INTERNAL &&
+           std::ranges::any_of(text, [](char c) { return IS_HIGHBIT_SET(c); });
+}
+
+// These two leave alone what to_utf8() and from_utf8() would only validate, or could not convert.
 std::string as_utf8(std::string_view text)
 {
-    return convert_if_possible(text, pg_server_to_any);
+    return is_worth_converting(text) ? to_utf8(text) : std::string(text);
 }
 
 std::string as_stored(std::string_view utf8)
 {
-    return convert_if_possible(utf8, pg_any_to_server);
+    return is_worth_converting(utf8) ? from_utf8(utf8) : std::string(utf8);
 }
 
 bool consume(std::string_view &text, std::string_view prefix)
@@ -115,25 +130,6 @@ std::string plain_list(std::string_view list)
         spellings.emplace_back(client::trim_spaces(item.spelling));
     return as_stored(client::join(spellings, ","));
 }
-
-namespace {
-
-std::string take(char *allocated)
-{
-    std::string text = allocated;
-    pfree(allocated);
-    return text;
-}
-
-std::string convert(std::string_view text, char *(*function)(const char *, int, int))
-{
-    // They return their argument when there is nothing to convert, and otherwise a C string.
-    char *converted =
-        call([&] { return function(text.data(), static_cast<int>(text.size()), PG_UTF8); });
-    return converted == text.data() ? std::string(text) : take(converted);
-}
-
-} // namespace
 
 std::string to_utf8(std::string_view text)
 {

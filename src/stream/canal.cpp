@@ -9,7 +9,7 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-std::optional<Operation> row_operation(std::string_view type)
+std::optional<Operation> canal_operation(std::string_view type)
 {
     if (type == "INSERT" || type == "INIT" || type == "ROW")
         return Operation::Insert;
@@ -58,7 +58,7 @@ private:
         const std::string_view type = message.required_string("type");
         TableLayout &table = layouts_.find(message.string("database"), message.string("table"));
         const int64_t time = event_time(message["es"]);
-        const std::optional<Operation> operation = row_operation(type);
+        const std::optional<Operation> operation = canal_operation(type);
         if (!operation) {
             if (!decode_statement(type, table, time, events) && message["isDdl"].text() != "true")
                 throw unknown_operation("type", type);
@@ -95,7 +95,7 @@ bool is_canal_message(const JsonValue &message)
 {
     return message["type"].is_string() && message["table"].exists() &&
            (message["isDdl"].exists() ||
-            (message["data"].is_array() && row_operation(message["type"].text())));
+            (message["data"].is_array() && canal_operation(message["type"].text())));
 }
 
 // Only Flink CDC leaves out the types, and it writes bytes in base64.

@@ -157,7 +157,7 @@ const JsonValue &without_schema(const JsonValue &message)
     return message["payload"].is_object() ? message["payload"] : message;
 }
 
-void read_key(TableLayout &table, const JsonValue &kafka_key)
+void read_debezium_key(TableLayout &table, const JsonValue &kafka_key)
 {
     std::vector<std::string_view> names;
     // The transform that sends many tables to one topic adds a member of its own.
@@ -215,7 +215,7 @@ private:
 
         const auto add = [&](Operation operation, const JsonValue &before, const JsonValue &after) {
             table.declare_types(fields_of_row(message.object("schema")), parse_types);
-            read_key(table, kafka_key(record));
+            read_debezium_key(table, kafka_key(record));
             table.add_event(operation, time, {before, after, false, is_placeholder}, events)
                 .before_is_whole = logs_whole_rows(source);
         };

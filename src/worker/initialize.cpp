@@ -1,3 +1,4 @@
+// Defines the settings of background syncs, and installs their shared memory, hooks and launcher.
 #include "datahub_fdw/catalog/stats.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/worker/hooks.hpp"

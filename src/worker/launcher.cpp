@@ -1,3 +1,11 @@
+// The launcher starts a scout for each database whose syncs may have changed, and the workers.
+//
+// Each role gets a first worker in each database. The extra workers that syncs ask for are granted
+// by number, so that every role has its second before any has a third, until there are
+// datahub_fdw.max_workers of them or no slot is free. A sync's shards are divided among the workers
+// that it was granted. For example, if max_workers is 3 and two roles each ask for four workers,
+// one role reads its shards with three and the other with two. When a scout or a first worker finds
+// no free slot, an extra worker is terminated and its shards go to the others.
 #include <map>
 
 #include "datahub_fdw/catalog/registry.hpp"
@@ -12,61 +20,6 @@ extern "C" {
 }
 
 namespace datahub::worker {
-
-bool discover_syncs()
-{
-    bool all_can_run = true;
-    in_transaction("looking for started syncs", [&] {
-        // Without this lock, an older list of jobs could overwrite a newer one.
-        raise_flag_alone(Flag::Discovering, MyDatabaseId);
-        std::vector<JobEntry> jobs;
-        for (const sync::StartedSync &started : sync::started_syncs()) {
-            const BlockReason reason = owner_block_reason(started.owner);
-            all_can_run &= reason == BlockReason::None;
-            const int wanted = std::min(started.workers - 1, max_workers) + 1;
-            for (int number = 0; number < wanted && reason == BlockReason::None; number++)
-                jobs.push_back({.key = {MyDatabaseId, started.owner, number}, .sync = started.id});
-        }
-        all_can_run &= shmem::set_jobs(MyDatabaseId, jobs);
-    });
-    return all_can_run;
-}
-
-} // namespace datahub::worker
-
-DATAHUB_PROCESS(datahub_scout_main)
-{
-    using namespace datahub::worker;
-    try {
-        if (begin_child() && discover_syncs())
-            shmem::mark_up_to_date(MyDatabaseId);
-    } catch (const datahub::pg::Error &error) {
-        switch (error.sqlstate()) {
-        case ERRCODE_LOCK_NOT_AVAILABLE:
-            // Somebody has our tables locked, and the launcher will send another scout.
-            break;
-        case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
-            // The extension awaits its update, whose commit will call for another scout.
-            error.report(WARNING);
-            shmem::mark_up_to_date(MyDatabaseId);
-            break;
-        default:
-            throw;
-        }
-    }
-}
-
-namespace datahub::worker {
-
-// The launcher starts a scout for each database whose syncs may have changed, and the workers.
-//
-// Each role gets a first worker in each database. The extra workers that syncs ask for are granted
-// by number, so that every role has its second before any has a third, until there are
-// datahub_fdw.max_workers of them or no slot is free. A sync's shards are divided among the workers
-// that it was granted. For example, if max_workers is 3 and two roles each ask for four workers,
-// one role reads its shards with three and the other with two. When a scout or a first worker finds
-// no free slot, an extra worker is terminated and its shards go to the others.
-
 namespace {
 
 using namespace std::chrono_literals;
@@ -325,6 +278,26 @@ bool Launcher::make_room()
 }
 
 } // namespace
+
+bool discover_syncs()
+{
+    bool all_can_run = true;
+    in_transaction("looking for started syncs", [&] {
+        // Without this lock, an older list of jobs could overwrite a newer one.
+        raise_flag_alone(Flag::Discovering, MyDatabaseId);
+        std::vector<JobEntry> jobs;
+        for (const sync::StartedSync &started : sync::started_syncs()) {
+            const BlockReason reason = owner_block_reason(started.owner);
+            all_can_run &= reason == BlockReason::None;
+            const int wanted = std::min(started.workers - 1, max_workers) + 1;
+            for (int number = 0; number < wanted && reason == BlockReason::None; number++)
+                jobs.push_back({.key = {MyDatabaseId, started.owner, number}, .sync = started.id});
+        }
+        all_can_run &= shmem::set_jobs(MyDatabaseId, jobs);
+    });
+    return all_can_run;
+}
+
 } // namespace datahub::worker
 
 DATAHUB_PROCESS(datahub_launcher_main)
@@ -333,4 +306,26 @@ DATAHUB_PROCESS(datahub_launcher_main)
     begin_launcher();
     Launcher launcher;
     run_turns(datahub::pg::WaitEvent::Launcher, [&] { return launcher.take_turn(); });
+}
+
+DATAHUB_PROCESS(datahub_scout_main)
+{
+    using namespace datahub::worker;
+    try {
+        if (begin_child() && discover_syncs())
+            shmem::mark_up_to_date(MyDatabaseId);
+    } catch (const datahub::pg::Error &error) {
+        switch (error.sqlstate()) {
+        case ERRCODE_LOCK_NOT_AVAILABLE:
+            // Somebody has our tables locked, and the launcher will send another scout.
+            break;
+        case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
+            // The extension awaits its update, whose commit will call for another scout.
+            error.report(WARNING);
+            shmem::mark_up_to_date(MyDatabaseId);
+            break;
+        default:
+            throw;
+        }
+    }
 }

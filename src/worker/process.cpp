@@ -1,3 +1,5 @@
+// Starts background processes, connects them, runs their loop, and keeps the flags that commands
+// raise to hold them off.
 #include "datahub_fdw/worker/process.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/memory.hpp"
@@ -30,32 +32,6 @@ void lock(Flag flag, Oid database, LOCKMODE mode)
     const LOCKTAG tag = tag_of(flag, database);
     pg::call([&] { LockAcquire(&tag, mode, false, false); });
 }
-
-} // namespace
-
-void raise_flag(Flag flag, Oid database)
-{
-    lock(flag, database, ShareLock);
-}
-
-void raise_flag_alone(Flag flag, Oid database)
-{
-    lock(flag, database, ExclusiveLock);
-}
-
-bool is_raised(Flag flag, Oid database)
-{
-    const LOCKTAG tag = tag_of(flag, database);
-    // This mode conflicts with both modes above, but not with another call of is_raised().
-    return pg::call([&] {
-        if (LockAcquire(&tag, RowExclusiveLock, true, true) == LOCKACQUIRE_NOT_AVAIL)
-            return true;
-        LockRelease(&tag, RowExclusiveLock, true);
-        return false;
-    });
-}
-
-namespace {
 
 BackgroundWorker describe(const char *kind, int restart_seconds)
 {
@@ -111,6 +87,28 @@ void do_housekeeping()
 }
 
 } // namespace
+
+void raise_flag(Flag flag, Oid database)
+{
+    lock(flag, database, ShareLock);
+}
+
+void raise_flag_alone(Flag flag, Oid database)
+{
+    lock(flag, database, ExclusiveLock);
+}
+
+bool is_raised(Flag flag, Oid database)
+{
+    const LOCKTAG tag = tag_of(flag, database);
+    // This mode conflicts with both modes above, but not with another call of is_raised().
+    return pg::call([&] {
+        if (LockAcquire(&tag, RowExclusiveLock, true, true) == LOCKACQUIRE_NOT_AVAIL)
+            return true;
+        LockRelease(&tag, RowExclusiveLock, true);
+        return false;
+    });
+}
 
 void register_launcher()
 {

@@ -1,13 +1,14 @@
+// A worker gives each of its jobs one step in turn, and exits when it has none.
 #include <list>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "datahub_fdw/catalog/error_policy.hpp"
 #include "datahub_fdw/catalog/registry.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/replay/runner.hpp"
 #include "datahub_fdw/worker/launcher.hpp"
 #include "datahub_fdw/worker/process.hpp"
-#include "datahub_fdw/worker/worker.hpp"
 
 extern "C" {
 #include "mb/pg_wchar.h"
@@ -17,8 +18,15 @@ extern "C" {
 namespace datahub::worker {
 namespace {
 
+using namespace std::chrono_literals;
 using State = Progress::State;
 
+// Regular discovery finds the changes that are not announced, such as those to a role.
+constexpr auto discovery_interval = 2s;
+// A dedicated worker gives its slot back once its sync has been quick for this long.
+constexpr auto dedicated_timeout = 60s;
+// All the worker's syncs share this, since after an outage every one of them has a backlog.
+constexpr size_t shared_read_ahead = size_t{128} << 20;
 // Lock conflicts are normal, so they are reported only after this many in a row.
 constexpr int quiet_conflicts = 2;
 
@@ -29,7 +37,40 @@ bool is_lock_conflict(const pg::Error &error)
            ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_TRANSACTION_ROLLBACK;
 }
 
-} // namespace
+// One job in a worker: its runner, and what is done when that fails.
+class SyncJob final : private sync::Transactions {
+public:
+    explicit SyncJob(const JobEntry &job);
+
+    bool matches(const JobEntry &job) const;
+    bool has_seen_shards() const { return progress_.checked_at != 0; }
+    // Takes a step, unless it is pausing after a failure, and says when it wants the next.
+    // `read_ahead` is the most that it may fetch before applying it, in bytes.
+    Clock::time_point take_turn(size_t read_ahead);
+    // Retries at once, after a change that may have fixed the error.
+    void end_pause();
+
+private:
+    void run(const std::function<void()> &body) override;
+    bool commits() const override { return true; }
+
+    Clock::time_point step(size_t read_ahead);
+    void look_up_name();
+    void recover();
+    void fail(const pg::Error &error);
+    void record(const pg::Error &error);
+
+    sync::SyncId id_;
+    sync::ShardSubset share_;
+    std::string name_;
+    std::unique_ptr<sync::Runner> runner_;
+    Progress progress_;
+
+    int failures_ = 0; // in a row
+    Backoff backoff_;
+    Clock::time_point paused_until_{};
+    std::string logged_, stored_; // the messages of errors, so that neither is written twice
+};
 
 SyncJob::SyncJob(const JobEntry &job)
     : id_(job.sync), share_{job.key.number, job.workers}, progress_(job.progress)
@@ -163,19 +204,6 @@ void SyncJob::record(const pg::Error &error)
     }
 }
 
-// A worker gives each of its jobs one step in turn, and exits when it has none.
-
-namespace {
-
-using namespace std::chrono_literals;
-
-// Regular discovery finds the changes that are not announced, such as those to a role.
-constexpr auto discovery_interval = 2s;
-// A dedicated worker gives its slot back once its sync has been quick for this long.
-constexpr auto dedicated_timeout = 60s;
-// All the worker's syncs share this, since after an outage every one of them has a backlog.
-constexpr size_t read_ahead = size_t{128} << 20;
-
 class Worker {
 public:
     std::optional<Clock::time_point> take_turn();
@@ -209,7 +237,7 @@ std::optional<Clock::time_point> Worker::take_turn()
     Clock::time_point next = next_discovery_;
     for (SyncJob &job : jobs_) {
         const bool had_seen_shards = job.has_seen_shards();
-        next = std::min(next, job.take_turn(read_ahead / jobs_.size()));
+        next = std::min(next, job.take_turn(shared_read_ahead / jobs_.size()));
         // The number of shards limits the sync's workers, and may have become known only now.
         if (job.has_seen_shards() && !had_seen_shards)
             next = next_discovery_ = start;

@@ -1,4 +1,15 @@
-// The result of a call that runs on the I/O thread.
+// The client's one I/O thread, as its callers see it, and the results of the calls that run on it.
+//
+// The thread starts with the first request. It blocks all signals and never calls PostgreSQL.
+// No call of the client blocks, destructors included, so the caller does all the waiting:
+//
+//     for (;;) {
+//         clear_wakeups();
+//         if (future.ready()) break;
+//         wait until wakeup_fd() is readable, or for an interrupt;
+//     }
+//
+// The client's objects are for use by one thread, and do not survive a fork.
 #pragma once
 
 #include <atomic>
@@ -11,19 +22,6 @@
 #include <utility>
 
 namespace datahub::client {
-
-// The client's one I/O thread, as its callers see it.
-//
-// The thread starts with the first request. It blocks all signals and never calls PostgreSQL.
-// No call of the client blocks, destructors included, so the caller does all the waiting:
-//
-//     for (;;) {
-//         clear_wakeups();
-//         if (future.ready()) break;
-//         wait until wakeup_fd() is readable, or for an interrupt;
-//     }
-//
-// The client's objects are for use by one thread, and do not survive a fork.
 
 // Readable when any Future, ShardFeed or Publisher has news. The same for the process's life.
 int wakeup_fd();

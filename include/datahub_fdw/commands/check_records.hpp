@@ -5,20 +5,19 @@
 #include "datahub_fdw/source/source.hpp"
 #include "datahub_fdw/stream/format.hpp"
 
-namespace datahub::check {
+namespace datahub::commands {
 
-// Which sync_mode reads a topic, as its fields and its newest records show.
-
-// It is "none" unless the topic is in a format that is known, and empty if it has no record to
-// tell by. Reads from the topic, and throws if that fails.
+// Which sync_mode reads a topic, as its fields and its newest records show. It is "none" unless the
+// topic is in a format that is known, and empty if it has no record to tell by. Reads from the
+// topic, and throws if that fails.
 std::string_view fitting_mode(const Source &source, const client::TopicSurvey &survey,
                               const sync::FormatOptions &options);
 
 // The warnings about values that a scan or a sync would give, as far as they can be told ahead.
-
 // Looks at the sync's settings, and at the times in the topic's newest records.
 // The messages and hints hold no value of a record.
-std::vector<pg::Error> doubts_about_values(const Source &source, const client::TopicSurvey &survey,
-                                           std::optional<Oid> target);
+std::vector<pg::Error> likely_value_warnings(const Source &source,
+                                             const client::TopicSurvey &survey,
+                                             std::optional<Oid> target);
 
-} // namespace datahub::check
+} // namespace datahub::commands

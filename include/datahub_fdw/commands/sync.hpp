@@ -1,4 +1,4 @@
-// CALL datahub.sync: a runner driven to its end in the caller's session.
+// Running syncs in the caller's session.
 #pragma once
 
 #include "datahub_fdw/catalog/registry.hpp"
@@ -7,9 +7,8 @@
 
 namespace datahub::sync {
 
-// The transactions of a procedure that runs syncs.
-
-// Commits if the CALL is free to, and otherwise stays in the caller's transaction.
+// The transactions of a procedure that runs syncs. It commits if the CALL is free to, and otherwise
+// stays in the caller's transaction.
 class CallTransactions final : public Transactions {
 public:
     // In a row, with no batch committed between them.
@@ -35,8 +34,6 @@ private:
     bool holds_callers_work_;
     bool lost_callers_work_ = false;
 };
-
-// Running a sync in the caller's session.
 
 // Applies all that is published by now, and reports that in a NOTICE. If it throws, it has tried to
 // store the error as last_error. Either way, it adds what it has done to `totals`.

@@ -11,8 +11,6 @@
 
 namespace datahub::fdw {
 
-// Reads ranges of shards, several at once, and hands out their pages as they arrive.
-
 struct ShardRange {
     int shard;
     int64_t from;
@@ -37,6 +35,7 @@ private:
     Clock::time_point start_ = Clock::now();
 };
 
+// Reads ranges of shards, several at once, and hands out their pages as they arrive.
 class RangeReader {
 public:
     // Hides a slow network, while each feed's share of the memory budget still holds full pages.
@@ -79,7 +78,6 @@ private:
 };
 
 // From a record to a row of the foreign table.
-
 class RowReader {
 public:
     // Checks every column against the topic, but reads only those in `used`. The source, and the
@@ -99,7 +97,7 @@ private:
         ColumnReader reader;
         int index;
         const std::string *name;
-        mutable unsigned doubts = 0; // a bit for each that has drawn its warning
+        mutable unsigned warned = 0; // a bit for each kind of warning
     };
     class Place;
 

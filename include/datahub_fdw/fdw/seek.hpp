@@ -16,9 +16,7 @@ extern "C" {
 
 namespace datahub::fdw {
 
-// Sets of integers.
-
-// Both ends belong to it.
+// A range of integers, to which both ends belong.
 struct Interval {
     int64_t low = std::numeric_limits<int64_t>::min();
     int64_t high = std::numeric_limits<int64_t>::max();
@@ -33,7 +31,6 @@ using Intervals = std::vector<Interval>;
 Intervals unite(std::vector<Interval> intervals, uint64_t bridged = 0);
 
 Intervals intersect(const Intervals &a, const Intervals &b);
-Intervals complement(const Intervals &intervals);
 bool contains(const Intervals &intervals, int64_t value);
 
 // For the planner, inside pg::call. A condition that follows from the clause and is made of AND, OR

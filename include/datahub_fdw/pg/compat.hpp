@@ -58,6 +58,42 @@ inline bool owns_relation(Oid relation, Oid role)
 #endif
 }
 
+inline bool owns_database(Oid database, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(DatabaseRelationId, database, role);
+#else
+    return pg_database_ownercheck(database, role);
+#endif
+}
+
+inline bool may_connect(Oid database, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK;
+#else
+    return pg_database_aclcheck(database, role, ACL_CONNECT) == ACLCHECK_OK;
+#endif
+}
+
+inline bool owns_server(Oid server, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(ForeignServerRelationId, server, role);
+#else
+    return pg_foreign_server_ownercheck(server, role);
+#endif
+}
+
+inline bool may_use_server(Oid server, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+    return object_aclcheck(ForeignServerRelationId, server, role, ACL_USAGE) == ACLCHECK_OK;
+#else
+    return pg_foreign_server_aclcheck(server, role, ACL_USAGE) == ACLCHECK_OK;
+#endif
+}
+
 // Whether member may SET ROLE to role.
 inline bool can_become(Oid member, Oid role)
 {
@@ -86,24 +122,6 @@ inline void reserve_setting_prefix(const char *prefix)
 #endif
 }
 
-inline bool owns_database(Oid database, Oid role)
-{
-#if PG_VERSION_NUM >= 160000
-    return object_ownercheck(DatabaseRelationId, database, role);
-#else
-    return pg_database_ownercheck(database, role);
-#endif
-}
-
-inline bool may_connect(Oid database, Oid role)
-{
-#if PG_VERSION_NUM >= 160000
-    return object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK;
-#else
-    return pg_database_aclcheck(database, role, ACL_CONNECT) == ACLCHECK_OK;
-#endif
-}
-
 // For _PG_init. Runs Request at the time when shared memory may be asked for.
 template <void (*Request)()>
 void when_shared_memory_is_sized()
@@ -117,24 +135,6 @@ void when_shared_memory_is_sized()
     };
 #else
     Request();
-#endif
-}
-
-inline bool owns_server(Oid server, Oid role)
-{
-#if PG_VERSION_NUM >= 160000
-    return object_ownercheck(ForeignServerRelationId, server, role);
-#else
-    return pg_foreign_server_ownercheck(server, role);
-#endif
-}
-
-inline bool may_use_server(Oid server, Oid role)
-{
-#if PG_VERSION_NUM >= 160000
-    return object_aclcheck(ForeignServerRelationId, server, role, ACL_USAGE) == ACLCHECK_OK;
-#else
-    return pg_foreign_server_aclcheck(server, role, ACL_USAGE) == ACLCHECK_OK;
 #endif
 }
 
@@ -188,8 +188,6 @@ inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *co
 #endif
 }
 
-// The part of compat.hpp that needs the process's entry in shared memory.
-
 // Every transaction has one, even if it writes nothing.
 inline LocalTransactionId local_transaction_id()
 {
@@ -199,8 +197,6 @@ inline LocalTransactionId local_transaction_id()
     return MyProc->lxid;
 #endif
 }
-
-// The part of compat.hpp that needs the headers of publications. These may ereport.
 
 // Before PostgreSQL 17, looking up one table's publications costs more with each table that has
 // been looked up, so ask this before going through many partitions.

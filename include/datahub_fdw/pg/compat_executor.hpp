@@ -91,7 +91,7 @@ inline TM_Result update_row(ResultRelInfo *table, ItemPointer old, TupleTableSlo
     return result;
 }
 
-// The part of compat.hpp that fires row triggers. These may ereport.
+// Row triggers.
 
 // The caller has locked the old row, so the EPQState is never used. False skips the update.
 inline bool fire_before_update(ResultRelInfo *table, ItemPointer old, TupleTableSlot *row,

@@ -7,15 +7,6 @@
 
 namespace datahub::pg {
 
-// Whether the extension's SQL objects are as new as this library.
-//
-// After a package upgrade, the new library runs against the old objects until someone runs
-// ALTER EXTENSION ... UPDATE in each database. query_bookkeeping() checks for that, so code that
-// uses a new table or column needs no check of its own.
-
-// Throws if they are older, with the command as the hint. Needs a transaction.
-void require_updated_extension();
-
 struct Bytes {
     std::string data;
 };
@@ -71,10 +62,15 @@ private:
     std::vector<Value> values_;
 };
 
+// After a package upgrade, the new library runs against the old objects until someone runs
+// ALTER EXTENSION ... UPDATE in each database. This throws meanwhile, with that command as the
+// hint.
+void require_updated_extension();
+
 // Runs a statement on the extension's own tables: as their owner, with a pinned search path, and
 // with a plan that is kept under the address of `sql`, which must therefore be a literal.
 // The caller has checked privileges, and the statement must not reach any code of a user's.
-// It throws while the extension awaits ALTER EXTENSION ... UPDATE.
+// It calls require_updated_extension(), so code that uses a new table or column need not.
 std::vector<ResultRow> query_bookkeeping(const char *sql,
                                          std::initializer_list<Parameter> parameters = {});
 

@@ -13,7 +13,6 @@ namespace datahub::worker {
 
 // Advisory locks on a database, out of reach of SQL. We use them as flags that PostgreSQL lowers
 // for us however a transaction ends, and keeps for a prepared one across restarts.
-
 enum class Flag {
     Reserved,     // a command needs the database to itself, so our processes must stay out
     SyncsChanged, // the transaction has changed the database's syncs

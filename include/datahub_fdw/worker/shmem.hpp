@@ -21,10 +21,9 @@ struct Latch;
 
 namespace datahub::worker {
 
-// Pauses between attempts.
-
 using Clock = std::chrono::steady_clock;
 
+// Pauses between attempts.
 class Backoff {
 public:
     // The jitter keeps syncs that failed together from coming back together.

@@ -1,4 +1,6 @@
+// Keeps the keys of a client fresh: rereads a rotated file, and renews temporary credentials.
 #include <cerrno>
+#include <map>
 #include <system_error>
 
 #include <fmt/core.h>
@@ -13,7 +15,6 @@
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
-
 namespace {
 
 using namespace std::chrono_literals;
@@ -22,7 +23,73 @@ constexpr Clock::duration shortest_pause = 100ms;
 // If DataHub refuses new credentials too, the cause is elsewhere, and more of them would not help.
 constexpr Clock::duration refusal_memory = 10s;
 
+// Far longer than writing a small file takes, even on a busy machine.
+constexpr std::chrono::seconds rotation_grace{5};
+
+[[noreturn]] void fail_file(const std::string &path, const std::string &problem)
+{
+    throw Error(ErrorKind::BadSetting,
+                fmt::format("could not read credentials_file {}: {}", in_quotes(path), problem), {},
+                "It must be a JSON object with AccessKeyId, AccessKeySecret and, for temporary "
+                "credentials, SecurityToken, in a file that PostgreSQL can read.");
+}
+
+// Keys are ASCII, so every other character becomes one byte that clean_header_value() rejects.
+// Transcoding would fail on text in a Windows code page, such as a comment in GBK.
+std::string to_ascii(std::string_view content)
+{
+    // A newline that was appended to UTF-16 is only half of a character.
+    rapidjson::MemoryStream bytes(content.data(), content.find_last_not_of("\r\n") + 1);
+    rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(bytes);
+    std::string text;
+    while (input.Peek() != 0)
+        text += static_cast<char>(std::min(input.Take(), 0x80U));
+    return text;
+}
+
+std::string read_file(const std::string &path, size_t size)
+{
+    try {
+        return read_secret_file(path, size);
+    } catch (const std::system_error &error) {
+        fail_file(path, error.code().message());
+    }
+}
+
 } // namespace
+
+// Credentials that expire, shared by all the clients of a process that have one issuer.
+//
+// They are renewed by the first request after half of their lifetime. If the issuer is down then,
+// the old ones stay in use, and it is asked again each time an eighth of what remains has passed.
+// With credentials for an hour, an outage of the issuer goes unnoticed unless it lasts 30 minutes.
+class TemporaryCredentials {
+public:
+    // For the caller's thread. The result lasts as long as the process, and is for the I/O thread.
+    static TemporaryCredentials &shared_by(const CredentialIssuer &issuer, CredentialsKind kind);
+
+    // Makes keys() fit for use, or throws the issuer's error.
+    Task<> refresh(const CredentialIssuer &issuer);
+    const Credentials &keys() const { return keys_; }
+
+    // DataHub has refused `used`. Tells whether refresh() may now give something else.
+    bool note_refusal(const Credentials &used);
+
+private:
+    bool have_expired() const { return Clock::now() >= expires_at_; }
+    Task<> renew(const CredentialIssuer &issuer);
+
+    static constexpr Clock::time_point long_ago = Clock::time_point::min();
+
+    Credentials keys_;
+    Clock::time_point renew_at_ = long_ago;
+    Clock::time_point expires_at_ = long_ago;
+    Clock::time_point refused_at_ = long_ago;
+    Gate renewal_{1};
+    // When the last renewal ended, and its error if it failed.
+    Clock::time_point attempted_at_ = long_ago;
+    std::optional<Error> failure_;
+};
 
 TemporaryCredentials &TemporaryCredentials::shared_by(const CredentialIssuer &issuer,
                                                       CredentialsKind kind)
@@ -76,43 +143,6 @@ bool TemporaryCredentials::note_refusal(const Credentials &used)
     expires_at_ = refused_at_ = Clock::now();
     return true;
 }
-
-namespace {
-
-// Far longer than writing a small file takes, even on a busy machine.
-constexpr std::chrono::seconds rotation_grace{5};
-
-[[noreturn]] void fail_file(const std::string &path, const std::string &problem)
-{
-    throw Error(ErrorKind::BadSetting,
-                fmt::format("could not read credentials_file {}: {}", in_quotes(path), problem), {},
-                "It must be a JSON object with AccessKeyId, AccessKeySecret and, for temporary "
-                "credentials, SecurityToken, in a file that PostgreSQL can read.");
-}
-
-// Keys are ASCII, so every other character becomes one byte that clean_header_value() rejects.
-// Transcoding would fail on text in a Windows code page, such as a comment in GBK.
-std::string to_ascii(std::string_view content)
-{
-    // A newline that was appended to UTF-16 is only half of a character.
-    rapidjson::MemoryStream bytes(content.data(), content.find_last_not_of("\r\n") + 1);
-    rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(bytes);
-    std::string text;
-    while (input.Peek() != 0)
-        text += static_cast<char>(std::min(input.Take(), 0x80U));
-    return text;
-}
-
-std::string read_file(const std::string &path, size_t size)
-{
-    try {
-        return read_secret_file(path, size);
-    } catch (const std::system_error &error) {
-        fail_file(path, error.code().message());
-    }
-}
-
-} // namespace
 
 Credentials parse_credentials_file(std::string_view content, const std::string &path)
 {

@@ -1,3 +1,4 @@
+// Gets keys from the environment, from an ECS instance's metadata service, or from STS.
 #include <cerrno>
 #include <cstdlib>
 #include <ctime>
@@ -15,21 +16,6 @@
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
-
-std::string read_secret_file(const std::string &path, size_t max_size)
-{
-    std::string content(max_size, '\0');
-    const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    const ssize_t length = fd < 0 ? -1 : read(fd, content.data(), max_size);
-    const int error = errno;
-    if (fd >= 0)
-        close(fd);
-    if (length < 0)
-        throw std::system_error(error, std::generic_category());
-    content.resize(length);
-    return content;
-}
-
 namespace {
 
 using namespace std::chrono_literals;
@@ -255,6 +241,20 @@ std::string cause_of(const Error &error)
 }
 
 } // namespace
+
+std::string read_secret_file(const std::string &path, size_t max_size)
+{
+    std::string content(max_size, '\0');
+    const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const ssize_t length = fd < 0 ? -1 : read(fd, content.data(), max_size);
+    const int error = errno;
+    if (fd >= 0)
+        close(fd);
+    if (length < 0)
+        throw std::system_error(error, std::generic_category());
+    content.resize(length);
+    return content;
+}
 
 Credentials credentials_from_environment()
 {

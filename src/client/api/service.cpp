@@ -1,3 +1,4 @@
+// Describes topics, reads pages, and finds the extent of shards and the sequence at a time.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -8,8 +9,9 @@
 #include "datahub_fdw/client/error.hpp"
 
 namespace datahub::client {
-
 namespace {
+
+// Requests and pauses.
 
 constexpr int64_t versions_per_page = 100;
 // A new shard is missing from the list, or unknown to a server, only for a moment.
@@ -63,6 +65,118 @@ std::string schema_page_body(int page)
         .add("PageNumber", page)
         .add("PageSize", versions_per_page)
         .text();
+}
+
+// Finding where shards begin and end.
+
+// Records can arrive or expire between two calls, but rarely several times in a row.
+constexpr int most_time_seeks = 3;
+
+void set_single_record(ShardExtent &extent, int64_t sequence, int64_t time)
+{
+    extent.oldest_sequence = sequence;
+    extent.end_sequence = sequence + 1;
+    extent.oldest_time = extent.latest_time = time;
+}
+
+void settle_by_reply(const ReadReply &reply, ShardExtent &extent)
+{
+    if (!reply.page->records().empty()) {
+        const Record &record = reply.page->records().front();
+        set_single_record(extent, record.sequence, record.system_time);
+    } else if (reply.latest_time > 0 && reply.latest_sequence == reply.start_sequence &&
+               reply.start_sequence == extent.oldest_sequence) {
+        set_single_record(extent, reply.latest_sequence, reply.latest_time); // a short page
+    } else {
+        // Once every record has expired, the cursors may not tell how many there were.
+        const bool had_records = reply.start_sequence <= 0 && reply.latest_sequence > 0;
+        extent.oldest_sequence = extent.end_sequence = std::max(
+            extent.oldest_sequence, had_records ? reply.latest_sequence + 1 : reply.start_sequence);
+    }
+}
+
+// OLDEST and LATEST can agree on an empty shard just as on one with a single sequence.
+Task<> settle_by_reading(Session &session, const TopicRef &ref, const Topic &topic,
+                         Measure &measure)
+{
+    ShardExtent &extent = measure.extent;
+    ReadRequest read;
+    read.shard = extent.shard.id;
+    read.cursor = measure.oldest.text;
+    read.format = topic.batched ? Protocol::Batch : Protocol::Json;
+    const CellMap cell_map(topic, topic.schema);
+    try {
+        const ReadReply reply = co_await read_page(session, ref, read, cell_map);
+        settle_by_reply(reply, extent);
+    } catch (const Error &error) {
+        // A record that cannot be decoded is there all the same, and is the reader's to report.
+        if (error.kind() == ErrorKind::Unsupported || error.kind() == ErrorKind::LimitExceeded)
+            set_single_record(extent, extent.oldest_sequence, measure.oldest.time);
+        else if (!is_invalid_shard_operation(error) || extent.shard.state != ShardState::Closed)
+            throw;
+    }
+}
+
+Task<> measure_extent(Session &session, const TopicRef &ref, const Topic &topic,
+                      ShardExtent &extent)
+{
+    Measure measure = co_await measure_shard(session, ref, topic, extent.shard);
+    extent = std::move(measure.extent);
+}
+
+// Lists and measures the shards until none of them is in the middle of a change.
+Task<std::vector<ShardExtent>> measure_shards(Session &session, const TopicRef &ref,
+                                              const Topic &topic,
+                                              const std::optional<std::vector<int>> &only_shards)
+{
+    const auto unavailable = [](const Shard &s) { return s.state == ShardState::Unavailable; };
+    const auto unwanted = [&](const Shard &shard) {
+        return only_shards && std::count(only_shards->begin(), only_shards->end(), shard.id) == 0;
+    };
+    for (ShardWait wait(session);;) {
+        std::vector<Shard> shards = co_await fetch_shards(session, ref);
+        std::erase_if(shards, unwanted);
+        if (const auto found = std::find_if(shards.begin(), shards.end(), unavailable);
+            found != shards.end()) {
+            co_await wait.pause(ref, found->id, &*found);
+            continue;
+        }
+
+        std::vector<ShardExtent> extents(shards.size());
+        std::vector<Task<>> tasks;
+        for (size_t i = 0; i < shards.size(); ++i) {
+            extents[i].shard = std::move(shards[i]);
+            tasks.push_back(measure_extent(session, ref, topic, extents[i]));
+        }
+        std::optional<Error> service_error;
+        try {
+            co_await run_all(std::move(tasks));
+            co_return extents;
+        } catch (const Error &error) {
+            if (!is_shard_in_doubt(error) && !is_invalid_cursor(error))
+                throw;
+            service_error = error;
+        }
+        co_await wait.pause(*service_error);
+    }
+}
+
+// Gives nothing if the service's answer is no use.
+Task<std::optional<int64_t>> seek_time(Session &session, const TopicRef &ref, int shard,
+                                       int64_t time_ms)
+{
+    std::optional<Cursor> cursor;
+    try {
+        cursor = co_await fetch_cursor(session, ref, shard, Seek::SystemTime, time_ms);
+    } catch (const Error &error) {
+        if (!is_shard_in_doubt(error))
+            throw;
+    }
+    // A cursor that points at no record may have a wrong sequence.
+    std::optional<int64_t> sequence;
+    if (cursor && cursor->sequence >= 0 && cursor->time > 0 && cursor->time >= time_ms)
+        sequence = cursor->sequence;
+    co_return sequence;
 }
 
 } // namespace
@@ -177,120 +291,6 @@ Task<> ShardWait::pause(const Error &service_error)
     throw Error(ErrorKind::ShardUnavailable, service_error.message(), service_error.detail(),
                 "The shard may be splitting or merging. Try again.");
 }
-
-namespace {
-
-// Records can arrive or expire between two calls, but rarely several times in a row.
-constexpr int most_time_seeks = 3;
-
-void set_single_record(ShardExtent &extent, int64_t sequence, int64_t time)
-{
-    extent.oldest_sequence = sequence;
-    extent.end_sequence = sequence + 1;
-    extent.oldest_time = extent.latest_time = time;
-}
-
-void settle_by_reply(const ReadReply &reply, ShardExtent &extent)
-{
-    if (!reply.page->records().empty()) {
-        const Record &record = reply.page->records().front();
-        set_single_record(extent, record.sequence, record.system_time);
-    } else if (reply.latest_time > 0 && reply.latest_sequence == reply.start_sequence &&
-               reply.start_sequence == extent.oldest_sequence) {
-        set_single_record(extent, reply.latest_sequence, reply.latest_time); // a short page
-    } else {
-        // Once every record has expired, the cursors may not tell how many there were.
-        const bool had_records = reply.start_sequence <= 0 && reply.latest_sequence > 0;
-        extent.oldest_sequence = extent.end_sequence = std::max(
-            extent.oldest_sequence, had_records ? reply.latest_sequence + 1 : reply.start_sequence);
-    }
-}
-
-// OLDEST and LATEST can agree on an empty shard just as on one with a single sequence.
-Task<> settle_by_reading(Session &session, const TopicRef &ref, const Topic &topic,
-                         Measure &measure)
-{
-    ShardExtent &extent = measure.extent;
-    ReadRequest read;
-    read.shard = extent.shard.id;
-    read.cursor = measure.oldest.text;
-    read.format = topic.batched ? Protocol::Batch : Protocol::Json;
-    const CellMap cell_map(topic, topic.schema);
-    try {
-        const ReadReply reply = co_await read_page(session, ref, read, cell_map);
-        settle_by_reply(reply, extent);
-    } catch (const Error &error) {
-        // A record that cannot be decoded is there all the same, and is the reader's to report.
-        if (error.kind() == ErrorKind::Unsupported || error.kind() == ErrorKind::LimitExceeded)
-            set_single_record(extent, extent.oldest_sequence, measure.oldest.time);
-        else if (!is_invalid_shard_operation(error) || extent.shard.state != ShardState::Closed)
-            throw;
-    }
-}
-
-Task<> measure_extent(Session &session, const TopicRef &ref, const Topic &topic,
-                      ShardExtent &extent)
-{
-    Measure measure = co_await measure_shard(session, ref, topic, extent.shard);
-    extent = std::move(measure.extent);
-}
-
-// Lists and measures the shards until none of them is in the middle of a change.
-Task<std::vector<ShardExtent>> measure_shards(Session &session, const TopicRef &ref,
-                                              const Topic &topic,
-                                              const std::optional<std::vector<int>> &only_shards)
-{
-    const auto unavailable = [](const Shard &s) { return s.state == ShardState::Unavailable; };
-    const auto unwanted = [&](const Shard &shard) {
-        return only_shards && std::count(only_shards->begin(), only_shards->end(), shard.id) == 0;
-    };
-    for (ShardWait wait(session);;) {
-        std::vector<Shard> shards = co_await fetch_shards(session, ref);
-        std::erase_if(shards, unwanted);
-        if (const auto found = std::find_if(shards.begin(), shards.end(), unavailable);
-            found != shards.end()) {
-            co_await wait.pause(ref, found->id, &*found);
-            continue;
-        }
-
-        std::vector<ShardExtent> extents(shards.size());
-        std::vector<Task<>> tasks;
-        for (size_t i = 0; i < shards.size(); ++i) {
-            extents[i].shard = std::move(shards[i]);
-            tasks.push_back(measure_extent(session, ref, topic, extents[i]));
-        }
-        std::optional<Error> service_error;
-        try {
-            co_await run_all(std::move(tasks));
-            co_return extents;
-        } catch (const Error &error) {
-            if (!is_shard_in_doubt(error) && !is_invalid_cursor(error))
-                throw;
-            service_error = error;
-        }
-        co_await wait.pause(*service_error);
-    }
-}
-
-// Gives nothing if the service's answer is no use.
-Task<std::optional<int64_t>> seek_time(Session &session, const TopicRef &ref, int shard,
-                                       int64_t time_ms)
-{
-    std::optional<Cursor> cursor;
-    try {
-        cursor = co_await fetch_cursor(session, ref, shard, Seek::SystemTime, time_ms);
-    } catch (const Error &error) {
-        if (!is_shard_in_doubt(error))
-            throw;
-    }
-    // A cursor that points at no record may have a wrong sequence.
-    std::optional<int64_t> sequence;
-    if (cursor && cursor->sequence >= 0 && cursor->time > 0 && cursor->time >= time_ms)
-        sequence = cursor->sequence;
-    co_return sequence;
-}
-
-} // namespace
 
 Task<Measure> measure_shard(Session &session, const TopicRef &ref, const Topic &topic,
                             const Shard &shard)

@@ -1,3 +1,4 @@
+// Decodes one batch into the records of a page.
 #include <fmt/core.h>
 
 #include "datahub_fdw/client/codec/batch.hpp"
@@ -7,17 +8,38 @@
 #include "datahub_fdw/client/codec/protobuf.hpp"
 #include "datahub_fdw/client/limits.hpp"
 
-namespace datahub::client::batch {
+namespace datahub::client {
+namespace {
+
+using batch::fail_sizes;
+using batch::load;
+using batch::slice;
+
+// Throws StaleSchema if the version is unknown or has fewer fields. A count of 0 means all.
+std::span<const Column> columns_of(const CellMap &cell_map, int version, size_t count)
+{
+    const auto found = cell_map.versions.find(cell_map.blob ? CellMap::blob_version : version);
+    if (found == cell_map.versions.end())
+        throw StaleSchema(fmt::format(
+            "It has schema version {}, which the topic does not list; it may have been deleted.",
+            version));
+    const std::span<const Column> columns = found->second;
+    if (count > columns.size() && cell_map.confirmed)
+        fail_reply("has a batch that does not fit the topic",
+                   fmt::format("The batch's rows have {} values, but the topic has only {} fields.",
+                               count, columns.size()));
+    if (count > columns.size())
+        fail_extra_values(columns.size());
+    return count == 0 ? columns : columns.first(count);
+}
 
 // The rows of a version 0 batch: a bitmap, a slot for each field, long strings, attributes.
-
-namespace {
 
 // `values` is the row from its field count on, which is where offsets are counted from.
 std::string_view read_string(std::string_view slot, std::string_view values)
 {
     const auto last = static_cast<unsigned char>(slot.back());
-    if ((last & inline_flag) != 0)
+    if ((last & batch::inline_flag) != 0)
         return slot.substr(0, last & 7U);
     return slice(values, load<uint32_t>(slot, 4), load<uint32_t>(slot));
 }
@@ -74,25 +96,24 @@ void read_row(std::string_view row, const CellMap &cell_map, PageBuffer &page)
     if (const auto encoding = load<uint32_t>(row); encoding > 1)
         throw Error(ErrorKind::Unsupported,
                     fmt::format("DataHub batch has the unsupported row encoding {}", encoding));
-    const auto columns =
-        columns_of(cell_map, load<int32_t>(row, 4), load<uint32_t>(row, v0_row_header_bytes));
-    const std::string_view values = row.substr(v0_row_header_bytes);
-    const std::string_view bitmap = slice(values, 4, bitmap_bytes(columns.size()));
-    const char *slots = slice(values, 4 + bitmap.size(), columns.size() * slot_bytes).data();
+    const auto columns = columns_of(cell_map, load<int32_t>(row, 4),
+                                    load<uint32_t>(row, batch::v0_row_header_bytes));
+    const std::string_view values = row.substr(batch::v0_row_header_bytes);
+    const std::string_view bitmap = slice(values, 4, batch::bitmap_bytes(columns.size()));
+    const char *slots = slice(values, 4 + bitmap.size(), columns.size() * batch::slot_bytes).data();
 
     Cell *cells = page.begin_record();
     const size_t width = page.width();
     for (size_t i = 0; i < columns.size(); ++i) {
         if (columns[i].cell < width && (bitmap[i / 8] >> (i % 8) & 1) != 0)
-            cells[columns[i].cell] =
-                read_slot(columns[i].type, {slots + i * slot_bytes, slot_bytes}, values);
+            cells[columns[i].cell] = read_slot(
+                columns[i].type, {slots + i * batch::slot_bytes, batch::slot_bytes}, values);
     }
     const size_t attributes = load<uint32_t>(row, 12);
     read_attributes(slice(row, attributes, row.size() - attributes), page);
 }
 
-} // namespace
-
+// Adds exactly `count` records that fill the body, or throws BadReply.
 void decode_v0_rows(std::string_view body, size_t count, const CellMap &cell_map, PageBuffer &page)
 {
     // Check the sizes first. After a wrong one, other bytes would be taken for a schema version.
@@ -106,8 +127,6 @@ void decode_v0_rows(std::string_view body, size_t count, const CellMap &cell_map
 }
 
 // The rows of a version 1 batch: Avro's binary encoding of each field, then of the attributes.
-
-namespace {
 
 class AvroReader {
 public:
@@ -190,8 +209,7 @@ void read_attributes(AvroReader &reader, PageBuffer &page)
         fail_sizes();
 }
 
-} // namespace
-
+// Adds exactly `count` records that fill the body, or throws BadReply.
 void decode_avro_rows(std::string_view body, size_t count, std::span<const Column> columns,
                       PageBuffer &page)
 {
@@ -202,16 +220,7 @@ void decode_avro_rows(std::string_view body, size_t count, std::span<const Colum
     }
 }
 
-} // namespace datahub::client::batch
-
-namespace datahub::client {
-
 // The header of a batch, in both versions.
-
-namespace {
-
-using batch::avro_encoding;
-using batch::load;
 
 constexpr size_t v1_short_header_bytes = 36;
 constexpr std::string_view zstd_magic = "\x28\xB5\x2F\xFD";
@@ -227,7 +236,7 @@ struct Header {
     uint32_t records = 0;
     uint32_t body_offset = batch::v0_header_bytes;
     // Version 1 only.
-    uint16_t row_encoding = avro_encoding;
+    uint16_t row_encoding = batch::avro_encoding;
     int32_t schema_version = 0;
     uint32_t fields = 0;
 };
@@ -256,13 +265,13 @@ Header parse_header(std::string_view bytes)
         header.schema_version = load<int32_t>(bytes, 24);
         header.body_offset = load<uint32_t>(bytes, 28);
         if (header.body_offset < v1_short_header_bytes)
-            batch::fail_sizes();
+            fail_sizes();
         if (header.body_offset >= batch::v1_header_bytes)
             header.fields = load<uint32_t>(bytes, 36);
     }
     if (header.body_offset > bytes.size())
-        batch::fail_sizes();
-    if (header.row_encoding != avro_encoding)
+        fail_sizes();
+    if (header.row_encoding != batch::avro_encoding)
         fail_unsupported(fmt::format("row encoding {}", header.row_encoding));
     return header;
 }
@@ -286,7 +295,7 @@ std::string_view open_body(const Header &header, std::string_view stored, PageBu
     const Compression codec = codec_of(header, stored);
     if (codec == Compression::None) {
         if (header.raw_size != stored.size())
-            batch::fail_sizes();
+            fail_sizes();
         return stored;
     }
     page.check_room(header.raw_size);
@@ -301,7 +310,7 @@ void decode_uncounted_rows(std::string_view body, size_t count, std::span<const 
     const size_t first = page.count();
     for (size_t dropped = 0;; ++dropped) {
         try {
-            return batch::decode_avro_rows(body, count, columns, page);
+            return decode_avro_rows(body, count, columns, page);
         } catch (const Error &error) {
             if (error.kind() != ErrorKind::BadReply)
                 throw;
@@ -310,7 +319,7 @@ void decode_uncounted_rows(std::string_view body, size_t count, std::span<const 
         // Only nullable fields can have been appended.
         if (columns.size() <= 1 || !columns.back().nullable || dropped == most_fields_to_guess) {
             if (schema_confirmed)
-                batch::fail_sizes();
+                fail_sizes();
             throw StaleSchema("The rows of its batch cannot be decoded with it.");
         }
         columns = columns.first(columns.size() - 1);
@@ -323,36 +332,19 @@ void decode_rows(const Header &header, std::string_view body, const CellMap &cel
     if (header.records > limits::batch_records)
         fail_limit("records in a batch", limits::batch_records);
     if (header.records == 0 || header.records > body.size())
-        batch::fail_sizes();
+        fail_sizes();
     page.expect(header.records);
     if (header.version == 0)
-        return batch::decode_v0_rows(body, header.records, cell_map, page);
+        return decode_v0_rows(body, header.records, cell_map, page);
 
-    const auto columns = batch::columns_of(cell_map, header.schema_version, header.fields);
+    const auto columns = columns_of(cell_map, header.schema_version, header.fields);
     if (header.fields > 0 || cell_map.blob)
-        batch::decode_avro_rows(body, header.records, columns, page);
+        decode_avro_rows(body, header.records, columns, page);
     else
         decode_uncounted_rows(body, header.records, columns, cell_map.confirmed, page);
 }
 
 } // namespace
-
-std::span<const Column> batch::columns_of(const CellMap &cell_map, int version, size_t count)
-{
-    const auto found = cell_map.versions.find(cell_map.blob ? CellMap::blob_version : version);
-    if (found == cell_map.versions.end())
-        throw StaleSchema(fmt::format(
-            "It has schema version {}, which the topic does not list; it may have been deleted.",
-            version));
-    const std::span<const Column> columns = found->second;
-    if (count > columns.size() && cell_map.confirmed)
-        fail_reply("has a batch that does not fit the topic",
-                   fmt::format("The batch's rows have {} values, but the topic has only {} fields.",
-                               count, columns.size()));
-    if (count > columns.size())
-        fail_extra_values(columns.size());
-    return count == 0 ? columns : columns.first(count);
-}
 
 void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &page)
 {
@@ -367,7 +359,7 @@ void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &p
     const size_t first = page.count();
     try {
         if (header.length != bytes.size())
-            batch::fail_sizes();
+            fail_sizes();
         decode_rows(header, open_body(header, stored, page), cell_map, page);
     } catch (const Error &error) {
         if (error.kind() != ErrorKind::BadReply)

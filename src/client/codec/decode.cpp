@@ -1,3 +1,5 @@
+// Decodes the reply to a read into a page. Each format gives -1 for a sequence or a time that the
+// reply omits, and decode_read_reply() fills in what it can.
 #include <array>
 
 #include <fmt/core.h>
@@ -12,7 +14,6 @@
 #include "datahub_fdw/client/text.hpp"
 
 namespace datahub::client {
-
 namespace {
 
 void forget_unless_below(int64_t &value, int64_t limit)
@@ -21,47 +22,7 @@ void forget_unless_below(int64_t &value, int64_t limit)
         value = -1;
 }
 
-} // namespace
-
-ReadReply decode_read_reply(Protocol format, Bytes body, const CellMap &cell_map, size_t max_bytes)
-{
-    ReadReply reply;
-    reply.page = std::make_shared<PageBuffer>(cell_map, max_bytes);
-    if (format == Protocol::Json)
-        decode_json(std::move(body), cell_map, reply);
-    else
-        decode_framed(format, std::move(body), cell_map, reply);
-
-    const auto entries = static_cast<int64_t>(reply.entries);
-    if (reply.stated_entries.value_or(entries) != entries)
-        fail_reply("does not have as many records as it claims");
-    if (reply.next_cursor.empty() && (entries > 0 || !reply.stated_entries))
-        fail_reply("has no NextCursor");
-    forget_unless_below(reply.start_sequence, limits::sequence);
-    forget_unless_below(reply.latest_sequence, limits::sequence);
-    forget_unless_below(reply.latest_time, limits::system_time);
-
-    // Old servers number only the first record.
-    if (format != Protocol::Batch && reply.start_sequence >= 0) {
-        int64_t sequence = reply.start_sequence;
-        for (Record &record : reply.page->all()) {
-            if (record.sequence == -1)
-                record.sequence = sequence;
-            ++sequence;
-        }
-    }
-    reply.page->seal();
-    return reply;
-}
-
-void fail_extra_values(size_t expected)
-{
-    throw StaleSchema(fmt::format("It has more than {} values.", expected));
-}
-
-// The protobuf reply to a read, whose entries are either records or batches.
-
-namespace {
+// The protobuf reply, whose entries are either records or batches.
 
 using protozero::pbf_reader;
 
@@ -133,8 +94,7 @@ void decode_attribute(std::string_view bytes, PageBuffer &page)
     page.add_attribute(attribute.key, attribute.value);
 }
 
-// A record begins with its cursors, which nothing reads. This passes over them faster than
-// protozero.
+// A record begins with its cursors, which nothing reads. This skips them faster than protozero.
 std::string_view without_cursors(std::string_view record)
 {
     for (const uint32_t tag : {bytes_field(4), bytes_field(5)}) {
@@ -242,8 +202,6 @@ void decode_message(pbf_reader message, bool batches, const CellMap &cell_map, R
     }
 }
 
-} // namespace
-
 void decode_framed(Protocol format, Bytes body, const CellMap &cell_map, ReadReply &reply)
 {
     const std::string_view message = unframe(reply.page->keep(std::move(body)));
@@ -251,9 +209,7 @@ void decode_framed(Protocol format, Bytes body, const CellMap &cell_map, ReadRep
         [&] { decode_message(pbf_reader(message), format == Protocol::Batch, cell_map, reply); });
 }
 
-// Reads a JSON page in one pass, with no tree and no copy of any value.
-
-namespace {
+// The JSON reply, which is read in one pass, with no tree and no copy of any value.
 
 // What the next value is taken to be. Those up to Attributes are also the containers.
 enum class Slot {
@@ -477,13 +433,49 @@ private:
     bool has_data_ = false;
 };
 
-} // namespace
-
 void decode_json(Bytes body, const CellMap &cell_map, ReadReply &reply)
 {
     PageHandler handler(cell_map, reply);
     parse_in_place(body, handler);
     reply.page->keep(std::move(body));
+}
+
+} // namespace
+
+ReadReply decode_read_reply(Protocol format, Bytes body, const CellMap &cell_map, size_t max_bytes)
+{
+    ReadReply reply;
+    reply.page = std::make_shared<PageBuffer>(cell_map, max_bytes);
+    if (format == Protocol::Json)
+        decode_json(std::move(body), cell_map, reply);
+    else
+        decode_framed(format, std::move(body), cell_map, reply);
+
+    const auto entries = static_cast<int64_t>(reply.entries);
+    if (reply.stated_entries.value_or(entries) != entries)
+        fail_reply("does not have as many records as it claims");
+    if (reply.next_cursor.empty() && (entries > 0 || !reply.stated_entries))
+        fail_reply("has no NextCursor");
+    forget_unless_below(reply.start_sequence, limits::sequence);
+    forget_unless_below(reply.latest_sequence, limits::sequence);
+    forget_unless_below(reply.latest_time, limits::system_time);
+
+    // Old servers number only the first record.
+    if (format != Protocol::Batch && reply.start_sequence >= 0) {
+        int64_t sequence = reply.start_sequence;
+        for (Record &record : reply.page->all()) {
+            if (record.sequence == -1)
+                record.sequence = sequence;
+            ++sequence;
+        }
+    }
+    reply.page->seal();
+    return reply;
+}
+
+void fail_extra_values(size_t expected)
+{
+    throw StaleSchema(fmt::format("It has more than {} values.", expected));
 }
 
 } // namespace datahub::client

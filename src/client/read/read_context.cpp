@@ -1,3 +1,4 @@
+// Reads pages for the feeds of one topic, keeps its schema current, and sizes each read.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -6,7 +7,6 @@
 #include "datahub_fdw/client/read/read_context.hpp"
 
 namespace datahub::client {
-
 namespace {
 
 // Enough for a sync's next transaction. More would only push pages out of the processor's cache.
@@ -19,6 +19,20 @@ constexpr int most_schema_fetches = 3;
 constexpr size_t usual_value_bytes = 16;
 constexpr size_t usual_blob_bytes = limits::kilobyte;
 constexpr size_t usual_batch_records = 1000;
+
+// The sizes of pages.
+
+// Two waiting and two with the caller.
+constexpr size_t pages_per_share = 4;
+// Larger pages gain nothing, and fall out of the processor's cache.
+constexpr size_t largest_target = 2 * limits::megabyte;
+// A page may miss its target by this factor before it is thrown away.
+constexpr size_t tolerance = 4;
+constexpr size_t least_max_bytes = 256 * limits::kilobyte;
+// How fast the limit grows once the caller wants more than it expected.
+constexpr size_t growth = 4;
+// How fast it shrinks before a record that cannot be decoded. Each step fetches the schema again.
+constexpr size_t retreat = 16;
 
 } // namespace
 
@@ -149,22 +163,6 @@ Task<std::vector<Shard>> ReadContext::list_shards()
     }
     co_return shards;
 }
-
-namespace {
-
-// Two waiting and two with the caller.
-constexpr size_t pages_per_share = 4;
-// Larger pages gain nothing, and fall out of the processor's cache.
-constexpr size_t largest_target = 2 * limits::megabyte;
-// A page may miss its target by this factor before it is thrown away.
-constexpr size_t tolerance = 4;
-constexpr size_t least_max_bytes = 256 * limits::kilobyte;
-// How fast the limit grows once the caller wants more than it expected.
-constexpr size_t growth = 4;
-// How fast it shrinks before a record that cannot be decoded. Each step fetches the schema again.
-constexpr size_t retreat = 16;
-
-} // namespace
 
 PageSizer::PageSizer(ReadContext &context) : context_(context)
 {

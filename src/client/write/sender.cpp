@@ -1,3 +1,4 @@
+// Routes rows to shards and sends them in order, through splits, merges and partial failures.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -7,11 +8,40 @@
 #include "datahub_fdw/client/write/sender.hpp"
 
 namespace datahub::client {
-
 namespace {
 
 // A small INSERT stays in one shard, and so in order; a large one is spread in efficient requests.
 constexpr size_t run_length = 500;
+
+// With a shard key, the accepted rows can form thousands of runs.
+constexpr size_t most_runs_shown = 10;
+
+// Lists the accepted rows, as in "1 to 6, 8, 10 to 12". `earlier` rows came before these.
+std::string list_accepted(size_t earlier, std::span<const Row> rows)
+{
+    std::vector<std::pair<size_t, size_t>> runs;
+    if (earlier > 0)
+        runs.emplace_back(1, earlier);
+    for (size_t i = 0; i < rows.size(); ++i) {
+        const size_t number = earlier + i + 1;
+        if (rows[i].accepted && !runs.empty() && runs.back().second == number - 1)
+            runs.back().second = number;
+        else if (rows[i].accepted)
+            runs.emplace_back(number, number);
+    }
+    std::vector<std::string> shown;
+    size_t others = 0;
+    for (const auto &[first, last] : runs) {
+        if (shown.size() == most_runs_shown)
+            others += last - first + 1;
+        else
+            shown.push_back(first == last ? std::to_string(first)
+                                          : fmt::format("{} to {}", first, last));
+    }
+    if (others > 0)
+        shown.push_back(fmt::format("and {} more up to row {}", others, runs.back().second));
+    return join(shown);
+}
 
 } // namespace
 
@@ -75,40 +105,6 @@ const Shard *Router::route(Row &row)
         row.shard = shard->id;
     return shard;
 }
-
-namespace {
-
-// With a shard key, the accepted rows can form thousands of runs.
-constexpr size_t most_runs_shown = 10;
-
-// Lists the accepted rows, as in "1 to 6, 8, 10 to 12". `earlier` rows came before these.
-std::string list_accepted(size_t earlier, std::span<const Row> rows)
-{
-    std::vector<std::pair<size_t, size_t>> runs;
-    if (earlier > 0)
-        runs.emplace_back(1, earlier);
-    for (size_t i = 0; i < rows.size(); ++i) {
-        const size_t number = earlier + i + 1;
-        if (rows[i].accepted && !runs.empty() && runs.back().second == number - 1)
-            runs.back().second = number;
-        else if (rows[i].accepted)
-            runs.emplace_back(number, number);
-    }
-    std::vector<std::string> shown;
-    size_t others = 0;
-    for (const auto &[first, last] : runs) {
-        if (shown.size() == most_runs_shown)
-            others += last - first + 1;
-        else
-            shown.push_back(first == last ? std::to_string(first)
-                                          : fmt::format("{} to {}", first, last));
-    }
-    if (others > 0)
-        shown.push_back(fmt::format("and {} more up to row {}", others, runs.back().second));
-    return join(shown);
-}
-
-} // namespace
 
 WriteFormat choose_format(const PublishOptions &options, const Topic &topic)
 {

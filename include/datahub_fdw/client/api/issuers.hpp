@@ -9,9 +9,8 @@
 
 namespace datahub::client {
 
-// Reading a small file that holds keys or a token.
-
-// At most so many bytes. It never waits, as it might for a named pipe. Throws std::system_error.
+// Reads at most so many bytes of a file that holds keys or a token. It never waits, as it might for
+// a named pipe. Throws std::system_error.
 std::string read_secret_file(const std::string &path, size_t max_size);
 
 // Where the option `credentials` gets keys: the environment, an ECS instance's metadata service, or

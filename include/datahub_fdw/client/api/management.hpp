@@ -8,8 +8,6 @@
 
 namespace datahub::client {
 
-// The service's rules for the names of new projects, topics and fields.
-
 // Throws BadSetting, with the rule that the name breaks. `what` is "project", "topic" or "field".
 // Names that already exist only need to pass check_name().
 void check_new_name(std::string_view what, std::string_view name);

@@ -19,9 +19,7 @@
 
 namespace datahub::client {
 
-// DataHub's request signature.
-
-// "Fri, 25 Dec 2026 09:15:08 GMT"
+// The Date header, as in "Fri, 25 Dec 2026 09:15:08 GMT".
 std::string http_date(int64_t time_ms);
 
 // What follows "DATAHUB <access id>:" in the Authorization header.

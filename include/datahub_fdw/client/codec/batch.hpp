@@ -1,13 +1,12 @@
-// The parts of the batch format that its decoders and its encoder share.
+// The parts of the batch format that its decoder and its encoder share.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <span>
 #include <string_view>
 
-#include "datahub_fdw/client/codec/page_buffer.hpp"
 #include "datahub_fdw/client/error.hpp"
 
 namespace datahub::client::batch {
@@ -59,13 +58,5 @@ T load(std::string_view bytes, size_t offset = 0)
     std::memcpy(&value, slice(bytes, offset, sizeof value).data(), sizeof value);
     return little_endian(value);
 }
-
-// Throws StaleSchema if the version is unknown or has fewer fields. A count of 0 means all.
-std::span<const Column> columns_of(const CellMap &cell_map, int version, size_t count);
-
-// These add exactly `count` records that fill the body, or throw BadReply.
-void decode_v0_rows(std::string_view body, size_t count, const CellMap &cell_map, PageBuffer &page);
-void decode_avro_rows(std::string_view body, size_t count, std::span<const Column> columns,
-                      PageBuffer &page);
 
 } // namespace datahub::client::batch

@@ -24,9 +24,6 @@ struct ReadReply {
 // more than `max_bytes`.
 ReadReply decode_read_reply(Protocol format, Bytes body, const CellMap &cell_map, size_t max_bytes);
 
-// These decode one format each. A sequence or time that the reply omits is set to -1.
-void decode_json(Bytes body, const CellMap &cell_map, ReadReply &reply);
-void decode_framed(Protocol format, Bytes body, const CellMap &cell_map, ReadReply &reply);
 // Adds the records of one batch, which the page already keeps.
 void decode_batch(std::string_view bytes, const CellMap &cell_map, PageBuffer &page);
 

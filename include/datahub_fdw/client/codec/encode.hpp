@@ -12,7 +12,6 @@
 namespace datahub::client {
 
 // A record that is ready to be encoded in any wire format.
-
 struct Row {
     std::span<const Cell> cells; // one for each field of the topic
     std::span<const Attribute> attributes;
@@ -43,12 +42,9 @@ struct WriteFormat {
 WriteBody encode_write(const WriteFormat &format, const CellMap &cell_map, int shard,
                        std::span<Row *const> rows);
 
-// These encode batches. All the rows of a version 1 batch have one schema version.
+// The two steps of encoding a version 0 batch.
 void append_v0_row(std::string &output, const Row &row, std::span<const Column> columns);
-void append_avro_row(std::string &output, const Row &row, std::span<const Column> columns);
 std::string make_v0_batch(std::string_view rows, size_t count, Compression codec);
-std::string make_v1_batch(std::string_view rows, size_t count, Compression codec,
-                          int schema_version, size_t fields);
 
 struct WriteFailure {
     size_t index = 0;

@@ -13,14 +13,13 @@
 
 namespace datahub::client {
 
-// Where the values of a record on the wire go among its cells.
-
 struct Column {
     FieldType type = FieldType::String; // in this version
     bool nullable = true;
     uint32_t cell = 0;
 };
 
+// Where the values of a record on the wire go among its cells.
 struct CellMap {
     static constexpr int blob_version = -1;
 

@@ -73,7 +73,6 @@ private:
 };
 
 // Chooses how much a feed asks for, so that its pages fit its share of the memory.
-
 class PageSizer {
 public:
     explicit PageSizer(ReadContext &context);

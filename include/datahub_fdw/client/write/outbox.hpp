@@ -12,8 +12,6 @@
 
 namespace datahub::client {
 
-// What a caller gives to a Publisher.
-
 // How a key chooses a shard in a topic whose shards have no hash ranges. The Go SDK uses FNV-1a.
 enum class KeyHash { Md5, Fnv1a };
 

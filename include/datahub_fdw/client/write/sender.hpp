@@ -12,7 +12,6 @@ namespace datahub::client {
 
 // Chooses the shard of each written record. The client does this itself, so that it can keep each
 // shard's records in order, and because the service does not in every format or mode.
-
 class Router {
 public:
     // Records with neither shard nor key go in runs, beginning with the shard of this turn.
