@@ -101,7 +101,8 @@ $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c $< -o $@
 
-$(SERVER_OBJECTS): OBJECT_FLAGS = $(SERVER_FLAGS) $(if $(filter 1,$(QUICK)),$(UNOPTIMIZED))
+$(SERVER_OBJECTS): OBJECT_FLAGS = $(SERVER_FLAGS) $(if $(filter 1,$(QUICK)),$(UNOPTIMIZED)) \
+	$(SERVER_CXXFLAGS)
 $(EMULATOR_OBJECTS): OBJECT_FLAGS = $(EMULATOR_FLAGS)
 $(PG_BUILD)/src/module.o: OBJECT_FLAGS += $(VERSION_FLAGS)
 $(PG_BUILD)/src/module.o: datahub_fdw.control

@@ -30,7 +30,25 @@ lint-mypy:
 lint-shell:
 	@shellcheck $(SHELL_FILES)
 
-tidy: $(addprefix tidy/,$(filter %.cpp,$(or $(wildcard $(FILES)),$(CPP_FILES))))
+# clang-tidy spends most of its time in the standard library, so it too takes a folder at a time.
+TIDY_FLAGS = -std=c++20 -Iinclude -iquote . $(SERVER_FLAGS) $(EMULATOR_FLAGS) $(VERSION_FLAGS)
+UNITY_SOURCES := $(call sources,$(UNITY_FOLDERS))
+TIDY_FOLDERS := $(patsubst $(BUILD)/tidy/%/all.unity.o,%,\
+	$(call unity_objects,$(BUILD)/tidy,$(UNITY_SOURCES)))
+
+ifdef FILES
+tidy: $(addprefix tidy/,$(filter %.cpp,$(wildcard $(FILES))))
+else
+tidy: $(TIDY_FOLDERS:%=tidy-folder/%) $(UNITY_SOURCES:%=tidy-alone/%) \
+	$(addprefix tidy/,$(filter-out $(UNITY_SOURCES),$(filter %.cpp,$(CPP_FILES))))
+endif
 
 tidy/%: FORCE
-	@scripts/tidy $* -std=c++20 -Iinclude $(SERVER_FLAGS) $(EMULATOR_FLAGS) $(VERSION_FLAGS)
+	@scripts/tidy $* $(TIDY_FLAGS)
+
+tidy-folder/%: $(BUILD)/tidy/%/all.unity.cpp FORCE
+	@scripts/tidy $< $(TIDY_FLAGS)
+
+# Shows that a source compiles by itself, and runs the checks that ignore included files.
+tidy-alone/%: FORCE
+	@CHECKS='-*,misc-unused-alias-decls,misc-unused-using-decls' scripts/tidy $* $(TIDY_FLAGS)

@@ -76,7 +76,8 @@ $(PRECOMPILED).gch:
 # ccache otherwise leaves alone whatever uses a precompiled header.
 release_make = CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime \
 	$(MAKE) -C $(1) BUILD=build PG_BUILD=build/$(notdir $(PG_BUILD)) WERROR= QUICK= \
-	CXXFLAGS='$(UNOPTIMIZED) -include ../$(notdir $(PRECOMPILED)) -fpch-preprocess'
+	CXXFLAGS='$(UNOPTIMIZED) -include ../$(notdir $(PRECOMPILED)) -fpch-preprocess' \
+	SERVER_CXXFLAGS=
 
 RELEASE_LIBRARIES = $(RELEASES:%=$(BUILD)/release-%/$(RELEASE_LIBRARY))
 
