@@ -63,6 +63,18 @@ std::optional<SourceName> other_source_table(SyncId id, const SourceName &name)
     return SourceName{rows.front().get<std::string>(0), rows.front().get<std::string>(1)};
 }
 
+std::optional<SourceName> namesake_in_another_case(SyncId id, const SourceName &name)
+{
+    const auto table = pg::query_bookkeeping(
+                           "SELECT min(source_table) FROM datahub.source_tables WHERE sync_id = $1"
+                           " AND source_database = $2 AND source_table <> $3"
+                           " AND lower(source_table) = lower($3 COLLATE \"C\")",
+                           {id, name.database, name.table})
+                           .front()
+                           .nullable<std::string>(0);
+    return table ? std::optional(SourceName{name.database, *table}) : std::nullopt;
+}
+
 bool has_other_feed(const Sync &sync, const SourceName &name, Oid target)
 {
     return !pg::query_bookkeeping(
@@ -72,9 +84,10 @@ bool has_other_feed(const Sync &sync, const SourceName &name, Oid target)
                 " SELECT FROM datahub.syncs, family WHERE target = member AND id <> $1"
                 " UNION ALL SELECT FROM datahub.source_tables t"
                 " JOIN datahub.syncs s ON s.id = t.sync_id, family"
-                " WHERE member IN (t.target::oid, s.target::oid)"
+                " WHERE member IN (t.target::oid, s.target::oid) AND last_change IS DISTINCT FROM "
+                "$5"
                 " AND (sync_id, source_database, source_table) <> ($1, $2, $3) LIMIT 1",
-                {sync.id, name.database, name.table, target})
+                {sync.id, name.database, name.table, target, int64{DT_NOBEGIN}})
                 .empty();
 }
 

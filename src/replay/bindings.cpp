@@ -1,6 +1,7 @@
 #include "datahub_fdw/replay/bindings.hpp"
 #include "datahub_fdw/catalog/mirror_table.hpp"
 #include "datahub_fdw/catalog/source_tables.hpp"
+#include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/routing.hpp"
 #include "datahub_fdw/replay/schema_changes.hpp"
@@ -61,12 +62,46 @@ Oid Bindings::choose_target(const SourceName &name, const Event &event)
     }
     if (properties.is_mirror)
         return mirror_target_for(config(), name, event);
-    if (properties.tables.empty() && !name.table.empty()) {
-        if (!may_be_the_only_table(config(), name))
-            throw unexpected_table(config(), name, std::nullopt);
+    if (name.table.empty())
+        return config().sync.target;
+    if (properties.tables.empty() && !may_be_the_only_table(config(), name))
+        throw unexpected_table(config(), name, std::nullopt);
+    refuse_namesake(name);
+    if (properties.tables.empty())
         refuse_merge(name);
-    }
     return config().sync.target;
+}
+
+// A pattern for one table matches its namesake in another case too, but does not mean both.
+void Bindings::refuse_namesake(const SourceName &name) const
+{
+    int meant = 0;
+    for (const TablePattern &pattern : config().properties.tables)
+        if (pattern.matches(name))
+            meant += pattern.is_for_one_table() ? 1 : 2;
+    if (meant >= 2)
+        return;
+    const Sync &sync = config().sync;
+    std::optional<SourceName> other = namesake_in_another_case(sync.id, name);
+    for (auto each = feeds_.lower_bound({name.database, ""});
+         each != feeds_.end() && each->first.database == name.database; ++each)
+        if (each->second.leads_to(sync.target) && each->first != name &&
+            client::equal_ignoring_case(each->first.table, name.table))
+            other = each->first;
+    if (!other)
+        return;
+    std::vector<std::string> patterns;
+    for (const TablePattern &pattern : config().properties.tables)
+        patterns.push_back(pattern.text());
+    if (patterns.empty())
+        patterns.push_back(other->pattern());
+    patterns.push_back(name.pattern());
+    throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    fmt::format("tables {} and {} would both go into {}", other->quoted(),
+                                name.quoted(), sync.target_name))
+        .detail("Patterns ignore case. To leave one out, set a filter on _source_table first.")
+        .hint(fmt::format("To let both in: {}",
+                          set_sync_property_command(sync, "tables", client::join(patterns))));
 }
 
 // Tables of one name in two databases are different tables.
@@ -185,8 +220,13 @@ void Bindings::roll_back()
 {
     forget();
     plans_.forget_new_plans();
+    // A sync that takes the first table that it meets has met it even if its record fails.
+    const bool choice_stands = !config().properties.is_mirror && config().properties.tables.empty();
     for (auto &[name, feed] : feeds_) {
         feed.attempted = {};
+        if (choice_stands && feed.target)
+            feed.kept_target = feed.target;
+
         feed.target = feed.kept_target;
     }
 }
@@ -201,7 +241,8 @@ void Bindings::save()
             note_skipped(sync.id, name);
         // A log of plain rows has no tables to tell apart, and no truncates.
         const Feed::Count count = std::exchange(feed.kept, {});
-        if (count.changes == 0 || !config().format().has_changes)
+        const bool is_met = is_mirror ? count.changes > 0 : feed.kept_target == sync.target;
+        if (!is_met || !config().format().has_changes)
             continue;
         note_applied(sync.id, name, is_mirror ? feed.kept_target : std::nullopt, count.last_change);
         counts.push_back({name, count.changes, count.last_change});

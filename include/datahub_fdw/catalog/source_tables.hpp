@@ -12,7 +12,8 @@ extern "C" {
 
 namespace datahub::sync {
 
-// `mirror_target` is unset for a sync with one target.
+// `mirror_target` is unset for a sync with one target. `last_change` is DT_NOBEGIN if every change
+// so far has failed.
 void note_applied(SyncId id, const SourceName &name, std::optional<Oid> mirror_target,
                   TimestampTz last_change);
 std::optional<TimestampTz> last_change_applied(SyncId id, const SourceName &name);
@@ -25,6 +26,8 @@ bool take_skipped(SyncId id, const SourceName &name);
 
 // Another table, with a name, whose changes the sync has applied to its one target.
 std::optional<SourceName> other_source_table(SyncId id, const SourceName &name);
+// The same, of those in its database whose names differ from it only in case.
+std::optional<SourceName> namesake_in_another_case(SyncId id, const SourceName &name);
 // Whether the target gets changes from any table or sync but this.
 bool has_other_feed(const Sync &sync, const SourceName &name, Oid target);
 

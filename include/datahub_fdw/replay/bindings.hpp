@@ -65,6 +65,7 @@ private:
     Binding *with_new_columns(Binding &binding, const Event &event,
                               const std::function<void()> &close_targets);
     Oid choose_target(const SourceName &name, const Event &event);
+    void refuse_namesake(const SourceName &name) const;
     void refuse_merge(const SourceName &name) const;
     const char *obstacle_to_truncate(const SourceName &name, Oid target, TimestampTz time) const;
 

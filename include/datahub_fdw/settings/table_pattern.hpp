@@ -30,6 +30,7 @@ public:
     // Patterns with commas between them. Empty if any is bad.
     static std::vector<TablePattern> parse_list(std::string_view text);
 
+    std::string text() const { return SourceName{database_.value_or(""), spelt_table_}.pattern(); }
     bool matches(const SourceName &name) const;
     bool is_for_one_table() const { return table_.find('*') == std::string::npos; }
     // Whether it matches the name and no other that the same stream could give.

@@ -41,6 +41,33 @@ def test_tables_of_one_name_are_not_merged_unasked(new_stream, line, ids):
     assert t.ids() == ids
 
 
+@needs("databases")
+@pytest.mark.parametrize("in_one_batch", [True, False])
+def test_a_pattern_for_one_table_does_not_merge_it_with_one_in_another_case(new_stream,
+                                                                            in_one_batch):
+    t = new_stream(tables="shop.t")
+    t.publish(insert(1, "a"))
+    if not in_one_batch:
+        t.call()
+    t.publish(insert(1, "b", table=Table("shop", "T")), insert(2, "c"))
+    failure = t.error()
+    assert failure.sqlstate == NEEDS_A_SETTING and t.rows() == [(1, "a")]
+    t.follow(failure.hint)
+    t.set(filter="_source_table = 't'")
+    assert t.synced() == [(1, "a"), (2, "c")]
+
+
+@needs("fields")
+@pytest.mark.parametrize("in_one_batch", [True, False])
+def test_a_table_is_the_first_even_if_its_record_was_rejected(new_stream, in_one_batch):
+    t = new_stream(f"{KEYED} CHECK (v <> 'bad')", on_error="dead_letter")
+    t.publish(insert(1, "bad"))
+    if not in_one_batch:
+        t.call()
+    t.publish(insert(2, "b", table=OTHER))
+    assert t.error().sqlstate == NEEDS_A_SETTING and t.ids() == []
+
+
 @needs("databases", "dotted_names")
 def test_patterns_choose_the_tables(new_stream):
     t = new_stream(tables=' SHOP_*.order_* , `a.b` ,', exclude_tables="*_9")
