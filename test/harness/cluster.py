@@ -115,8 +115,14 @@ class Cluster:
         path.write_text(text)
         return hand_over(path)
 
-    def log(self) -> str:
-        return self._log.read_text(errors="replace")
+    def log(self, start: int = 0) -> str:
+        """`start` is what log_size() gave earlier."""
+        with open(self._log, "rb") as log:
+            log.seek(start)
+            return log.read().decode(errors="replace")
+
+    def log_size(self) -> int:
+        return self._log.stat().st_size
 
     def take_crashes(self) -> list[str]:
         """The log's reports of a crash since the last call."""

@@ -150,12 +150,21 @@ class Session:
         self.connection.close()
         self.connection = self._open()
 
+    def reset(self) -> None:
+        """Closes the other connections, and ends this one's transaction, role and settings."""
+        self._close_children()
+        self.sql("ROLLBACK")
+        self.sql("DISCARD ALL")
+
     def close(self) -> None:
-        for child in self._children:
-            child.close()
+        self._close_children()
         if self._is_busy():
             self.connection.cancel()  # closing would wait for the statement
         self.connection.close()
+
+    def _close_children(self) -> None:
+        while self._children:
+            self._children.pop().close()
 
     def _is_busy(self) -> bool:
         return (not self.connection.closed and self.connection.get_transaction_status()

@@ -16,11 +16,20 @@ from harness.installation import private_installation
 from harness.stream import Stream
 from harness.system import CHECKOUT, unwind_on_signals
 
+TEST_ROLES = ("SELECT oid::regrole::text FROM pg_roles "
+              "WHERE rolname <> current_user AND rolname !~ '^pg_'")
+
 _database_numbers = itertools.count(1)
+_spare_databases = []  # one that a scenario has emptied for the next
+_HANDS_ON = pytest.StashKey()
 
 
 def pytest_configure():
     unwind_on_signals()
+
+
+def _is_scenario(item):
+    return "new_stream" in getattr(item, "fixturenames", ())
 
 
 def _format_of(item):
@@ -36,7 +45,7 @@ def _can_express(item):
 def pytest_collection_modifyitems(items):
     """Leaves a scenario the formats that can express it. One flat and one JSON format, which
     depend only on its name and parameters, are in `make test`. The others are slow."""
-    scenarios = [item for item in items if "format_name" in getattr(item, "fixturenames", ())]
+    scenarios = [item for item in items if _is_scenario(item)]
     unfit = {item for item in scenarios if not _can_express(item)}
     items[:] = [item for item in items if item not in unfit]
     families = defaultdict(list)
@@ -54,6 +63,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item, nextitem):
+    item.stash[_HANDS_ON] = _is_scenario(item) and _is_scenario(nextitem)
+
+
 @pytest.fixture(scope="session")
 def installation():
     with private_installation() as private:
@@ -66,20 +80,24 @@ def shared_cluster(installation):
         yield running
 
 
-@pytest.fixture
-def cluster(shared_cluster):
-    """Preloads datahub_fdw. A test leaves it running; the roles it made are dropped."""
-    log_start = len(shared_cluster.log())
-    yield shared_cluster
-    print(shared_cluster.log()[log_start:][-8000:])  # pytest shows it if the test failed
-    shared_cluster.wait_until_ready()
-    with shared_cluster.connect() as session:
+def _drop_databases_and_roles(cluster):
+    cluster.wait_until_ready()
+    with cluster.connect() as session:
         for name in session.column("SELECT quote_ident(datname) FROM pg_database "
                                    "WHERE datname <> 'postgres' AND NOT datistemplate"):
             session.sql(f"DROP DATABASE {name} WITH (FORCE)")
-        for name in session.column("SELECT oid::regrole::text FROM pg_roles "
-                                   "WHERE rolname <> current_user AND rolname !~ '^pg_'"):
+        for name in session.column(TEST_ROLES):
             session.sql(f"DROP OWNED BY {name}; DROP ROLE {name}")
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Preloads datahub_fdw. A test leaves it running; the roles it made are dropped."""
+    log_start = shared_cluster.log_size()
+    yield shared_cluster
+    print(shared_cluster.log(log_start)[-8000:])  # pytest shows it if the test failed
+    if not _spare_databases:
+        _drop_databases_and_roles(shared_cluster)
     assert shared_cluster.take_crashes() == []
 
 
@@ -120,9 +138,32 @@ def new_db(emulator):
         yield create
 
 
+def _empty(session):
+    """Returns whether the database is as new. One with roles or workers is not worth trying."""
+    session.reset()
+    if session.rows(f"{TEST_ROLES} UNION SELECT '' FROM datahub.sync_status WHERE started"):
+        return False
+    schemas = session.value("""
+        SELECT string_agg(oid::regnamespace::text, ', ') FROM pg_namespace
+        WHERE nspname !~ '^(pg_.*|information_schema|datahub|hologres)$'""")
+    session.sql(f"""SET lock_timeout = '60s';
+                    DROP SCHEMA {schemas} CASCADE; DROP SERVER hub CASCADE;
+                    CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC""")
+    return not session.rows("SELECT FROM datahub.syncs")
+
+
 @pytest.fixture
-def db(cluster, new_db):
-    return new_db(cluster)
+def db(request, cluster, emulator, new_db):
+    """A scenario takes less time than creating a database, so it hands its own on to the next."""
+    if _spare_databases:
+        session = cluster.connect(_spare_databases.pop())
+        attach_hub(session, emulator)
+    else:
+        session = new_db(cluster)
+    with session:
+        yield session
+        if request.node.stash[_HANDS_ON] and _empty(session):
+            _spare_databases.append(session.database)
 
 
 @pytest.fixture(params=FORMATS)

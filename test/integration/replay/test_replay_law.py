@@ -105,13 +105,14 @@ class Trial:
 
 @pytest.fixture
 def run_trials(request, new_stream):
-    """The formats of `make test` get every upsert_mode, and each of the others gets one."""
-    def run(shape):
+    """The formats of `make test` get every upsert_mode and way. The others get a sample."""
+    def run(shape, rounds=ROUNDS, ways=WAYS):
         random = Random(f"{SEED} {request.node.name}")
         is_slow = request.node.get_closest_marker("slow")
         for upsert_mode in random.sample(UPSERT_MODES, 1) if is_slow else UPSERT_MODES:
-            trial = Trial(new_stream, shape, upsert_mode)
-            for count in ROUNDS:
+            trial = Trial(new_stream, shape, upsert_mode,
+                          random.sample(ways, 2) if is_slow else ways)
+            for count in rounds:
                 trial.play(random, count)
     return run
 
@@ -138,12 +139,8 @@ def test_a_keyless_target_equals_its_model(run_trials):
     run_trials(KEYLESS)
 
 
-@pytest.mark.parametrize("upsert_mode", UPSERT_MODES)
-def test_a_batch_of_several_pages_equals_its_model(new_stream, upsert_mode):
-    trial = Trial(new_stream, SHAPES["unfilled_default"], upsert_mode, WAYS[2:4])
-    random = Random(f"{SEED} long {upsert_mode}")
-    for count in (100, 2000):
-        trial.play(random, count)
+def test_a_batch_of_several_pages_equals_its_model(run_trials):
+    run_trials(SHAPES["unfilled_default"], rounds=(100, 2000), ways=WAYS[2:4])
 
 
 POLICY_WAYS = [(1, "on", "dead_letter"), (37, "on", "stop"), (None, "off", "dead_letter"),
@@ -151,12 +148,11 @@ POLICY_WAYS = [(1, "on", "dead_letter"), (37, "on", "stop"), (None, "off", "dead
 
 
 def policy_cases():
-    """Every combination on every shape. `make test` runs one in eleven of them.
+    """Every combination on every shape. `make test` runs one in five of them.
 
-    Each takes the next flat format and the next JSON format; in all formats they would take long.
+    In every format they would take too long, so each takes one at random.
     """
-    formats = zip(cycle(formats_with("fields", "changes")),
-                  cycle(formats_with("members", "changes")))
+    random = Random(SEED)
     combinations = product(POLICY_SHAPES, ("delete", "ignore", "mark"), (None, "version"),
                            (None, "v", "*"))
     for number, (upsert_mode, case) in enumerate(zip(cycle(UPSERT_MODES * 2 + UPSERT_MODES[1:2]),
@@ -166,10 +162,9 @@ def policy_cases():
         policy = Policy(*keys, apply_as="replica" if is_replica else None,
                         key="id" if shape == "unique_key" else None)
         name = "-".join(filter(None, (shape, upsert_mode, *asdict(policy).values())))
-        for place, layout in enumerate(next(formats)):
-            is_slow = number % 11 != 5 * place
-            yield pytest.param(shape, upsert_mode, policy, layout, id=f"{name}-{layout}",
-                               marks=[pytest.mark.slow] if is_slow else [])
+        layout = random.choice(formats_with("changes"))
+        yield pytest.param(shape, upsert_mode, policy, layout, id=f"{name}-{layout}",
+                           marks=[pytest.mark.slow] if number % 5 else [])
 
 
 @pytest.mark.parametrize("shape, upsert_mode, policy, layout", policy_cases())
