@@ -80,7 +80,7 @@ def _insert(rig: Rig, table: str, rows: list[tuple[Any, ...]]) -> None:
 
 
 def _published(rig: Rig, changes: list[Change]) -> Stream:
-    log = Stream(rig.db, rig.emulator, None, layout="canal", name="binlog")
+    log = Stream(rig.db, rig.emulator, None, format="canal", name="binlog")
     for start in range(0, len(changes), 2000):
         log.publish(*changes[start:start + 2000])
     return log

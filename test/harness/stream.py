@@ -93,14 +93,14 @@ class Stream(Sync):
     """
 
     def __init__(self, db: Session, emulator: Emulator, columns: str | None = KEYED, *,
-                 layout: str = "dts", fields: Fields = ID_AND_V,
+                 format: str = "dts", fields: Fields = ID_AND_V,
                  upstream_key: Sequence[str] | None = None, name: str = "t", partition_by: str = "",
                  shards: int = 1, batch: bool = False, extend: bool = False, blob: bool = True,
                  **properties: object) -> None:
         super().__init__(db, f"src.{name}", name)
         self.emulator = emulator
         self.topic = (PROJECT, name)
-        self.format = FORMATS[layout]
+        self.format = FORMATS[format]
         self.upstream = Table("shop", name, dict(fields),
                               [fields[0][0]] if upstream_key is None else upstream_key)
         self.positions: list[list[Position]] = []  # of the records of each change, as published

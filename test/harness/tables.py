@@ -240,8 +240,8 @@ class Table:
         self.random = random
         self._facts = set(abilities)
         self._types = [each for each in _TYPES if not each.needs or each.needs in abilities]
-        self.layout = "none" if self._chance(0.15) else "dts"
-        self.keyed = self.layout == "dts" or self._chance(0.4)
+        self.format = "none" if self._chance(0.15) else "dts"
+        self.keyed = self.format == "dts" or self._chance(0.4)
         self.upsert_mode = random.choice(UPSERT_MODES)
         self._has_primary_key = self.keyed and self._chance(0.4)
         self.key = [self._key_column(f"k{n}") for n in range(random.choice([1, 1, 1, 2, 3]))]
@@ -263,7 +263,7 @@ class Table:
 
     @property
     def properties(self) -> dict[str, object]:
-        return {"sync_mode": self.layout, "upsert_mode": self.upsert_mode if self.keyed else None,
+        return {"sync_mode": self.format, "upsert_mode": self.upsert_mode if self.keyed else None,
                 **vars(self.policy)}
 
     def changes(self, count: int) -> Iterator[Change]:
@@ -275,7 +275,7 @@ class Table:
                                     k=count - len(sweep))
         for kind, n in sweep + [(kind, self._any_key()) for kind in kinds]:
             old, new = self._row(n), self._row(n)
-            if kind == "insert" or self.layout == "none":
+            if kind == "insert" or self.format == "none":
                 yield insert(*new)
             elif kind == "delete":
                 yield delete(*old)
@@ -324,7 +324,7 @@ class Table:
         return part
 
     def _policy(self) -> Policy:
-        has_changes = self.layout == "dts"
+        has_changes = self.format == "dts"
         names = ",".join(part.name for part in self.key)
         return Policy(
             on_delete=self.random.choice(["delete"] * 5 + ["mark", "mark", "ignore"])

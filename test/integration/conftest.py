@@ -46,10 +46,9 @@ def pytest_collection_modifyitems(items):
     """Leaves a scenario the formats that can express it. One flat and one JSON format, which
     depend only on its name and parameters, are in `make test`. The others are slow."""
     scenarios = [item for item in items if _is_scenario(item)]
-    unfit = {item for item in scenarios if not _can_express(item)}
-    items[:] = [item for item in items if item not in unfit]
-    families = defaultdict(list)
-    for item in (item for item in scenarios if item not in unfit):
+    left_out = {item for item in scenarios if not _can_express(item)}
+    families, samples = defaultdict(list), defaultdict(list)
+    for item in (item for item in scenarios if item not in left_out):
         name = item.callspec.params["format_name"]
         case = "-".join(part for part in item.callspec.id.split("-") if part != name)
         family = _format_of(item).can("fields"), _format_of(item).can("plain")
@@ -61,6 +60,11 @@ def pytest_collection_modifyitems(items):
         family.pop(zlib.crc32(name.encode()) % len(family))
         for item in family:
             item.add_marker(pytest.mark.slow)
+            if item.get_closest_marker("sampled"):
+                samples[item.originalname, item.callspec.params["format_name"]].append(item)
+    for (_, name), cases in samples.items():
+        left_out |= set(cases) - set(cases[list(FORMATS).index(name) % min(3, len(cases))::3])
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -176,7 +180,7 @@ def format_name(request):
 @pytest.fixture
 def new_stream(db, emulator, format_name):
     """new_stream(columns, ...) is a Stream in the scenario's format."""
-    return partial(Stream, db, emulator, layout=format_name)
+    return partial(Stream, db, emulator, format=format_name)
 
 
 @pytest.fixture

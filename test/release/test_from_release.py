@@ -87,7 +87,7 @@ class Shop:
     with a property of its own."""
 
     def __init__(self, db, emulator, has_mirror):
-        self.log = Stream(db, emulator, f"{KEYLESS} CHECK (v <> 'bad')", layout="none", name="log",
+        self.log = Stream(db, emulator, f"{KEYLESS} CHECK (v <> 'bad')", format="none", name="log",
                           shards=2, on_error="dead_letter")
         self.log.set(filter="id <> 6", workers=2)
         self.log.publish(*numbered(0, 2), insert(2, "bad"))
@@ -97,7 +97,7 @@ class Shop:
         self.orders.append_field("colour")
         self.orders.publish(insert(1, "new", "red"), insert(2, "new"))
         self.syncs = [self.log, self.orders]
-        self.binlog = has_mirror and Stream(db, emulator, None, layout="canal", name="binlog")
+        self.binlog = has_mirror and Stream(db, emulator, None, format="canal", name="binlog")
         if self.binlog:
             self.syncs.append(self.binlog.mirror())
             for n in (1, 2):
@@ -255,7 +255,7 @@ def test_the_debian_package_is_upgraded_under_a_running_sync(emulator):
         cluster = stack.enter_context(running_cluster(postgres))
         db = stack.enter_context(cluster.create_database("shop"))
         attach_hub(db, emulator)
-        log = Stream(db, emulator, KEYLESS, layout="none", shards=2)
+        log = Stream(db, emulator, KEYLESS, format="none", shards=2)
         log.call("start_sync")
 
         def goes_on():
@@ -327,7 +327,7 @@ def test_a_sync_of_1_0_runs_an_owners_code_as_that_owner(old, db, emulator, tmp_
 
 @only_from_1_1
 def test_a_dead_letter_with_invalid_text_is_repaired(old, db, emulator, tmp_path):
-    sync = Stream(db, emulator, "id bigint PRIMARY KEY, picture bytea", layout="canal",
+    sync = Stream(db, emulator, "id bigint PRIMARY KEY, picture bytea", format="canal",
                   name="items", binary_encoding="hex", on_error="dead_letter")
     sync.publish_raw({"type": "INSERT", "isDdl": False, "database": "shop", "table": "items",
                       "data": [{"id": "1", "picture": "\ud800x"}]})
@@ -350,12 +350,12 @@ def test_a_dead_letter_with_invalid_text_is_repaired(old, db, emulator, tmp_path
 @only_from_1_1
 def test_the_check_before_the_upgrade_names_the_syncs_that_stop(old, db, emulator):
     def sync(name, columns=KEYED, **options):
-        return Stream(db, emulator, columns, name=name, **{"layout": "none", **options})
+        return Stream(db, emulator, columns, name=name, **{"format": "none", **options})
 
     streams = [sync("plain", timezone="Etc/GMT-8", start_at="2024-06-10 12:00+08"),
                sync("start", start_at="06/10/24"), sync("parent"),
                sync("child", "id bigint PRIMARY KEY REFERENCES parent ON DELETE CASCADE, v text"),
-               sync("parted", partition_by="HASH (id)"), sync("flat", layout="dts"),
+               sync("parted", partition_by="HASH (id)"), sync("flat", format="dts"),
                sync("letters", f"{KEYED} CHECK (v = '')", on_error="dead_letter"),
                sync("field"), sync("chosen"), sync("clerks")]
     db.sql("""CALL set_table_property('chosen', 'datahub_columns', 'id, v');

@@ -17,7 +17,7 @@ class GrowingDatabase:
 
     def __init__(self, db: Session, emulator: Emulator, random: Random) -> None:
         self.db, self.random = db, random
-        self.log = Stream(db, emulator, None, layout="canal", name="binlog")
+        self.log = Stream(db, emulator, None, format="canal", name="binlog")
         self.sync = self.log.mirror(batch_size=7, on_error="dead_letter")
         self.tables: list[Table] = []
         self.rows: list[dict[int, dict[str, Any]]] = []

@@ -47,7 +47,7 @@ class Scene:
         self.db = stack.enter_context(self.cluster.connect())
         attach_hub(self.db, self.emulator)
         # Small batches make many commits to strike between. A fault must never be a dead letter.
-        self.events = Stream(self.db, self.emulator, KEYLESS, name="events", layout="none",
+        self.events = Stream(self.db, self.emulator, KEYLESS, name="events", format="none",
                              shards=3, batch_size=5, workers=2, on_error="dead_letter")
         self.orders = Stream(self.db, self.emulator, KEYLESS, name="orders", shards=2, batch=True,
                              key="id", batch_size=23, upsert_mode="ignore", on_error="dead_letter")

@@ -30,7 +30,7 @@ def test_unknown_operations_and_flags_are_bad(new_stream):
 
 
 def test_mode_flat_takes_words_and_either_field_of_the_key(db, emulator):
-    stream = Stream(db, emulator, layout="flat")
+    stream = Stream(db, emulator, format="flat")
     emulator.publish(*stream.topic, [["I", None, 1, "a"], ["insert", None, 2, "b"],
                                      ["U", 1, 3, "c"], ["D", 2, None, None]])
     assert stream.synced() == [(3, "c")]
@@ -45,7 +45,7 @@ def test_other_spellings_of_a_layout(db, emulator, mode, fields, values):
     prefix = "new_dts_sync_dts_" if mode == "dts" else "dts_"
     flags = (["_operation_type_", "_before_image_", "_after_image_"] if mode == "dataworks"
              else [f"{prefix}{name}_flag" for name in ("operation", "before", "after")])
-    stream = Stream(db, emulator, layout="none", sync_mode=mode,
+    stream = Stream(db, emulator, format="none", sync_mode=mode,
                     fields=[(name, "STRING") for name in flags + fields])
     stream.publish(insert("I", "N", "Y", *values), insert("I", "N", "Y", "2"),
                    insert("D", "Y", "N", "2"))
@@ -53,7 +53,7 @@ def test_other_spellings_of_a_layout(db, emulator, mode, fields, values):
 
 
 def test_an_extra_field_never_matches_as_data(db, emulator):
-    stream = Stream(db, emulator, f"{KEYED}, table_name text DEFAULT 'd'", layout="dts_old")
+    stream = Stream(db, emulator, f"{KEYED}, table_name text DEFAULT 'd'", format="dts_old")
     stream.publish(insert(1, "a"))
     assert stream.synced() == [(1, "a", "d")]
 

@@ -69,20 +69,20 @@ class World:
         self.owner.sql(f"INSERT INTO {TARGET} OVERRIDING SYSTEM VALUE VALUES (0, %s)", old)
         set_properties(self.owner, TARGET, **properties)
 
-    def stream(self, columns=KEYED, *values, old="old", kind="STRING", layout="dts", **properties):
+    def stream(self, columns=KEYED, *values, old="old", kind="STRING", format="dts", **properties):
         """A topic with a record for each value, and a target that has the row 0."""
-        self.topic = Stream(self.db, self.emulator, None, layout=layout,
+        self.topic = Stream(self.db, self.emulator, None, format=format,
                             fields=[("id", "BIGINT"), ("v", kind)])
         self.adopt("t", SOURCE)
         self.owner.sql(f"""ALTER FOREIGN TABLE {SOURCE} ALTER v OPTIONS (field 'v');
                            ALTER FOREIGN TABLE {SOURCE} RENAME v TO {V}""")
         self.topic.publish(*(insert(n, value) for n, value in enumerate(values or ["a"], 1)))
         if columns:
-            self.target(columns, old, **{"sync_mode": layout, **properties})
+            self.target(columns, old, **{"sync_mode": format, **properties})
         return self.sync.statement()
 
     def binlog(self, columns=KEYED, old="old", **properties):
-        self.log = Stream(self.db, self.emulator, None, layout="canal", name="binlog")
+        self.log = Stream(self.db, self.emulator, None, format="canal", name="binlog")
         self.adopt("binlog", SOURCE)
         if columns:
             self.target(columns, old, **{"sync_mode": "canal", **properties})
@@ -241,7 +241,7 @@ def wrong_mode_in_the_owners_sync(w):
 def wrong_mode_beside_another_sync(w):
     w.app, w.sync = w.owner, w.sync.by(w.owner)
     statement = w.stream(sync_mode="none")
-    Stream(w.db, w.emulator, None, name="plain", layout="none", fields=[("id", "BIGINT")])
+    Stream(w.db, w.emulator, None, name="plain", format="none", fields=[("id", "BIGINT")])
     w.adopt("plain", OTHER)
     Sync(w.owner, OTHER, TARGET).call()
     yield statement

@@ -176,7 +176,7 @@ def test_timestamp_unit_overrides_the_sources(db, emulator, kind):
 
 def test_the_time_zone_is_the_creators_whoever_runs_the_sync(db, emulator):
     stream = Stream(db, emulator, "id int, at timestamp, day date, written timestamptz, shown text",
-                    layout="none", fields=[("id", "BIGINT"), ("at", "TIMESTAMP"),
+                    format="none", fields=[("id", "BIGINT"), ("at", "TIMESTAMP"),
                                            ("day", "TIMESTAMP"), ("written", "STRING")])
     db.sql("SET TimeZone = 'Asia/Shanghai'")
     stream.set(mapping={"shown": "at::text"})
@@ -197,7 +197,7 @@ def test_the_time_zone_is_the_creators_whoever_runs_the_sync(db, emulator):
 
 def test_the_callers_settings_do_not_change_the_values(db, emulator):
     stream = Stream(db, emulator, "id int, day date, f float8, shown text, span interval",
-                    layout="none", fields=[("id", "BIGINT"), ("day", "STRING"), ("f", "DOUBLE"),
+                    format="none", fields=[("id", "BIGINT"), ("day", "STRING"), ("f", "DOUBLE"),
                                            ("span", "STRING")])
     stream.set(mapping={"shown": "f::text"})
     for number, settings in enumerate(["RESET ALL", """SET DateStyle = 'SQL, DMY';
@@ -229,7 +229,7 @@ def test_create_target_makes_a_table_that_fits(new_stream):
 
 
 def test_create_target_is_keyless_by_default(db, emulator):
-    stream = Stream(db, emulator, None, layout="none")
+    stream = Stream(db, emulator, None, format="none")
     stream.call("create_target")
     stream.publish(insert(1, "a"), insert(1, "a"))
     assert stream.synced("id, v") == [(1, "a"), (1, "a")]

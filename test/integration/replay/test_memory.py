@@ -18,7 +18,7 @@ def sync_within_limit(db, sync):
 
 @pytest.mark.parametrize("properties", [{"columns": "id"}, {"new_fields": "ignore"}])
 def test_short_rows_with_many_different_members(db, emulator, properties):
-    t, random = Stream(db, emulator, "id bigint", layout="json"), Random(1)
+    t, random = Stream(db, emulator, "id bigint", format="json"), Random(1)
     t.set(**properties)
     t.publish_raw(*([{"id": n, random.choice(NAMES): 1} for n in range(3000)]
                     for _ in range(100)))
@@ -29,7 +29,7 @@ def test_short_rows_with_many_different_members(db, emulator, properties):
 @pytest.mark.parametrize("direct", ["on", "off"])
 def test_rows_that_each_lack_other_columns(db, emulator, direct):
     columns = ", ".join(f"{name} int" for name in NAMES[:500])
-    t, random = Stream(db, emulator, f"id bigint PRIMARY KEY, {columns}", layout="json"), Random(1)
+    t, random = Stream(db, emulator, f"id bigint PRIMARY KEY, {columns}", format="json"), Random(1)
     t.publish_raw(*([{"id": n, **dict.fromkeys(random.sample(NAMES[:500], 2), 1)}
                      for n in range(start, start + 1500)] for start in (0, 1500)))
     db.sql(f"SET datahub_fdw.direct_write = {direct}")
@@ -39,7 +39,7 @@ def test_rows_that_each_lack_other_columns(db, emulator, direct):
 
 
 def test_pages_of_tiny_rows(db, emulator):
-    t = Stream(db, emulator, "id bigint", layout="json", shards=8, filter="_row ? 'id'")
+    t = Stream(db, emulator, "id bigint", format="json", shards=8, filter="_row ? 'id'")
     for shard in range(8):
         t.publish_raw(*[b'[{"id":1}' + b",{}" * 30_000 + b"]"] * 15, shard=shard)
     sync_within_limit(db, t)
@@ -48,7 +48,7 @@ def test_pages_of_tiny_rows(db, emulator):
 
 def test_a_table_whose_types_change_in_every_message(db, emulator):
     t = Stream(db, emulator, f"id bigint PRIMARY KEY, {', '.join(f'{n} text' for n in NAMES)}",
-               layout="canal")
+               format="canal")
 
     def message(key, names):
         return {"table": "t", "type": "INSERT", "data": [{"id": key, **dict.fromkeys(names)}],

@@ -13,7 +13,7 @@ PLACEHOLDER = "__debezium_unavailable_value"
 
 
 def test_the_rows_of_a_message_are_rejected_together(db, emulator):
-    t = Stream(db, emulator, f"{KEYED}, CHECK (id <> 3)", layout="canal", on_error="dead_letter")
+    t = Stream(db, emulator, f"{KEYED}, CHECK (id <> 3)", format="canal", on_error="dead_letter")
     t.publish(*map(insert, range(6)), rows_per_message=2)
     t.publish_raw(b'{"data": [{"id"')
     t.call()
@@ -73,7 +73,7 @@ def test_a_delete_that_has_only_its_key_passes_the_filter(new_stream):
 def test_plain_objects_get_the_defaults_of_what_they_lack(db, emulator):
     db.sql("CREATE DOMAIN word AS text NOT NULL")
     t = Stream(db, emulator, "id serial PRIMARY KEY, v word, w text DEFAULT 'default'",
-               layout="json", on_error="dead_letter")
+               format="json", on_error="dead_letter")
     t.publish_raw({"V": "a"}, [{"v": "b", "w": None}, {"id": 1, "v": "c", "w": "x"}], {"v": "d"})
     assert t.synced() == [(1, "c", "x"), (2, "b", None), (3, "d", "default")]
     t.publish_raw({"w": "no v"}, {"w": "nor here"})
@@ -111,9 +111,9 @@ def test_a_change_of_key_in_a_topic_of_several_shards_draws_a_warning(new_stream
     assert t.synced("id") == [(2,)] and "changed a key" in t.status("warning")
 
 
-@pytest.mark.parametrize("layout", ["debezium", "debezium_schemaless"])
-def test_the_placeholder_of_debezium_is_never_stored(db, emulator, layout):
-    t = Stream(db, emulator, f"{COLUMNS}, size int", layout=layout, fields=FIELDS,
+@pytest.mark.parametrize("format", ["debezium", "debezium_schemaless"])
+def test_the_placeholder_of_debezium_is_never_stored(db, emulator, format):
+    t = Stream(db, emulator, f"{COLUMNS}, size int", format=format, fields=FIELDS,
                on_error="dead_letter", mapping={"size": "length(@w)"})
     t.publish(insert(1, "v", "large"), after(1, "new", PLACEHOLDER), after(2, "new", PLACEHOLDER))
     assert t.synced() == [(1, "new", "large", 5)]
@@ -128,7 +128,7 @@ def debezium(op, connector, **images):
     {"filter": "_row ->> 'v' = 'in'"}, {"filter": "_row @> '{\"v\": \"in\"}'"},
     {"version_column": "n"}, {"version_column": "n", "mapping": {"n": "(_row -> 'n')::int"}}])
 def test_only_the_key_of_a_debezium_delete_is_believed(db, emulator, properties):
-    t = Stream(db, emulator, f"{KEYED}, n int", layout="debezium", **properties)
+    t = Stream(db, emulator, f"{KEYED}, n int", format="debezium", **properties)
     t.publish_raw(debezium("c", "postgresql", after={"id": 1, "v": "in", "n": 5}))
     assert t.synced("id") == [(1,)]
     t.publish_raw(debezium("d", "postgresql", before={"id": 1, "v": "", "n": 0}))
@@ -140,7 +140,7 @@ def test_only_the_key_of_a_debezium_delete_is_believed(db, emulator, properties)
     ("postgresql", {"filter": "_row ->> 'v' = 'in' AND _operation <> 'delete'"}),
     ("postgresql", {"filter": "_row ->> 'id' <> '1'"})])
 def test_what_can_be_believed_still_holds_a_delete_back(db, emulator, connector, properties):
-    t = Stream(db, emulator, f"{KEYED}, n int", layout="debezium", **properties)
+    t = Stream(db, emulator, f"{KEYED}, n int", format="debezium", **properties)
     db.sql("INSERT INTO t VALUES (1, 'in', 5)")
     t.publish_raw(debezium("d", connector, before={"id": 1, "v": "", "n": 0}))
     assert t.synced("id") == [(1,)]

@@ -36,7 +36,7 @@ def log(new_stream):
 
 @pytest.fixture
 def canal(db, emulator):
-    return Stream(db, emulator, None, layout="canal", name="binlog")
+    return Stream(db, emulator, None, format="canal", name="binlog")
 
 
 @needs("types", "keyless_tables")
@@ -149,7 +149,7 @@ def test_new_tables_can_stop_the_mirror_or_be_passed_over(db, log):
 
 
 def test_an_unknown_key_is_asked_for(db, emulator):
-    log = Stream(db, emulator, None, layout="ogg")
+    log = Stream(db, emulator, None, format="ogg")
     mirror = log.mirror()
     log.publish_raw(*({"table": f"DB.{name}", "op_type": "I",
                        "after": {"ID": 1, "OK": True, "X": None}}
@@ -348,7 +348,7 @@ def test_a_thousand_tables_fit_the_default_locks_and_a_batch_locks_only_its_own(
 
 
 def test_the_warning_of_a_plan_outlasts_a_bad_record_in_its_first_batch(db, emulator):
-    log = Stream(db, emulator, None, layout="canal")
+    log = Stream(db, emulator, None, format="canal")
     mirror = log.mirror(on_error="dead_letter")
     db.sql("""CREATE TABLE shop.t (id bigint PRIMARY KEY, v text CHECK (v <> 'bad'))
                   PARTITION BY HASH (id);

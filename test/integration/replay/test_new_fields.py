@@ -150,7 +150,7 @@ def test_the_callers_timeouts_end_the_wait(db, new_stream, setting, sqlstate):
 
 
 def new_mirror(db, emulator):
-    return Stream(db, emulator, None, layout="canal").mirror()
+    return Stream(db, emulator, None, format="canal").mirror()
 
 
 def wider_row(name, key=1):

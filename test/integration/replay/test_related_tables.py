@@ -25,14 +25,14 @@ def wait_for(sync, condition):
 def test_a_child_of_a_row_that_came_and_went_is_blocked_until_the_hint_is_followed(new_stream):
     p, c = family(new_stream)
     p.publish(insert(1), delete(1))
-    c.publish(insert(10, 1), delete(10))
+    records = c.publish(insert(10, 1), delete(10))
     assert "apply_as" in p.call()
     assert "apply_as" in c.call("start_sync")
     wait_for(c, "state = 'blocked'")
     assert "apply_as" in c.status("warning")
 
     c.follow(c.status("last_error"), "'replica'")
-    wait_for(c, "records = 2 AND state = 'running' AND warning IS NULL")
+    wait_for(c, f"records = {len(records)} AND state = 'running' AND warning IS NULL")
     assert p.rows() == c.rows() == []
 
 
@@ -191,7 +191,7 @@ def test_a_running_sync_is_blocked_when_the_key_or_the_other_sync_appears(db, em
 
 
 def test_a_mirror_and_another_sync_are_refused(db, emulator):
-    log = Stream(db, emulator, None, layout="canal", name="binlog")
+    log = Stream(db, emulator, None, format="canal", name="binlog")
     mirror = log.mirror()
     parent = Table("db", "p", {"id": "BIGINT"})
     log.publish(insert(1, table=parent))

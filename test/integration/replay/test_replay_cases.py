@@ -43,7 +43,7 @@ CASES = {
 
 @pytest.fixture(params=[1, None], ids=["one by one", "batched"])
 def new_stream(request, db, emulator, format_name):
-    return partial(Stream, db, emulator, layout=format_name, batch_size=request.param)
+    return partial(Stream, db, emulator, format=format_name, batch_size=request.param)
 
 
 def test_small_streams(new_stream):

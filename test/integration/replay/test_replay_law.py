@@ -162,14 +162,14 @@ def policy_cases():
         policy = Policy(*keys, apply_as="replica" if is_replica else None,
                         key="id" if shape == "unique_key" else None)
         name = "-".join(filter(None, (shape, upsert_mode, *asdict(policy).values())))
-        layout = random.choice(formats_with("changes"))
-        yield pytest.param(shape, upsert_mode, policy, layout, id=f"{name}-{layout}",
+        format = random.choice(formats_with("changes"))
+        yield pytest.param(shape, upsert_mode, policy, format, id=f"{name}-{format}",
                            marks=[pytest.mark.slow] if number % 5 else [])
 
 
-@pytest.mark.parametrize("shape, upsert_mode, policy, layout", policy_cases())
-def test_a_policy_equals_its_model(db, emulator, shape, upsert_mode, policy, layout):
-    trial = Trial(partial(Stream, db, emulator, layout=layout), POLICY_SHAPES[shape], upsert_mode,
+@pytest.mark.parametrize("shape, upsert_mode, policy, format", policy_cases())
+def test_a_policy_equals_its_model(db, emulator, shape, upsert_mode, policy, format):
+    trial = Trial(partial(Stream, db, emulator, format=format), POLICY_SHAPES[shape], upsert_mode,
                   POLICY_WAYS, policy)
     random = Random(f"{SEED} {shape} {policy}")
     for count in (30, 70):

@@ -9,6 +9,8 @@ from harness.model import Model, observe, random_changes
 from harness.shapes import SHAPES
 from harness.stream import UPSERT_MODES
 
+pytestmark = pytest.mark.sampled
+
 SEED = os.environ.get("REPLAY_SEED", "1")
 SHAPE = SHAPES["plain"]
 STEPS = 60

@@ -115,6 +115,7 @@ def keys_in_doubt(sync, upstream):
     return keys
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("policy", CERTAIN + UNCERTAIN, ids=lambda each: "-".join(each.values()))
 @pytest.mark.parametrize("partial", [False, pytest.param(True, marks=needs("key_changes"))])
 def test_a_retry_gives_the_rows_of_a_run_with_no_rejection(db, new_stream, format_name, partial,
@@ -162,7 +163,7 @@ def test_an_updated_row_stays_and_a_deleted_one_stays_away(db, lenient, batch_si
 
 
 def test_a_superseded_row_of_a_message_need_not_convert(db, emulator):
-    t = Stream(db, emulator, "id bigint PRIMARY KEY, v varchar(3)", layout="canal",
+    t = Stream(db, emulator, "id bigint PRIMARY KEY, v varchar(3)", format="canal",
                on_error="dead_letter")
     t.publish(insert(0, "too long"), insert(1, "b"), insert(2, "c"), rows_per_message=3)
     t.publish(update(0, "too long", to=(0, "a")), delete(1))
@@ -170,6 +171,7 @@ def test_a_superseded_row_of_a_message_need_not_convert(db, emulator):
     assert retry(t) == {"applied": 1} and t.rows() == [(0, "a"), (2, "c")]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("key_type, rejected, later, other", [
     ("numeric", "1.0", "1.00", "-1.0"), ("citext", "key", "KEY", "other"),
     ("interval", "1 day", "24 hours", "1 hour"), ("bpchar", "a", "a  ", "b"),
@@ -220,7 +222,7 @@ def test_a_later_letter_supersedes_one_that_failed_again(db, lenient):
 
 
 def test_a_change_that_is_rolled_back_supersedes_nothing(db, emulator):
-    t = Stream(db, emulator, f"{KEYED}, CHECK (id <> 9)", layout="canal", on_error="dead_letter")
+    t = Stream(db, emulator, f"{KEYED}, CHECK (id <> 9)", format="canal", on_error="dead_letter")
     t.publish(insert(1, "bad"))
     t.publish(insert(1, "never"), insert(9), rows_per_message=2)
     t.call()
@@ -289,7 +291,7 @@ def test_a_letter_keeps_the_version_that_its_event_time_had(lenient):
 
 def test_a_mirror_tells_the_rows_of_its_tables_apart(db, cluster, emulator):
     other = Table("shop", "u")
-    mirror = Stream(db, emulator, None, layout="canal").mirror(on_error="dead_letter")
+    mirror = Stream(db, emulator, None, format="canal").mirror(on_error="dead_letter")
     mirror.publish(insert(0, "v"), insert(0, table=other))
     mirror.call()
     db.sql(f"ALTER TABLE shop.t ADD {GOOD}")
@@ -395,7 +397,7 @@ def test_a_change_of_the_set_up(db, lenient, change, key):
 
 
 def test_a_message_with_too_many_rows_to_watch(db, emulator):
-    t = Stream(db, emulator, KEYED, layout="json", on_error="dead_letter")
+    t = Stream(db, emulator, KEYED, format="json", on_error="dead_letter")
     t.publish_raw([{"id": n, "v": "bad"} for n in range(20_001)], {"id": 1, "v": "new"})
     t.call()
     assert watched(db) == 0
@@ -466,14 +468,15 @@ BAD_LINE = insert(101, 10, "bad", table=LINES)
     # No action has run since, or none that reaches the row while it mattered.
     (BOTH_ACTIONS, [delete(2, "b", table=CUSTOMERS), BAD_LINE,
                     update(10, 1, "a", to=(10, 1, "b"), table=ORDERS)], "applied"),
-    (BOTH_ACTIONS, [insert(3, "bad", table=CUSTOMERS), delete(10, 1, "a", table=ORDERS)], "applied"),
+    (BOTH_ACTIONS, [insert(3, "bad", table=CUSTOMERS), delete(10, 1, "a", table=ORDERS)],
+     "applied"),
     (BOTH_ACTIONS, [BAD_LINE, delete(101, 10, "bad", table=LINES),
                     delete(1, "a", table=CUSTOMERS)], "superseded"),
     ("", [BAD_LINE, delete(2, "b", table=CUSTOMERS)], "applied"),
     ("ON UPDATE CASCADE", [BAD_LINE, delete(2, "b", table=CUSTOMERS)], "applied")])
 def test_a_foreign_keys_action_holds_back_the_letters_that_it_reaches(
         db, emulator, batch_size, actions, changes, outcome):
-    binlog = Stream(db, emulator, None, layout="canal", name="binlog")
+    binlog = Stream(db, emulator, None, format="canal", name="binlog")
     db.sql(f"CREATE SCHEMA shop; CREATE TABLE shop.customers ({KEYED})")
     for table, parent in ("orders", "customers"), ("lines", "orders"):
         db.sql(f"CREATE TABLE shop.{table} (id bigint PRIMARY KEY, "
@@ -503,7 +506,6 @@ def test_a_truncate_that_was_skipped(db, lenient):
     t.call("skip_record", 0, 1)
     t.call()
     assert retry(t) == {"held": 1, "failed": 1} and t.rows() == []
-
 
 
 @needs("key_changes")

@@ -26,7 +26,7 @@ SCHEMAS = ("judged", *DIRECT_WRITE)
 class Trial:
     def __init__(self, db, emulator, table):
         self.db, self.table = db, table
-        self.stream = Stream(db, emulator, None, fields=table.shape.fields, layout=table.layout)
+        self.stream = Stream(db, emulator, None, fields=table.shape.fields, format=table.format)
         for schema in SCHEMAS:
             db.sql(f"CREATE SCHEMA {schema}; {table.shape.ddl}".replace("{s}", schema))
         self.syncs = {name: self.stream.into(f"{name}.t") for name in DIRECT_WRITE}

@@ -25,7 +25,7 @@ def assert_restores(cluster, db):
 
 
 def test_a_value_with_a_lone_surrogate(db, cluster, emulator):
-    t = Stream(db, emulator, "id bigint PRIMARY KEY, v bytea", layout="canal",
+    t = Stream(db, emulator, "id bigint PRIMARY KEY, v bytea", format="canal",
                binary_encoding="hex")
     t.publish_raw(*map(canal_insert, BAD_DIGITS))
     assert t.error().sqlstate.startswith("22")

@@ -46,7 +46,7 @@ def test_a_new_sync_goes_on_from_where_the_topic_ended_before_a_split(db, emulat
 
 
 def test_shards_that_are_left_out_keep_their_place_counts_and_dead_letters(db, emulator):
-    stream = Stream(db, emulator, f"{KEYLESS} CHECK (id % 10 <> 1)", layout="none", shards=2,
+    stream = Stream(db, emulator, f"{KEYLESS} CHECK (id % 10 <> 1)", format="none", shards=2,
                     on_error="dead_letter")
     stream.publish(*numbered(0, 3))
     stream.publish(*numbered(10, 13), shard=1)

@@ -111,7 +111,7 @@ def test_a_key_that_may_be_deleted_but_not_updated_loses_no_child(db, emulator):
 @pytest.mark.parametrize("on_delete", ["delete", "mark"])
 def test_a_truncate_stops_while_a_row_is_hidden(db, emulator, on_delete):
     guard(db, POLICIES["all"], f"{KEYED}, _deleted bool")
-    t = Stream(db, emulator, None, layout="canal")
+    t = Stream(db, emulator, None, format="canal")
     t.set(sync_mode="canal", on_truncate="apply", on_delete=on_delete, on_error="dead_letter")
     t.publish(truncate())
     live = "SELECT id FROM t WHERE _deleted IS NOT TRUE ORDER BY id"

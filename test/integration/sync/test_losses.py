@@ -19,7 +19,7 @@ def checked(db, step):
 
 @pytest.mark.parametrize("reset", [False, True])
 def test_each_gap_on_an_expiring_shard_is_counted_and_reported(db, emulator, reset):
-    stream = expiring(db, emulator, KEYLESS, layout="none", on_gap="skip")
+    stream = expiring(db, emulator, KEYLESS, format="none", on_gap="skip")
     if reset:
         stream.call("reset_sync")
     assert stream.synced("id") == [(3,), (4,)]
@@ -32,7 +32,7 @@ def test_each_gap_on_an_expiring_shard_is_counted_and_reported(db, emulator, res
 
 
 def test_a_second_gap_stops_a_sync_that_skipped_the_first(db, emulator):
-    stream = expiring(db, emulator, KEYLESS, layout="none", on_gap="skip")
+    stream = expiring(db, emulator, KEYLESS, format="none", on_gap="skip")
     stream.call()
     stream.publish(*numbered(0, 10))
     emulator.expire(*stream.topic)
@@ -66,7 +66,7 @@ def test_no_initial_load_is_asked_for_without_cause(db, emulator):
     stream = expiring(db, emulator)
     db.sql("INSERT INTO t VALUES (0)")
     latest = stream.create_table("latest", start_at="latest")
-    log = expiring(db, emulator, name="log", layout="none")
+    log = expiring(db, emulator, name="log", format="none")
     whole = Stream(db, emulator, name="whole")
     whole.publish(insert(1))
     assert "initial load" not in checked(db, "positions")[1]
@@ -103,7 +103,7 @@ def test_a_field_from_before_the_first_run_stops_the_sync(db, grown):
 
 
 def test_a_source_written_by_hand_may_leave_fields_out(db, emulator):
-    stream = Stream(db, emulator, "id bigint", layout="none", new_fields="stop")
+    stream = Stream(db, emulator, "id bigint", format="none", new_fields="stop")
     db.sql("DROP FOREIGN TABLE src.t; CREATE FOREIGN TABLE src.t (id bigint) SERVER hub")
     assert db.rows("TABLE datahub.imported_fields") == []
     stream.publish(insert(1, "a"))

@@ -115,7 +115,7 @@ def test_a_move_needs_the_syncs_owner_and_its_privileges(db, emulator, grant, ca
 
 
 def test_a_move_warns_if_partitions_would_no_longer_be_made(db, emulator):
-    stream = Stream(db, emulator, None, layout="none")
+    stream = Stream(db, emulator, None, format="none")
     db.sql("""CREATE TABLE t (id bigint, v text) PARTITION BY LIST (v)
                   WITH (auto_partitioning_enable = 'true', auto_partitioning_time_unit = 'DAY');
               CREATE TABLE rebuilt (LIKE t) PARTITION BY LIST (v)""")

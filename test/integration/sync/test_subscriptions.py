@@ -10,7 +10,7 @@ class Subscribed(Stream):
     """A keyless sync, which would show a record that is applied twice, and its subscription."""
 
     def __init__(self, db, emulator, columns=KEYLESS, **options):
-        super().__init__(db, emulator, columns, layout="none", **options)
+        super().__init__(db, emulator, columns, format="none", **options)
         self.id = db.value("SELECT datahub.create_subscription(%s)", self.source)
         self.set(subscription=self.id)
 

@@ -34,7 +34,7 @@ def fill(disk):
 
 
 def large_stream(db, emulator):
-    stream = Stream(db, emulator, KEYLESS, layout="none", on_error="dead_letter", batch_size=200)
+    stream = Stream(db, emulator, KEYLESS, format="none", on_error="dead_letter", batch_size=200)
     stream.call()
     stream.publish(*(insert(n, "x" * 1000) for n in range(COUNT)))
     return stream

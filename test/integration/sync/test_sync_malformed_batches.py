@@ -11,7 +11,7 @@ TOO_FEW_ROWS = wire.avro_batch(ROW, 2, field_count=2)
 
 def around(db, emulator, batch, **properties):
     """A keyless target would show a row of NULLs, if the batch were taken for one."""
-    stream = Stream(db, emulator, KEYLESS, layout="none", batch=True, **properties)
+    stream = Stream(db, emulator, KEYLESS, format="none", batch=True, **properties)
     stream.publish(insert(1, "a"))
     emulator.write_batch(*stream.topic, batch)
     stream.publish(insert(2, "b"))

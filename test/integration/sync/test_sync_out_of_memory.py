@@ -39,7 +39,7 @@ def catching(statement):
 
 
 def test_a_caught_lack_of_memory_repeats_no_rows(db, emulator):
-    stream = Stream(db, emulator, None, layout="none")
+    stream = Stream(db, emulator, None, format="none")
     stream.publish(*(insert(n, "{}") for n in range(100)), insert(100, "not JSON"),
                    insert(101, json.dumps([0] * 900_000, separators=(",", ":"))))
     caught = ""
@@ -97,7 +97,7 @@ class Sweep:
         db.sql("CREATE ROLE syncer SUPERUSER; CREATE ROLE table_owner")
         with db.as_role("syncer"):
             self.stream = Stream(db, emulator, f"id bigint {'PRIMARY KEY' * keyed}, v jsonb",
-                                 layout="dts" if keyed else "none", on_error="dead_letter")
+                                 format="dts" if keyed else "none", on_error="dead_letter")
             self.stream.publish(*changes)
             if keyed:
                 db.sql("ALTER TABLE t OWNER TO table_owner")

@@ -39,7 +39,7 @@ def test_latest_is_fixed_when_start_sync_returns(db, emulator):
 
 
 def test_a_reset_leaves_no_dead_letter_for_a_record_that_is_read_again(db, emulator):
-    stream = Stream(db, emulator, f"{KEYLESS} CONSTRAINT c CHECK (v <> 'bad')", layout="none",
+    stream = Stream(db, emulator, f"{KEYLESS} CONSTRAINT c CHECK (v <> 'bad')", format="none",
                     on_error="dead_letter")
     stream.publish(insert(1, "bad"))
     stream.call()
@@ -51,7 +51,7 @@ def test_a_reset_leaves_no_dead_letter_for_a_record_that_is_read_again(db, emula
 
 
 def test_a_second_sync_is_refused_after_the_endpoint_has_changed(db, emulator):
-    Stream(db, emulator, KEYLESS, layout="none").call()
+    Stream(db, emulator, KEYLESS, format="none").call()
     endpoint = emulator.endpoint.replace("127.0.0.1", "localhost")
     db.sql(f"""ALTER SERVER hub OPTIONS (SET endpoint '{endpoint}');
                CREATE FOREIGN TABLE twin (id bigint, v text) SERVER hub OPTIONS (topic 't')""")
@@ -59,7 +59,7 @@ def test_a_second_sync_is_refused_after_the_endpoint_has_changed(db, emulator):
 
 
 def test_a_second_sync_into_a_partition_is_refused(db, emulator):
-    stream = Stream(db, emulator, KEYLESS, layout="none", partition_by="LIST (id)")
+    stream = Stream(db, emulator, KEYLESS, format="none", partition_by="LIST (id)")
     db.sql("CREATE TABLE part PARTITION OF t DEFAULT")
     stream.call()
     assert "already synced" in Sync(db, "src.t", "part").error()
@@ -122,7 +122,7 @@ def test_oldest_is_whatever_is_left_at_the_first_read_and_no_longer(db, emulator
 
 
 def test_a_sync_can_begin_while_the_oldest_records_keep_expiring(db, emulator):
-    stream = Stream(db, emulator, KEYLESS, layout="none")
+    stream = Stream(db, emulator, KEYLESS, format="none")
     edge = int(time.time() * 1000) - 7 * 86_400_000
     emulator.configure(retention=False)
     emulator.publish(*stream.topic, [Record([n, "v"], system_time=edge - 1000 + n * 5)

@@ -14,7 +14,7 @@ HOUR_AGO = datetime.now(timezone.utc).replace(microsecond=0) - timedelta(hours=1
 @pytest.fixture
 def log(db, emulator):
     """A keyless target, in which a repeat would show."""
-    return Stream(db, emulator, KEYLESS, layout="none", shards=2)
+    return Stream(db, emulator, KEYLESS, format="none", shards=2)
 
 
 def publish_around_an_hour_ago(stream):
@@ -208,7 +208,7 @@ def test_a_topic_created_anew_stops_the_sync_until_it_is_reset(emulator, log, co
 
 
 def test_a_source_that_names_another_topic_stops_the_sync_until_it_is_reset(db, emulator, log):
-    other = Stream(db, emulator, None, layout="none", name="other", shards=2)
+    other = Stream(db, emulator, None, format="none", name="other", shards=2)
     other.publish(*numbered(1, 4))
     log.publish(insert(0))
     log.call()
@@ -250,7 +250,7 @@ def test_a_second_sync_of_one_topic_into_one_target_is_refused(db, log):
 
 
 def test_several_sources_feed_one_target(db, emulator, log):
-    other = Stream(db, emulator, None, layout="none", name="other")
+    other = Stream(db, emulator, None, format="none", name="other")
     for number in (0, 2):
         log.publish(insert(number))
         other.publish(insert(number + 1))
@@ -306,7 +306,7 @@ def test_drop_sync_forgets_the_positions_and_settings_but_not_the_rows(db, log):
 
 
 def test_a_null_source_means_the_syncs_whose_source_is_gone(db, emulator, log):
-    other = Stream(db, emulator, None, layout="none", name="other")
+    other = Stream(db, emulator, None, format="none", name="other")
     other.publish(insert(1, b"\0"))
     orphan = Sync(db, other.source, "t")
     orphan.set(on_error="dead_letter")

@@ -187,7 +187,7 @@ def test_nobody_is_granted_the_bookkeeping(db, alice):
 
 
 def test_the_catalogs_and_the_bookkeeping_are_refused_as_targets(db, emulator):
-    stream = Stream(db, emulator, None, layout="none")
+    stream = Stream(db, emulator, None, format="none")
     bookkeeping = db.column("SELECT oid::regclass::text FROM pg_class "
                             "WHERE relnamespace = 'datahub'::regnamespace AND relkind = 'r'")
     for target in ("pg_authid", "pg_description", *bookkeeping):

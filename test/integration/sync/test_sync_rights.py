@@ -240,7 +240,7 @@ def log(db, emulator):
     db.sql(f"""CREATE ROLE mallory LOGIN; CREATE ROLE bob;
         CREATE SCHEMA shop; GRANT ALL ON SCHEMA shop TO mallory;
         CREATE TABLE victim ({KEYED}); INSERT INTO victim VALUES (1, 'kept')""")
-    return Stream(db, emulator, None, layout="canal")
+    return Stream(db, emulator, None, format="canal")
 
 
 def mallorys_mirror(db, log, **properties):

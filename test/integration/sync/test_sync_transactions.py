@@ -12,7 +12,7 @@ ALL = list(range(COUNT))
 @pytest.fixture
 def log(db, emulator):
     """A keyless target, in which a repeat would show."""
-    stream = Stream(db, emulator, KEYLESS, layout="none", batch_size=10)
+    stream = Stream(db, emulator, KEYLESS, format="none", batch_size=10)
     stream.publish(*numbered(0, 25))
     stream.publish(*numbered(25, COUNT), shared_sequence=True)
     return stream
@@ -76,7 +76,7 @@ def test_a_call_that_joins_another_ends_only_when_all_is_applied(db, log):
 
 @pytest.mark.parametrize("isolation", ["read committed", "repeatable read", "serializable"])
 def test_many_first_calls_at_once_apply_each_record_once(db, emulator, isolation):
-    stream = Stream(db, emulator, KEYLESS, layout="none", shards=3, batch_size=7)
+    stream = Stream(db, emulator, KEYLESS, format="none", shards=3, batch_size=7)
     stream.publish(*numbered(0, 600), shard=None)
     db.sql(f"ALTER DATABASE {db.database} SET default_transaction_isolation = '{isolation}'")
     for call in [stream.background() for _ in range(4)]:

@@ -140,7 +140,7 @@ def test_numbers_fill_bits_and_booleans_fill_numbers(db, emulator):
 
 def test_names_that_a_table_cannot_have(db, emulator):
     whole, long = "w" * 62, "x" * 70
-    stream = Stream(db, emulator, None, layout="dts_old", fields=[
+    stream = Stream(db, emulator, None, format="dts_old", fields=[
         (name, "BIGINT") for name in ("id", "xmin", whole, f"{long}a", f"{long}b")])
     stream.call("create_target", ["id"], "dts_old")
     stream.set(new_fields="add")
