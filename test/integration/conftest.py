@@ -53,9 +53,6 @@ def pytest_collection_modifyitems(items):
         case = "-".join(part for part in item.callspec.id.split("-") if part != name)
         family = _format_of(item).can("fields"), _format_of(item).can("plain")
         families[f"{item.originalname} {case} {family}"].append(item)
-        for mark in item.iter_markers("differs_in"):
-            if name in mark.args:
-                item.add_marker(pytest.mark.xfail(strict=True, **mark.kwargs))
     for name, family in families.items():
         family.pop(zlib.crc32(name.encode()) % len(family))
         for item in family:

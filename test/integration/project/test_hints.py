@@ -557,6 +557,16 @@ def unexpected_table(w, name, has_tables, values):
     assert w.values() == values
 
 
+@case("To let both in")
+def table_in_another_case(w):
+    statement = w.binlog(tables="other, " + '"' + T_NAME.replace('"', '""') + '"')
+    twin = Table(UPSTREAM.database, T_NAME.swapcase(), UPSTREAM.columns, UPSTREAM.key)
+    w.log.publish(message(1), message(2, "b", twin),
+                  message(3, "c", Table("db", "other", UPSTREAM.columns, UPSTREAM.key)))
+    yield statement
+    assert w.values() == ["old", "a", "b", "c"]
+
+
 @case("To keep its rows at this and every later truncate", ["old", "b"])
 @case("To delete them", ["b"])
 def upstream_truncate(w, values):
