@@ -1,15 +1,281 @@
 // To add a key, add its row here and its field to Properties or Partitioning. An option needs no
 // field. test_reference.py reads the name, scope and default that each row begins with.
-#include "datahub_fdw/settings/table.hpp"
+#include <cmath>
+
+#include "datahub_fdw/client/error.hpp"
+#include "datahub_fdw/client/settings.hpp"
+#include "datahub_fdw/client/subscriptions.hpp"
 #include "datahub_fdw/client/text.hpp"
+#include "datahub_fdw/pg/compat.hpp"
+#include "datahub_fdw/pg/json.hpp"
+#include "datahub_fdw/pg/list.hpp"
+#include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
+#include "datahub_fdw/settings/start_at.hpp"
+#include "datahub_fdw/settings/table.hpp"
+#include "datahub_fdw/value/time_text.hpp"
+
+extern "C" {
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/varlena.h"
+}
 
 namespace datahub {
 namespace {
 
+using Text = const std::string &;
+using Names = SettingValue::Names;
 using P = sync::Properties;
-using sync::FormatOptions;
-using sync::Partitioning;
+using sync::FormatOptions, sync::Partitioning, sync::TablePattern;
+
+// The type's own hint wins. A property's name is added by the caller, who knows where it was set.
+pg::Error bad_value(const Setting &key, Text text, std::string hint = {})
+{
+    const std::string value = pg::quoted(text);
+    return pg::Error(
+               ERRCODE_INVALID_PARAMETER_VALUE,
+               key.has(any_option)
+                   ? fmt::format("invalid value for option {}: {}", pg::quoted(key.name), value)
+               : key.has(Scope::Hologres) ? fmt::format("{} is not valid for {}", value, key.name)
+                                          : fmt::format("{} is not valid", value))
+        .hint(key.type.hint.empty() ? std::move(hint) : key.type.hint);
+}
+
+SettingValue as_text(const Setting &, Text text)
+{
+    return {text, text};
+}
+
+SettingValue as_switch(const Setting &key, Text text)
+{
+    const Names &words = key.type.keywords;
+    bool is_on = false;
+    if (!parse_bool(pg::keyword(text).c_str(), &is_on))
+        throw bad_value(key, text, fmt::format("Valid values are: {}, {}.", words[1], words[0]));
+    return {words[is_on], int64{is_on}};
+}
+
+// Base 10, unlike parse_int, which takes 010 for 8. Only a property may have a plus sign.
+SettingValue as_integer(const Setting &key, Text text)
+{
+    const std::string digits = pg::half_width(text);
+    const bool has_plus = key.has(Scope::Sync) && digits.starts_with('+');
+    const auto number = client::parse_number<int64>(digits.substr(has_plus ? 1 : 0));
+    if (!number || *number < key.type.min || *number > key.type.max)
+        throw bad_value(
+            key, text,
+            fmt::format("Give a whole number from {} to {}.", key.type.min, key.type.max));
+    return {std::to_string(*number), *number};
+}
+
+SettingValue as_duration(const Setting &key, Text text)
+{
+    const std::string spelling = pg::keyword(text);
+    double seconds = 0;
+    const bool parsed = parse_real(spelling.c_str(), &seconds, GUC_UNIT_S, nullptr);
+    const double milliseconds = std::round(seconds * 1000);
+    if (!parsed || seconds < 0 || milliseconds < static_cast<double>(key.type.min) ||
+        milliseconds > static_cast<double>(key.type.max))
+        throw bad_value(key, text);
+    return {spelling, static_cast<int64>(milliseconds)};
+}
+
+SettingValue as_keyword(const Setting &key, Text text)
+{
+    std::string word = pg::keyword(text);
+    for (const auto &[alias, keyword] : key.type.aliases)
+        if (word == alias)
+            word = keyword;
+    const Names &keywords = key.type.keywords;
+    for (size_t i = 0; i < keywords.size(); ++i)
+        if (client::equal_ignoring_case(word, keywords[i]))
+            return {keywords[i], static_cast<int64>(i)};
+    throw bad_value(key, text, fmt::format("Valid values are: {}.", client::join(keywords)));
+}
+
+SettingValue as_names(const Setting &key, Text text)
+{
+    Names names = pg::split_list(text).value_or(Names{});
+    if (names.empty())
+        throw bad_value(key, text,
+                        "Give column names with commas between them, or NULL to unset the key.");
+    return {pg::trimmed(text), std::move(names)};
+}
+
+// The names of fields are kept in UTF-8.
+SettingValue as_fields(const Setting &key, Text text)
+{
+    SettingValue value = as_names(key, text);
+    for (std::string &name : std::get<Names>(value.meaning))
+        name = pg::to_utf8(name);
+    return value;
+}
+
+template <auto as_list>
+SettingValue one(const Setting &key, Text text)
+{
+    const SettingValue list = as_list(key, text);
+    if (std::get<Names>(list.meaning).size() > 1)
+        throw bad_value(key, text, "Give one name.");
+    return {list.spelling, std::get<Names>(list.meaning).front()};
+}
+
+SettingValue as_identifiers(const Setting &key, Text text)
+{
+    std::string scratch = pg::plain_list(text);
+    List *list = NIL;
+    if (!pg::call([&] { return SplitIdentifierString(scratch.data(), ',', &list); }))
+        throw bad_value(key, text,
+                        "Separate column names with commas, and put double quotes around any that "
+                        "holds a space or a comma.");
+    const std::span<char *const> names = pg::items<char>(list);
+    return {text, Names(names.begin(), names.end())};
+}
+
+// The value is not quoted, since a wrong one may hold a password.
+SettingValue as_endpoint(const Setting &key, Text text)
+{
+    try {
+        return {client::normalize_endpoint(text)};
+    } catch (const client::Error &error) {
+        if (key.type.hint.empty())
+            throw;
+        throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                        fmt::format("invalid value for option {}", pg::quoted(key.name)))
+            .detail(error.detail())
+            .hint(key.type.hint);
+    }
+}
+
+SettingValue as_remote_name(const Setting &key, Text text)
+{
+    client::check_name(key.name, text);
+    return {text};
+}
+
+template <bool is_secret>
+SettingValue as_header(const Setting &key, Text text)
+{
+    return {client::clean_header_value(key.name, text)};
+}
+
+SettingValue as_file(const Setting &key, Text text)
+{
+    require_superuser_for(key.name, "It names a file on the database server.");
+    return {text};
+}
+
+SettingValue as_start(const Setting &key, Text text)
+{
+    const bool is_time = sync::parse_start_at(text).kind == sync::StartAt::Kind::Time;
+    return as_text(key, is_time ? pg::half_width(text) : pg::keyword(text));
+}
+
+SettingValue as_subscription(const Setting &key, Text text)
+{
+    try {
+        return as_text(key, client::clean_subscription_id(pg::to_utf8(text)));
+    } catch (const client::Error &error) {
+        throw bad_value(key, text, error.hint()).detail(error.detail());
+    }
+}
+
+// The spelling is PostgreSQL's name for the zone.
+SettingValue as_zone(const Setting &key, Text text)
+{
+    sync::refuse_full_width_sign(text);
+    const std::string name = pg::half_width(text);
+    if (name.empty() || value::counts_westward(name))
+        throw bad_value(key, text,
+                        "Give a zone's name, such as 'Asia/Shanghai', or hours east of "
+                        "Greenwich, such as '8'.")
+            .detail("PostgreSQL would take an offset like UTC+8 or +08:00 as west of Greenwich.");
+    SettingValue zone;
+    pg::with_settings({{"timezone", name.c_str()}}, [&] {
+        zone = {pg::call([] { return GetConfigOption("timezone", false, false); }),
+                session_timezone};
+    });
+    return zone;
+}
+
+// The caller can go on using PostgreSQL after a refusal.
+SettingValue as_loaded_zone(const Setting &key, Text text)
+{
+    SettingValue zone;
+    if (pg::attempt([&] { zone = as_zone(key, text); }))
+        throw bad_value(key, text);
+    return zone;
+}
+
+SettingValue as_patterns(const Setting &key, Text text)
+{
+    std::vector<TablePattern> patterns = TablePattern::parse_list(pg::plain_list(text));
+    if (patterns.empty())
+        throw bad_value(key, text,
+                        "Give names with commas between them, such as 'orders, shop.item_*'.");
+    return {pg::trimmed(text), std::move(patterns)};
+}
+
+// A JSON object whose values are strings or, if `takes_arrays`, arrays of strings.
+std::vector<std::pair<std::string, Names>> parse_object(const Setting &key, Text text,
+                                                        const char *hint, bool takes_arrays = false)
+{
+    const pg::Json json = pg::Json::parse(text);
+    if (!json.is_object())
+        throw bad_value(key, text, hint);
+    std::vector<std::pair<std::string, Names>> object;
+    for (const auto &[name, member] : json.members()) {
+        Names &strings = object.emplace_back(name, Names{}).second;
+        for (const pg::Json &each : takes_arrays ? member.elements() : std::vector{member}) {
+            if (!each.is_string())
+                throw bad_value(key, text, hint);
+            strings.push_back(each.text().value());
+        }
+    }
+    return object;
+}
+
+SettingValue as_expressions(const Setting &key, Text text)
+{
+    const char *hint = "Give a JSON object from target columns to SQL expressions, such as "
+                       R"('{"total": "price * quantity"}'.)";
+    std::vector<sync::MappedColumn> mapping;
+    for (const auto &[column, expression] : parse_object(key, text, hint))
+        mapping.push_back({column, expression.front()});
+    return {mapping_json(mapping), std::move(mapping)};
+}
+
+SettingValue as_routes(const Setting &key, Text text)
+{
+    const char *hint = "Give a JSON object from source tables to targets, such as "
+                       R"('{"shop_*.order_*": "shop.orders"}'.)";
+    sync::PatternMap<Names> routes;
+    for (const auto &[source, target] : parse_object(key, text, hint)) {
+        const std::optional<TablePattern> pattern = TablePattern::parse(source);
+        const Names name = pg::name_parts(target.front());
+        if (!pattern || name.empty() || name.size() > 2)
+            throw bad_value(key, text, hint);
+        routes.emplace_back(*pattern, name);
+    }
+    return {std::string(client::trim(text)), std::move(routes)};
+}
+
+SettingValue as_keys(const Setting &key, Text text)
+{
+    const char *hint = "Give a JSON object from source tables to lists of columns, such as "
+                       R"('{"*": ["id"], "shop.item": ["order_id", "line"], "log": []}'.)";
+    sync::PatternMap<Names> keys;
+    for (const auto &[source, columns] : parse_object(key, text, hint, true)) {
+        const std::optional<TablePattern> pattern = TablePattern::parse(source);
+        if (!pattern)
+            throw bad_value(key, text, hint);
+        keys.emplace_back(*pattern, columns.size() == 1
+                                        ? std::get<Names>(as_names(key, columns[0]).meaning)
+                                        : columns);
+    }
+    return {std::string(client::trim(text)), std::move(keys)};
+}
 
 template <class Field>
 void assign(Field &field, SettingValue &value)
@@ -47,18 +313,17 @@ void into_upsert_mode(P &properties, SettingValue &value)
 
 SettingType one_of(std::vector<std::string> keywords, std::string hint = {})
 {
-    return {Kind::Keyword, std::move(hint), std::move(keywords)};
+    return {as_keyword, std::move(hint), std::move(keywords)};
 }
 
-SettingType range(Kind kind, int64 min, int64 max, std::string hint = {})
+SettingType range(decltype(SettingType::parse) parse, int64 min, int64 max, std::string hint = {})
 {
-    return {.kind = kind, .hint = std::move(hint), .min = min, .max = max};
+    return {.parse = parse, .hint = std::move(hint), .min = min, .max = max};
 }
 
 std::vector<Setting> make_table()
 {
     using enum Scope;
-    using enum Kind;
     constexpr Scope ServerOrTable = Server | ForeignTable;
     constexpr Scope PerSync = Sync | Table;
     constexpr Scope PerTarget = Sync | Table | MirrorTarget;
@@ -66,17 +331,17 @@ std::vector<Setting> make_table()
 
     constexpr int64 day = int64{24} * 60 * 60 * 1000;
     // Timeouts count milliseconds in 31 bits.
-    const SettingType timeout = range(Duration, 1, 24 * day,
+    const SettingType timeout = range(as_duration, 1, 24 * day,
                                       "Give a time from 1ms to 24d. Valid units are ms, s, min, h "
                                       "and d; a bare number is seconds.");
-    const SettingType positive = range(Integer, 1, INT_MAX);
+    const SettingType positive = range(as_integer, 1, INT_MAX);
     const SettingType text_rule = one_of({"error", "strip"});
     const SettingType encoding = one_of({"raw", "base64", "hex", "latin1"});
     const SettingType zero_rule = one_of({"error", "null"});
     const SettingType order = one_of({"ymd", "dmy", "mdy"});
     const SettingType unit = one_of({"microsecond", "millisecond", "second"});
-    const SettingType boolean{Switch, "Give true or false.", {"false", "true"}};
-    SettingType mode{.kind = Keyword, .aliases = {{"default", "none"}}};
+    const SettingType boolean{as_switch, "Give true or false.", {"false", "true"}};
+    SettingType mode{.parse = as_keyword, .aliases = {{"default", "none"}}};
     for (const sync::Format &format : sync::formats())
         mode.keywords.emplace_back(format.mode);
     SettingType upsert = one_of({"insert_or_replace", "insert_or_ignore", "insert_or_update"});
@@ -85,51 +350,53 @@ std::vector<Setting> make_table()
 
     // Hints list the keys in this order.
     // clang-format off
-    return {
-        {"endpoint", Server, "", {Endpoint}},
+    std::vector<Setting> table = {
+        {"endpoint", Server, "", {as_endpoint}},
         {"connect_timeout", Server, "10s", timeout},
         {"request_timeout", Server, "60s", timeout},
-        {"max_retries", Server, "8", range(Integer, 0, 1000)},
-        {"ca_file", Server, "", {File}},
-        {"project", ServerOrTable, "", {RemoteName}},
+        {"max_retries", Server, "8", range(as_integer, 0, 1000)},
+        {"ca_file", Server, "", {as_file}},
+        {"project", ServerOrTable, "", {as_remote_name}},
         {"protocol", ServerOrTable, "auto", one_of({"auto", "json", "protobuf", "batch"})},
         {"compression", ServerOrTable, "auto", one_of({"auto", "none", "lz4", "zstd", "deflate"})},
         {"fetch_size", ServerOrTable, "1000", positive},
-        {"access_id", Mapping, "", {Secret}},
-        {"access_key", Mapping, "", {Secret}},
-        {"security_token", Mapping, "", {Secret}},
-        {"credentials_file", Mapping, "", {File}},
+        {"access_id", Mapping, "", {as_header<true>}},
+        {"access_key", Mapping, "", {as_header<true>}},
+        {"security_token", Mapping, "", {as_header<true>}},
+        {"credentials_file", Mapping, "", {as_file}},
         {"credentials", Mapping, "", one_of({"environment", "ecs_role", "oidc"})},
         {"credentials_endpoint", Mapping, "",
-         {Endpoint, "Give a scheme, a host name and perhaps a port, such as "
+         {as_endpoint, "Give a scheme, a host name and perhaps a port, such as "
                     "https://sts-vpc.cn-hangzhou.aliyuncs.com."}},
-        {"topic", ForeignTable, "", {RemoteName}},
-        {"subscription_id", ForeignTable, "", {Header}},
-        {"shard_key", ForeignTable, "", {Identifiers}},
+        {"topic", ForeignTable, "", {as_remote_name}},
+        {"subscription_id", ForeignTable, "", {as_header<false>}},
+        {"shard_key", ForeignTable, "", {as_identifiers}},
         {"shard_key_hash", ForeignTable, "md5", one_of({"md5", "fnv1a"})},
-        {"batch_version", ForeignTable, "0", range(Integer, 0, 1)},
+        {"batch_version", ForeignTable, "0", range(as_integer, 0, 1)},
         {"invalid_text", ServerOrTable, "", text_rule},
         {"binary_encoding", ServerOrTable, "", encoding},
         {"zero_dates", ServerOrTable, "", zero_rule},
         {"date_order", ServerOrTable, "", order},
         {"timestamp_unit", ForeignTable | Column, "microsecond", unit},
-        {"field", Column, "", {Text}},
-        {"metadata", Import, "true", {Switch, "", {"false", "true"}}},
+        {"field", Column, "", {as_text}},
+        {"metadata", Import, "true", {as_switch, "", {"false", "true"}}},
         {"existing", Import, "error", one_of({"error", "skip"})},
 
         {"sync_mode", PerSync, "none", mode, into_format},
         {"upsert_mode", PerTarget, "insert_or_replace", upsert, into_upsert_mode},
-        {"columns", PerTarget, "", {Names}, into<&P::columns>},
-        {"start_at", PerSync, "oldest", {Start}, into<&P::start_at>},
+        {"columns", PerTarget, "", {as_names}, into<&P::columns>},
+        {"start_at", PerSync, "oldest", {as_start}, into<&P::start_at>},
         {"timestamp_unit", PerSync, "", unit, into<&P::timestamp_unit>},
         {"binary_encoding", PerTarget, "", encoding,
          into<&P::values, &ValueOptions::binary_encoding>},
         {"zero_dates", PerTarget, "", zero_rule, into<&P::values, &ValueOptions::zero_dates>},
         {"date_order", PerTarget, "", order, into<&P::values, &ValueOptions::date_order>},
         {"invalid_text", PerTarget, "", text_rule, into<&P::values, &ValueOptions::invalid_text>},
-        {"timezone", PerSync, "", {Zone}, into<&P::timezone>},
+        {"timezone", PerSync, "", {as_zone},
+         [](P &p, SettingValue &zone) { p.timezone = zone.spelling; }},
         {"pair_timeout", PerSync, "5s",
-         range(Duration, 0, day, "Give a duration of up to a day, such as '500ms', '5s' or '1min'."),
+         range(as_duration, 0, day,
+               "Give a duration of up to a day, such as '500ms', '5s' or '1min'."),
          into<&P::pair_timeout>},
         {"on_error", PerSync, "stop", one_of({"stop", "dead_letter"}), into<&P::dead_letter>},
         {"max_dead_letters", PerSync, "10000", positive, into<&P::max_dead_letters>},
@@ -138,32 +405,32 @@ std::vector<Setting> make_table()
         // Large enough that commits cost little and hot keys fold well. No batch waits to fill.
         {"batch_size", PerSync, "100000", positive, into<&P::batch_size>},
         // A topic has at most 256 active shards, so more workers would have nothing to do.
-        {"workers", PerSync, "1", range(Integer, 1, 256), into<&P::workers>},
-        {"subscription", Sync, "", {Subscription}, into<&P::subscription>},
-        {"run_as_owner", Sync, "off", {Switch, "", {"off", "on"}}, into<&P::run_as_owner>},
-        {"filter", PerTarget, "", {Text}, into<&P::filter>},
-        {"mapping", PerTarget, "", {Expressions}, into<&P::mapping>},
+        {"workers", PerSync, "1", range(as_integer, 1, 256), into<&P::workers>},
+        {"subscription", Sync, "", {as_subscription}, into<&P::subscription>},
+        {"run_as_owner", Sync, "off", {as_switch, "", {"off", "on"}}, into<&P::run_as_owner>},
+        {"filter", PerTarget, "", {as_text}, into<&P::filter>},
+        {"mapping", PerTarget, "", {as_expressions}, into<&P::mapping>},
         {"apply_as", PerTarget, "", one_of({"origin", "replica"}), into<&P::apply_as>},
-        {"key", PerTarget, "", {Names}, into<&P::key>},
+        {"key", PerTarget, "", {as_names}, into<&P::key>},
         {"on_delete", PerTarget, "delete", one_of({"delete", "ignore", "mark"}),
          into<&P::on_delete>},
-        {"deleted_column", PerTarget, "_deleted", {Name}, into<&P::deleted_column>},
-        {"version_column", PerTarget, "", {Name}, into<&P::version_column>},
-        {"keep_on_null", PerTarget, "", {Names}, into<&P::keep_on_null>},
+        {"deleted_column", PerTarget, "_deleted", {one<as_names>}, into<&P::deleted_column>},
+        {"version_column", PerTarget, "", {one<as_names>}, into<&P::version_column>},
+        {"keep_on_null", PerTarget, "", {as_names}, into<&P::keep_on_null>},
         {"on_truncate", PerTarget, "stop", one_of({"stop", "apply", "ignore"}),
          into<&P::on_truncate>},
-        {"message_field", PerSync, "", {FieldName},
+        {"message_field", PerSync, "", {one<as_fields>},
          into<&P::format_options, &FormatOptions::message_field>},
-        {"operation_field", PerSync, "", {FieldName},
+        {"operation_field", PerSync, "", {one<as_fields>},
          into<&P::format_options, &FormatOptions::operation_field>},
-        {"old_key", PerSync, "", {FieldNames}, into<&P::format_options, &FormatOptions::old_key>},
+        {"old_key", PerSync, "", {as_fields}, into<&P::format_options, &FormatOptions::old_key>},
         {"decimal_encoding", PerSync, "", one_of({"text", "base64"}), into<&P::decimal_encoding>},
-        {"tables", PerSync, "", {Patterns}, into<&P::tables>},
-        {"exclude_tables", PerSync, "", {Patterns}, into<&P::exclude_tables>},
-        {"routes", PerMirror, "", {Routes}, into<&P::routes>},
+        {"tables", PerSync, "", {as_patterns}, into<&P::tables>},
+        {"exclude_tables", PerSync, "", {as_patterns}, into<&P::exclude_tables>},
+        {"routes", PerMirror, "", {as_routes}, into<&P::routes>},
         {"new_tables", PerMirror, "create", one_of({"create", "ignore", "stop"}),
          into<&P::new_tables>},
-        {"primary_keys", PerMirror, "", {Keys}, into<&P::primary_keys>},
+        {"primary_keys", PerMirror, "", {as_keys}, into<&P::primary_keys>},
 
         {"auto_partitioning.enable", Hologres, "false", boolean, into<&Partitioning::enabled>},
         {"auto_partitioning.time_unit", Hologres, "",
@@ -176,38 +443,29 @@ std::vector<Setting> make_table()
                 "Give YYYYMMDDHH24, YYYYMMDD, YYYYMM, YYYYQ or YYYY, or the same with hyphens."),
          into<&Partitioning::format>},
         {"auto_partitioning.time_zone", Hologres, "",
-         {LoadedZone, "Give a zone's name, such as Asia/Shanghai."}, into<&Partitioning::zone>},
+         {as_loaded_zone, "Give a zone's name, such as Asia/Shanghai."}, into<&Partitioning::zone>},
         {"auto_partitioning.num_precreate", Hologres, "4",
-         range(Integer, 0, sync::most_periods_ahead), into<&Partitioning::num_precreate>},
+         range(as_integer, 0, sync::most_periods_ahead), into<&Partitioning::num_precreate>},
         {"auto_partitioning.num_retention", Hologres, "-1",
-         range(Integer, -1, INT_MAX, "Give a whole number, or -1 to keep all partitions."),
+         range(as_integer, -1, INT_MAX, "Give a whole number, or -1 to keep all partitions."),
          into<&Partitioning::num_retention>},
         {"keep_alive", Hologres, "false", boolean, into<&Partitioning::is_kept_alive>},
         // These ask for something that is not done.
         {"time_to_live_in_seconds", Hologres, "",
-         {Text, "To expire rows, partition the table by time and set "
+         {as_text, "To expire rows, partition the table by time and set "
                 "auto_partitioning.num_retention."}},
         {"auto_partitioning.schd_start_time", Hologres, "",
-         {Text, "Schedule datahub.maintain_partitions for that time instead."}},
-        // These tune Hologres' storage, so nothing is missed when they have no effect.
-        {"orientation", Hologres, "", {Text}},
-        {"distribution_key", Hologres, "", {Text}},
-        {"clustering_key", Hologres, "", {Text}},
-        {"segment_key", Hologres, "", {Text}},
-        {"event_time_column", Hologres, "", {Text}},
-        {"bitmap_columns", Hologres, "", {Text}},
-        {"dictionary_encoding_columns", Hologres, "", {Text}},
-        {"table_group", Hologres, "", {Text}},
-        {"shard_count", Hologres, "", {Text}},
-        {"colocate_with", Hologres, "", {Text}},
-        {"storage_format", Hologres, "", {Text}},
-        {"storage_mode", Hologres, "", {Text}},
-        {"binlog.level", Hologres, "", {Text}},
-        {"binlog.ttl", Hologres, "", {Text}},
-        {"proxima_vectors", Hologres, "", {Text}},
-        {"auto_partitioning.num_hot", Hologres, "", {Text}},
+         {as_text, "Schedule datahub.maintain_partitions for that time instead."}},
     };
     // clang-format on
+    // These tune Hologres' storage, so nothing is missed when they have no effect.
+    for (const char *storage_key :
+         {"orientation", "distribution_key", "clustering_key", "segment_key", "event_time_column",
+          "bitmap_columns", "dictionary_encoding_columns", "table_group", "shard_count",
+          "colocate_with", "storage_format", "storage_mode", "binlog.level", "binlog.ttl",
+          "proxima_vectors", "auto_partitioning.num_hot"})
+        table.push_back({storage_key, Hologres, "", {as_text}});
+    return table;
 }
 
 const std::vector<Setting> &all_settings()
@@ -238,6 +496,17 @@ sync::Properties::Properties()
 Partitioning Partitioning::defaults()
 {
     return with_defaults(Partitioning{});
+}
+
+bool Setting::is_secret() const
+{
+    return type.parse == as_header<true>;
+}
+
+bool Setting::is_free_text() const
+{
+    return is_secret() || type.parse == as_text || type.parse == as_file ||
+           type.parse == as_identifiers;
 }
 
 const Setting *find_setting(Scope scope, std::string_view name)
@@ -284,6 +553,33 @@ std::string parse_property(const Setting &key, const std::string &value, P &prop
             error.hint("Correct the value, or give NULL to unset the key.");
         throw;
     }
+}
+
+// ALTER validates the options that it keeps too, so only a superuser can alter such an object.
+void require_superuser_for(std::string_view option, const char *reason)
+{
+    if (!pg::call(superuser))
+        throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+                        fmt::format("only a superuser may set option {}", pg::quoted(option)))
+            .detail(reason)
+            .hint("Ask a superuser, who must also make any other change while the option is set.");
+}
+
+std::string mapping_json(const std::vector<sync::MappedColumn> &mapping)
+{
+    return pg::call([&] {
+        StringInfo json = makeStringInfo();
+        appendStringInfoChar(json, '{');
+        for (const sync::MappedColumn &mapped : mapping) {
+            if (&mapped != mapping.data())
+                appendStringInfoString(json, ", ");
+            escape_json(json, mapped.column.c_str());
+            appendStringInfoString(json, ": ");
+            escape_json(json, mapped.expression.c_str());
+        }
+        appendStringInfoChar(json, '}');
+        return json->data;
+    });
 }
 
 } // namespace datahub

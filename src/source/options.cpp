@@ -4,7 +4,6 @@
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
-#include "datahub_fdw/settings/table.hpp"
 
 extern "C" {
 #include "commands/defrem.h"
@@ -20,18 +19,11 @@ constexpr std::pair<Scope, const char *> places[] = {
     {Scope::Mapping, "a user mapping"}, {Scope::ForeignTable, "a foreign table"},
     {Scope::Column, "a column"},        {Scope::Import, "IMPORT FOREIGN SCHEMA"}};
 
-// Whether a full-width character in the value may be meant.
-bool is_free_text(Kind kind)
-{
-    return kind == Kind::Text || kind == Kind::Secret || kind == Kind::File ||
-           kind == Kind::Identifiers;
-}
-
 // The validator can be called directly, with a name that has no value.
 std::string value_of(const DefElem &given, const Setting &option)
 {
     const char *value = given.arg != nullptr ? strVal(given.arg) : "";
-    return is_free_text(option.type.kind) ? pg::trimmed(value) : pg::half_width(value);
+    return option.is_free_text() ? pg::trimmed(value) : pg::half_width(value);
 }
 
 [[noreturn]] void refuse_name(const std::string &name, Scope place)
@@ -103,7 +95,7 @@ bool may_hold_secret(List *options)
 {
     return std::ranges::any_of(pg::items<DefElem>(options), [](const DefElem *given) {
         const Setting *option = find_setting(any_option, given->defname);
-        return option == nullptr || option->type.kind == Kind::Secret;
+        return option == nullptr || option->is_secret();
     });
 }
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "datahub_fdw/settings/setting.hpp"
+#include "datahub_fdw/settings/table.hpp"
 
 extern "C" {
 #include "access/attnum.h"

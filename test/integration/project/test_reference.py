@@ -41,6 +41,8 @@ def settings(*scopes):
     unions = dict(re.findall(r"constexpr Scope (\w+) = (.*);", source))
     rows = [(name, set(unions.get(scope, scope).split(" | ")), default) for name, scope, default
             in re.findall(r'^ +\{"([\w.]+)", (\w[\w |]*), "(.*?)",', source, re.MULTILINE)]
+    storage_keys = re.search(r"storage_key :\s*\{(.*?)\}", source, re.DOTALL)[1]
+    rows += [(name, {"Hologres"}, "") for name in re.findall(r'"(.*?)"', storage_keys)]
     return {name: (its, default) for name, its, default in rows if its & set(scopes)}
 
 
