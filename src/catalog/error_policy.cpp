@@ -4,9 +4,49 @@
 namespace datahub::sync {
 namespace {
 
-bool in_class(const pg::Error &error, std::initializer_list<int> classes)
+enum ErrorCause : unsigned { Environment = 1, Values = 2, Conflict = 4, Transient = 8 };
+
+struct SqlstateRule {
+    int sqlstate; // or a whole class
+    unsigned causes;
+};
+
+// The first row that matches counts.
+constexpr SqlstateRule sqlstate_rules[] = {
+    {ERRCODE_CONNECTION_FAILURE, Environment | Transient},
+    {ERRCODE_T_R_SERIALIZATION_FAILURE, Environment | Transient},
+    {ERRCODE_T_R_DEADLOCK_DETECTED, Environment | Transient},
+    {ERRCODE_OUT_OF_MEMORY, Environment | Transient},
+    {ERRCODE_TOO_MANY_CONNECTIONS, Environment | Transient},
+    {ERRCODE_LOCK_NOT_AVAILABLE, Environment | Transient},
+    {ERRCODE_QUERY_CANCELED, Environment | Transient},
+    // Another sync may yet bring the row that is referred to, or delete the one that refers.
+    {ERRCODE_FOREIGN_KEY_VIOLATION, Transient},
+    {ERRCODE_RESTRICT_VIOLATION, Transient},
+    {ERRCODE_UNIQUE_VIOLATION, Values | Conflict},
+    {ERRCODE_EXCLUSION_VIOLATION, Values | Conflict},
+    {ERRCODE_NO_DATA_FOUND, Values | Conflict},
+    {ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED, 0},
+    {ERRCODE_STATEMENT_TOO_COMPLEX, 0},
+    // Whole classes.
+    {ERRCODE_CONNECTION_EXCEPTION, Environment},
+    {ERRCODE_INVALID_TRANSACTION_STATE, Environment},
+    {ERRCODE_TRANSACTION_ROLLBACK, Environment},
+    {ERRCODE_INSUFFICIENT_RESOURCES, Environment},
+    {ERRCODE_OPERATOR_INTERVENTION, Environment},
+    {ERRCODE_SYSTEM_ERROR, Environment},
+    {ERRCODE_DATA_EXCEPTION, Values},
+    {ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION, Values},
+    {ERRCODE_PROGRAM_LIMIT_EXCEEDED, Values},
+    {ERRCODE_PLPGSQL_ERROR, Values},
+};
+
+bool has_cause(const pg::Error &error, ErrorCause cause)
 {
-    return std::ranges::count(classes, ERRCODE_TO_CATEGORY(error.sqlstate())) > 0;
+    for (const auto &[sqlstate, causes] : sqlstate_rules)
+        if (sqlstate == error.sqlstate() || sqlstate == ERRCODE_TO_CATEGORY(error.sqlstate()))
+            return (causes & cause) != 0;
+    return false;
 }
 
 } // namespace
@@ -21,52 +61,22 @@ bool is_missing_partition(const pg::Error &error)
 
 bool is_environmental(const pg::Error &error)
 {
-    return in_class(error, {ERRCODE_CONNECTION_EXCEPTION, ERRCODE_INVALID_TRANSACTION_STATE,
-                            ERRCODE_TRANSACTION_ROLLBACK, ERRCODE_INSUFFICIENT_RESOURCES,
-                            ERRCODE_OPERATOR_INTERVENTION, ERRCODE_SYSTEM_ERROR}) ||
-           error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE;
+    return has_cause(error, Environment);
 }
 
 bool is_about_values(const pg::Error &error)
 {
-    switch (error.sqlstate()) {
-    case ERRCODE_FOREIGN_KEY_VIOLATION:
-    case ERRCODE_RESTRICT_VIOLATION:
-    case ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED:
-    case ERRCODE_STATEMENT_TOO_COMPLEX:
-        return false;
-    default:
-        return !is_missing_partition(error) &&
-               in_class(error, {ERRCODE_DATA_EXCEPTION, ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION,
-                                ERRCODE_PROGRAM_LIMIT_EXCEEDED, ERRCODE_PLPGSQL_ERROR});
-    }
+    return has_cause(error, Values) && !is_missing_partition(error);
 }
 
 bool is_conflict(const pg::Error &error)
 {
-    return error.sqlstate() == ERRCODE_UNIQUE_VIOLATION ||
-           error.sqlstate() == ERRCODE_EXCLUSION_VIOLATION ||
-           error.sqlstate() == ERRCODE_NO_DATA_FOUND;
+    return has_cause(error, Conflict);
 }
 
 bool is_transient(const pg::Error &error)
 {
-    switch (error.sqlstate()) {
-    case ERRCODE_T_R_SERIALIZATION_FAILURE:
-    case ERRCODE_T_R_DEADLOCK_DETECTED:
-    case ERRCODE_LOCK_NOT_AVAILABLE:
-    case ERRCODE_QUERY_CANCELED:
-    case ERRCODE_OUT_OF_MEMORY:
-    case ERRCODE_TOO_MANY_CONNECTIONS:
-    case ERRCODE_CONNECTION_FAILURE:
-        return true;
-    // Another sync may yet bring the row that is referred to, or delete the one that refers.
-    case ERRCODE_FOREIGN_KEY_VIOLATION:
-    case ERRCODE_RESTRICT_VIOLATION:
-        return !error.needs_person();
-    default:
-        return error.passing_outage();
-    }
+    return has_cause(error, Transient) ? !error.needs_person() : error.passing_outage();
 }
 
 pg::Error to_error(int sqlstate, const DecodeError &error)

@@ -1,5 +1,5 @@
 #include "datahub_fdw/catalog/positions.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/pg/query.hpp"
 
 extern "C" {
@@ -138,7 +138,7 @@ void store_offset_session(SyncId id, int shard, const client::OffsetSession &ses
 void forget_offset_sessions(SyncId id)
 {
     pg::query_bookkeeping("DELETE FROM datahub.offset_sessions WHERE sync_id = $1", {id});
-    withdraw_warning(id, copy_failure_subject);
+    withdraw_problem(id, Problem::FailedOffsetCopy);
 }
 
 } // namespace datahub::sync

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
@@ -73,12 +74,11 @@ void check_is_readable_table(Oid table)
 
 void warn_not_advanced(const Column &column, const char *reason)
 {
-    pg::Error(ERRCODE_WARNING,
-              fmt::format("the sequence of column {} of {} is not advanced",
-                          pg::quoted(column.name), pg::qualified_name(column.table)))
-        .detail(reason)
-        .hint("Move the sequence yourself with setval.")
-        .report(WARNING);
+    report_problem(no_sync, Problem::SequenceLeftBehind,
+                   finding(fmt::format("the sequence of column {} of {} is not advanced",
+                                       pg::quoted(column.name), pg::qualified_name(column.table)))
+                       .detail(reason)
+                       .hint("Move the sequence yourself with setval."));
 }
 
 void find_columns(Oid root, ColumnsBySequence &found)

@@ -1,4 +1,5 @@
 // start_sync, stop_sync, and the part of the status views that comes from shared memory.
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/registry.hpp"
 #include "datahub_fdw/catalog/stats.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
@@ -34,10 +35,11 @@ DATAHUB_SQL_FUNCTION(datahub_start_sync)
     if (reason != BlockReason::None)
         explain(reason).prefix("the sync is blocked").report(WARNING);
     if (paused)
-        pg::Error(ERRCODE_WARNING, "the sync will not run while datahub_fdw.paused is on")
-            .hint("To resume all started syncs, a superuser turns the setting off and reloads the "
-                  "configuration.")
-            .report(WARNING);
+        sync::report_problem(sync.id, sync::Problem::Paused,
+                             sync::finding("the sync will not run while datahub_fdw.paused is on")
+                                 .hint("To resume all started syncs, a superuser turns the setting "
+                                       "off and reloads the "
+                                       "configuration."));
     PG_RETURN_VOID();
 }
 

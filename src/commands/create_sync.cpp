@@ -1,6 +1,7 @@
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/catalog/dead_letters.hpp"
 #include "datahub_fdw/catalog/positions.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/registry.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
@@ -86,9 +87,9 @@ DATAHUB_SQL_FUNCTION(datahub_skip_record)
             fmt::format("the sync is already past sequence {} of shard {}", sequence, shard))
             .hint("datahub.shard_status shows where it stands.");
     if (position == positions.end() && !positions.empty())
-        pg::Error(ERRCODE_WARNING, fmt::format("the sync knows of no shard {}", shard))
-            .hint("The record will be skipped if that shard appears.")
-            .report(WARNING);
+        report_problem(sync.id, Problem::UnknownShard,
+                       finding(fmt::format("the sync knows of no shard {}", shard))
+                           .hint("The record will be skipped if that shard appears."));
     add_skip(sync.id, {shard, {sequence, static_cast<uint32>(batch_index)}});
     announce_change();
     PG_RETURN_VOID();

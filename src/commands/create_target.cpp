@@ -1,5 +1,6 @@
 // CALL datahub.create_target and datahub.create_mirror.
 #include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
@@ -148,12 +149,13 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
         store_table_property(pg::call([&] { return get_relname_relid(target->relname, schema); }),
                              std::string(property_prefix) + "sync_mode", mode);
     else if (likely != nullptr)
-        pg::Error(ERRCODE_WARNING, "the source is a change stream, so this table would be a log of "
-                                   "its changes")
-            .hint(fmt::format(
-                "For a copy of the original table, give sync_mode => '{}' and a primary key.",
-                likely->mode))
-            .report(WARNING);
+        report_problem(
+            no_sync, Problem::TargetIsLog,
+            finding("the source is a change stream, so this table would be a log of "
+                    "its changes")
+                .hint(fmt::format(
+                    "For a copy of the original table, give sync_mode => '{}' and a primary key.",
+                    likely->mode)));
     PG_RETURN_VOID();
 }
 

@@ -1,6 +1,7 @@
 // CALL datahub.maintain_partitions, in the caller's transaction.
 #include <map>
 
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -121,7 +122,7 @@ DATAHUB_SQL_FUNCTION(datahub_maintain_partitions)
     if (!settings.calendar)
         throw cannot_maintain(table, settings);
     if (settings.problem)
-        settings.problem->report(WARNING);
+        sync::report_problem(sync::no_sync, sync::Problem::NoPartitions, *settings.problem);
     sync::fix_time_zone(table);
     if (lock == AccessExclusiveLock)
         sync::as_table_owner(table, [&] { drop_expired(settings); });

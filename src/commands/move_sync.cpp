@@ -1,5 +1,6 @@
 // CALL datahub.move_sync.
 #include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/commands/validate.hpp"
 #include "datahub_fdw/pg/compat.hpp"
@@ -90,10 +91,10 @@ void warn_if_partitions_stop(const Sync &sync, const Target &new_target)
 {
     if (new_target.is_partitioned() && PartitionSettings::load(sync.target).enabled &&
         !PartitionSettings::load(new_target.relid()).enabled)
-        pg::Error(ERRCODE_WARNING, fmt::format("{} has automatic partitions, but {} has not",
-                                               sync.target_name, new_target.name()))
-            .hint("Set the auto_partitioning properties on the new table too.")
-            .report(WARNING);
+        report_problem(sync.id, Problem::PartitioningLeftBehind,
+                       finding(fmt::format("{} has automatic partitions, but {} has not",
+                                           sync.target_name, new_target.name()))
+                           .hint("Set the auto_partitioning properties on the new table too."));
 }
 
 void refuse_mirrors(Oid old_target, Oid new_target)
@@ -127,11 +128,12 @@ void warn_if_copied_too_early(const Sync &sync, const Sync &moved)
         has_rows = has_visible_rows(moved, config.properties);
     });
     if (has_rows)
-        pg::Error(ERRCODE_WARNING, fmt::format("{} lacks any change that the started sync has "
-                                               "applied to {} since the rows were copied",
-                                               moved.target_name, sync.target_name))
-            .hint("To miss none, copy the rows after move_sync, in the same transaction.")
-            .report(WARNING);
+        report_problem(
+            sync.id, Problem::ChangesLeftBehind,
+            finding(fmt::format("{} lacks any change that the started sync has "
+                                "applied to {} since the rows were copied",
+                                moved.target_name, sync.target_name))
+                .hint("To miss none, copy the rows after move_sync, in the same transaction."));
 }
 
 } // namespace

@@ -1,9 +1,9 @@
 #include "datahub_fdw/commands/positions.hpp"
 #include "datahub_fdw/catalog/dead_letters.hpp"
 #include "datahub_fdw/catalog/positions.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/source_tables.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
@@ -65,10 +65,11 @@ void reset_sync(Sync sync, const std::function<StartAt()> &start_at)
     if (needs_load)
         warn_of_initial_load(sync);
     else if (search.misses_history())
-        pg::Error(ERRCODE_WARNING, "part of the topic's history has expired")
-            .detail("The sync will start at the oldest records that are retained.")
-            .hint("Rows that have not changed since then must be loaded some other way.")
-            .report(WARNING);
+        report_problem(
+            sync.id, Problem::ExpiredHistory,
+            finding("part of the topic's history has expired")
+                .detail("The sync will start at the oldest records that are retained.")
+                .hint("Rows that have not changed since then must be loaded some other way."));
     if (appends && start.kind != StartAt::Kind::Latest)
         warn_of_appending_again(sync);
 }
@@ -120,11 +121,11 @@ bool appends_to_rows(const Sync &sync, const Properties &properties)
 
 void warn_of_appending_again(const Sync &sync)
 {
-    pg::Error(ERRCODE_WARNING,
-              fmt::format("{} has rows and no primary key", pg::qualified_name(sync.target)))
-        .detail("Records that are read again will be appended again.")
-        .hint("To avoid duplicates, delete the rows of those records before the next sync.")
-        .report(WARNING);
+    report_problem(
+        sync.id, Problem::RepeatedAppend,
+        finding(fmt::format("{} has rows and no primary key", pg::qualified_name(sync.target)))
+            .detail("Records that are read again will be appended again.")
+            .hint("To avoid duplicates, delete the rows of those records before the next sync."));
 }
 
 void pin_latest(const Sync &sync)
@@ -307,12 +308,13 @@ Positions default_positions(const SurveyedTopic &topic, const StartAt &start, co
 
 void warn_of_expired_shard(const Sync &sync, const ShardPosition &position)
 {
-    warn(sync.id, fmt::format("expired shard {}", position.shard),
-         pg::Error(ERRCODE_WARNING,
-                   fmt::format("shard {} has expired whole, so any records that it had from "
-                               "sequence {} on are not applied",
-                               position.shard, position.next.sequence))
-             .hint("If the shard was closed at that position, nothing is missing."));
+    report_problem(
+        sync.id, Problem::ExpiredShard,
+        finding(fmt::format("shard {} has expired whole, so any records that it had from "
+                            "sequence {} on are not applied",
+                            position.shard, position.next.sequence))
+            .hint("If the shard was closed at that position, nothing is missing."),
+        std::to_string(position.shard));
 }
 
 void warn_of_unread_parents(const Sync &sync, const SurveyedTopic &topic)
@@ -324,14 +326,15 @@ void warn_of_unread_parents(const Sync &sync, const SurveyedTopic &topic)
             if (extent == nullptr || positions[parent].next.sequence >= extent->end_sequence ||
                 positions[child].next == client::Position{})
                 continue;
-            warn(sync.id, fmt::format("unread parent {}", parent),
-                 pg::Error(ERRCODE_WARNING,
-                           fmt::format("shard {} will be read although its child {} has begun, so "
-                                       "older changes can overwrite newer ones",
-                                       parent, child))
-                     .hint(fmt::format("To skip its unread records, CALL datahub.set_positions({}, "
-                                       "'{{\"{}\": {}}}')",
-                                       call_arguments(sync), parent, extent->end_sequence)));
+            report_problem(
+                sync.id, Problem::UnreadParent,
+                finding(fmt::format("shard {} will be read although its child {} has begun, so "
+                                    "older changes can overwrite newer ones",
+                                    parent, child))
+                    .hint(fmt::format("To skip its unread records, CALL datahub.set_positions({}, "
+                                      "'{{\"{}\": {}}}')",
+                                      call_arguments(sync), parent, extent->end_sequence)),
+                std::to_string(parent));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 #include "datahub_fdw/catalog/mirror_table.hpp"
 #include "datahub_fdw/catalog/positions.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/commands/set_property.hpp"
@@ -30,10 +31,10 @@ void remark_on_other_key(const std::string &key)
             .hint(known->type.hint)
             .report(NOTICE);
     else if (known == nullptr)
-        pg::Error(ERRCODE_WARNING,
-                  fmt::format("unknown property {} is stored, but has no effect", pg::quoted(key)))
-            .hint("The keys that control a sync begin with \"datahub_\".")
-            .report(WARNING);
+        report_problem(no_sync, Problem::UnknownProperty,
+                       finding(fmt::format("unknown property {} is stored, but has no effect",
+                                           pg::quoted(key)))
+                           .hint("The keys that control a sync begin with \"datahub_\"."));
 }
 
 // set_table_property and set_sync_property.
@@ -130,11 +131,12 @@ void warn_if_begun(const Sync &sync, const std::string &start_at)
     if (!sync.topic_created)
         return;
 
-    pg::Error(ERRCODE_WARNING, "the sync has already begun, so start_at has no effect")
-        .hint(fmt::format("The sync's owner can move it, which skips or repeats the records in "
-                          "between: {}",
-                          reset_command(sync, start_at)))
-        .report(WARNING);
+    report_problem(
+        sync.id, Problem::LateStartAt,
+        finding("the sync has already begun, so start_at has no effect")
+            .hint(fmt::format("The sync's owner can move it, which skips or repeats the records in "
+                              "between: {}",
+                              reset_command(sync, start_at))));
 }
 
 // Those that set no start_at of their own.

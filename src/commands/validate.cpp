@@ -1,4 +1,5 @@
 #include "datahub_fdw/commands/validate.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/pg/memory.hpp"
@@ -75,7 +76,7 @@ std::string check_positions(const SyncConfig &config)
         std::string found = fmt::format("will start at {}{}", config.properties.start_at, zone);
         if (needs_initial_load(config.sync, config.properties, search)) {
             const pg::Error warning = initial_load_warning(config.sync);
-            warning.report(WARNING);
+            report_problem(no_sync, Problem::EmptyTarget, warning);
             found += fmt::format("; {}", warning.message());
         }
         return found;

@@ -2,6 +2,7 @@
 // They never reach pg_class.reloptions, so pg_dump, LIKE and partitions see an ordinary table. A
 // statement with none of our keys is passed on as it came.
 #include "datahub_fdw/commands/with_clause.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/commands/set_property.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -194,7 +195,7 @@ void set_properties(const Split &split)
     if (!partitioning_changed)
         return;
     if (const auto settings = sync::PartitionSettings::load(table); settings.is_inconsistent)
-        settings.problem->report(WARNING);
+        sync::report_problem(sync::no_sync, sync::Problem::NoPartitions, *settings.problem);
 }
 
 void process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,

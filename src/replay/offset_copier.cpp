@@ -1,7 +1,7 @@
 #include "datahub_fdw/replay/offset_copier.hpp"
 #include "datahub_fdw/catalog/positions.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
@@ -30,17 +30,14 @@ bool may_commit_offsets(const SyncConfig &config)
 
 pg::Error failed_copy(const std::string &subscription, std::string_view cause)
 {
-    return pg::Error(ERRCODE_WARNING,
-                     fmt::format("could not copy the sync's positions to subscription {}: {}",
-                                 pg::quoted(subscription), cause));
+    return finding(fmt::format("could not copy the sync's positions to subscription {}: {}",
+                               pg::quoted(subscription), cause));
 }
 
 pg::Error reset_warning(const Sync &sync, const std::string &subscription)
 {
-    return pg::Error(
-               ERRCODE_WARNING,
-               fmt::format("subscription {} was reset in DataHub, which does not move the sync",
-                           pg::quoted(subscription)))
+    return finding(fmt::format("subscription {} was reset in DataHub, which does not move the sync",
+                               pg::quoted(subscription)))
         .detail("The sync's positions replace the offsets that were set.")
         .hint(fmt::format("To move a sync, stop it and use datahub.reset_sync. To remove this "
                           "warning and any others: CALL datahub.clear_warnings({})",
@@ -146,7 +143,8 @@ void OffsetCopier::record(const client::CommitOutcome &outcome)
             if (!sessions_.contains(shard) || sessions_.at(shard) != session)
                 store_offset_session(sync.id, shard, session);
         if (outcome.was_reset)
-            warn(sync.id, "subscription reset", reset_warning(sync, to_->subscription));
+            report_problem(sync.id, Problem::SubscriptionReset,
+                           reset_warning(sync, to_->subscription));
         report(sync, outcome.error ? std::optional(explain(sync, *outcome.error)) : std::nullopt);
     });
 }
@@ -174,9 +172,9 @@ void OffsetCopier::report(const Sync &sync, const std::optional<pg::Error> &fail
 {
     const std::string message = failure ? failure->message() : "";
     if (reported_ != message)
-        withdraw_warning(sync.id, copy_failure_subject);
+        withdraw_problem(sync.id, Problem::FailedOffsetCopy);
     if (failure)
-        warn(sync.id, copy_failure_subject, *failure);
+        report_problem(sync.id, Problem::FailedOffsetCopy, *failure);
     reported_ = message;
 }
 

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/reconcile.hpp"
@@ -33,26 +33,23 @@ bool is_replaced(const ShardPosition &position, const client::ShardExtent &exten
            *position.last_time < *extent.oldest_time;
 }
 
-// Throws unless on_gap is skip, and then returns the warning.
-pg::Error accept_loss(const SyncConfig &config, int shard, const std::string &how_many,
-                      std::string detail)
+// Throws unless on_gap is skip. The warning is stored for the sync `id`.
+void report_loss(const SyncConfig &config, SyncId id, const ShardPosition &position,
+                 const std::string &how_many, std::string detail)
 {
-    pg::Error loss(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                   fmt::format("{} in shard {} of {} expired before being read", how_many, shard,
-                               topic_name(config.sync)));
+    pg::Error loss = finding(fmt::format("{} in shard {} of {} expired before being read", how_many,
+                                         position.shard, topic_name(config.sync)));
     loss.detail(std::move(detail));
-    if (!config.properties.skip_gaps)
-        throw loss.hint(fmt::format(
+    const bool skips = config.properties.skip_gaps;
+    if (skips)
+        loss.hint("The sync goes on without them, since on_gap is \"skip\".");
+    else
+        loss.hint(fmt::format(
             "{}\nTo go on without the expired records, now and at every later gap: {}",
             reset_hint(config.sync), set_sync_property_command(config.sync, "on_gap", "skip")));
-    return loss.hint("The sync goes on without them, since on_gap is \"skip\".");
-}
-
-// No two gaps begin at the same position, so each is reported.
-void warn_of_loss(const SyncConfig &config, const ShardPosition &position, const pg::Error &loss)
-{
-    warn(config.sync.id,
-         fmt::format("gap in shard {} at {}", position.shard, position.next.sequence), loss);
+    // No two gaps begin at the same position, so each is reported.
+    report_problem(id, skips ? Problem::SkippedGap : Problem::Gap, loss,
+                   fmt::format("{} at {}", position.shard, position.next.sequence));
 }
 
 // A closed shard leaves the list once its last record has expired.
@@ -61,11 +58,10 @@ int64 pass_expired_shard(const SyncConfig &config, const ShardPosition &position
 {
     const int64 known =
         std::max<int64>(0, position.end_sequence.value_or(0) - position.next.sequence);
-    const pg::Error loss = accept_loss(
-        config, position.shard,
-        known > 0 ? fmt::format("at least {} records", known) : "an unknown number of records",
-        "The shard was closed and has expired whole, and the sync had not seen its end.");
-    warn_of_loss(config, position, loss);
+    report_loss(config, config.sync.id, position,
+                known > 0 ? fmt::format("at least {} records", known)
+                          : "an unknown number of records",
+                "The shard was closed and has expired whole, and the sync had not seen its end.");
     ShardPosition passed = position;
     passed.next = {position.next.sequence + known, 0};
     passed.end_sequence = passed.next.sequence;
@@ -75,14 +71,13 @@ int64 pass_expired_shard(const SyncConfig &config, const ShardPosition &position
     return known;
 }
 
-pg::Error accept_gap(const SyncConfig &config, const ShardPosition &position, int64 resume_at)
+void report_gap(const SyncConfig &config, SyncId id, const ShardPosition &position, int64 resume_at)
 {
     const int64 lost = resume_at - position.next.sequence;
-    return accept_loss(config, position.shard,
-                       fmt::format("{} record{}", lost, lost == 1 ? "" : "s"),
-                       fmt::format("The sync is to read sequence {} next, and the oldest that is "
-                                   "retained is {}. Records that share a sequence count as one.",
-                                   position.next.sequence, resume_at));
+    report_loss(config, id, position, fmt::format("{} record{}", lost, lost == 1 ? "" : "s"),
+                fmt::format("The sync is to read sequence {} next, and the oldest that is "
+                            "retained is {}. Records that share a sequence count as one.",
+                            position.next.sequence, resume_at));
 }
 
 ShardPosition observe(ShardPosition position, const client::ShardExtent &extent)
@@ -165,7 +160,7 @@ void check_no_gap(const SyncConfig &config, const Positions &earlier,
         if (found == earlier.end() || found->second.finished || found->second.floats)
             continue;
         if (found->second.next.sequence < extent.oldest_sequence)
-            accept_gap(config, found->second, extent.oldest_sequence).report(WARNING);
+            report_gap(config, no_sync, found->second, extent.oldest_sequence);
     }
 }
 
@@ -215,7 +210,7 @@ int64 pass_gap(const SyncConfig &config, ShardPosition &position, int64 resume_a
 {
     const int64 lost = position.floats ? 0 : resume_at - position.next.sequence;
     if (!position.floats)
-        warn_of_loss(config, position, accept_gap(config, position, resume_at));
+        report_gap(config, config.sync.id, position, resume_at);
     const ShardPosition before = position;
     position.next = {resume_at, 0};
     position.last_time.reset();

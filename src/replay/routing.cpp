@@ -1,8 +1,8 @@
 #include "datahub_fdw/replay/routing.hpp"
 #include "datahub_fdw/catalog/mirror_table.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/source_tables.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/schema_changes.hpp"
@@ -169,10 +169,11 @@ public:
     void warn_of_missing_rows(Oid target, const char *reason) const
     {
         const std::string table = pg::qualified_name(target);
-        warn(config_.sync.id, fmt::format("initial load {}", table),
-             pg::Error(ERRCODE_WARNING,
-                       fmt::format("{} needs an initial load, because {}", table, reason))
-                 .hint("Stop the mirror, load a copy of the upstream table, and start it again."));
+        report_problem(
+            config_.sync.id, Problem::IncompleteTarget,
+            finding(fmt::format("{} needs an initial load, because {}", table, reason))
+                .hint("Stop the mirror, load a copy of the upstream table, and start it again."),
+            table);
     }
 
 private:

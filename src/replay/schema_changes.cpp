@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/source_tables.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
@@ -141,21 +141,25 @@ void report_new_columns(const TablePlan &plan, const Event &event, std::span<con
     for (const size_t &member : members) {
         const std::string command = add_columns_command(plan.target, event, {&member, 1});
         const std::string name = pg::quoted(pg::from_utf8(event.table->columns[member].name));
+        const std::string about = fmt::format("{} of {}", name, table);
         if (plan.properties.on_new_field() == NewFields::Stop)
-            throw pg::Error(
-                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                fmt::format("the message has a new member {}, which {} lacks", name, table))
-                .detail(R"(The property new_fields is "stop".)")
-                .hint(fmt::format("To copy it, add its column as the table's owner: {}\n"
-                                  "To leave out the values of this and every later new member: {}",
-                                  command, plan.set_command("new_fields", "ignore")));
-        warn(plan.config.sync.id, fmt::format("new member {} of {}", name, table),
-             pg::Error(ERRCODE_WARNING,
-                       fmt::format("the sync has run without copying member {}, which {} lacks",
-                                   name, table))
-                 .hint(fmt::format("To copy it from now on, as the table's owner: {}\n"
-                                   "The values that were passed over must be loaded separately.",
-                                   command)));
+            report_problem(
+                plan.config.sync.id, Problem::NewMember,
+                finding(fmt::format("the message has a new member {}, which {} lacks", name, table))
+                    .detail(R"(The property new_fields is "stop".)")
+                    .hint(fmt::format(
+                        "To copy it, add its column as the table's owner: {}\n"
+                        "To leave out the values of this and every later new member: {}",
+                        command, plan.set_command("new_fields", "ignore"))),
+                about);
+        report_problem(
+            plan.config.sync.id, Problem::IgnoredMember,
+            finding(fmt::format("the sync has run without copying member {}, which {} lacks", name,
+                                table))
+                .hint(fmt::format("To copy it from now on, as the table's owner: {}\n"
+                                  "The values that were passed over must be loaded separately.",
+                                  command)),
+            about);
     }
 }
 
@@ -306,12 +310,13 @@ void warn_of_ignored_field(const Sync &sync, const Properties &properties,
                            const client::Field &field)
 {
     const std::string name = comparable(field.name);
-    warn(sync.id, fmt::format("new field {}", name),
-         pg::Error(ERRCODE_WARNING,
-                   fmt::format("the sync has run without copying the topic's new field {}",
-                               pg::quoted(name)))
-             .hint(fmt::format("{}\nThe values that were passed over must be loaded separately.",
-                               hint_to_copy(sync, properties, field))));
+    report_problem(
+        sync.id, Problem::IgnoredField,
+        finding(fmt::format("the sync has run without copying the topic's new field {}",
+                            pg::quoted(name)))
+            .hint(fmt::format("{}\nThe values that were passed over must be loaded separately.",
+                              hint_to_copy(sync, properties, field))),
+        name);
 }
 
 // The fields that are not new at a sync's first run.
@@ -326,13 +331,14 @@ std::vector<std::string> first_known_fields(const Sync &sync, const Properties &
         const std::string &name = known.emplace_back(comparable(field.name));
         if (is_left_out && properties.on_new_field() == NewFields::Add &&
             !properties.format->control.has(field.name))
-            warn(sync.id, fmt::format("new field {}", name),
-                 pg::Error(ERRCODE_WARNING,
-                           fmt::format("field {} is not in {}, and will not be added",
-                                       pg::quoted(name), sync.source_name))
-                     .detail("Only a field that comes after the source's import, or after the "
-                             "sync's first run, is new.")
-                     .hint(hint_to_copy(sync, properties, field)));
+            report_problem(
+                sync.id, Problem::IgnoredField,
+                finding(fmt::format("field {} is not in {}, and will not be added",
+                                    pg::quoted(name), sync.source_name))
+                    .detail("Only a field that comes after the source's import, or after the "
+                            "sync's first run, is new.")
+                    .hint(hint_to_copy(sync, properties, field)),
+                name);
     }
     return known;
 }
@@ -353,14 +359,16 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
             pg::with_brief_lock_waits([&] { add_field(sync, properties, field); });
         } else if (!is_dealt_with(sync, properties, field)) {
             if (properties.on_new_field() == NewFields::Stop)
-                throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                                fmt::format("the topic has a new field {}, which {} lacks",
-                                            pg::quoted(name), sync.source_name))
-                    .detail("The property new_fields is \"stop\".")
-                    .hint(fmt::format(
-                        "{}\nTo leave out the values of this and every later new field: {}",
-                        hint_to_copy(sync, properties, field),
-                        set_sync_property_command(sync, "new_fields", "ignore")));
+                report_problem(
+                    sync.id, Problem::NewField,
+                    finding(fmt::format("the topic has a new field {}, which {} lacks",
+                                        pg::quoted(name), sync.source_name))
+                        .detail("The property new_fields is \"stop\".")
+                        .hint(fmt::format(
+                            "{}\nTo leave out the values of this and every later new field: {}",
+                            hint_to_copy(sync, properties, field),
+                            set_sync_property_command(sync, "new_fields", "ignore"))),
+                    name);
             if (properties.columns.empty())
                 warn_of_ignored_field(sync, properties, field);
             continue;
@@ -374,23 +382,24 @@ void handle_new_fields(const Sync &sync, const Properties &properties, const cli
 
 void warn_of_ddl(const SyncConfig &config, const SourceName &name, const Event &event)
 {
-    const char *what = event.operation == Operation::Drop ? "dropped" : "renamed";
-    warn(config.sync.id, fmt::format("{} {}", what, name.quoted()),
-         pg::Error(ERRCODE_WARNING,
-                   fmt::format("table {} was {} upstream, and its target was left as it is",
-                               name.quoted(), what))
-             .hint("DDL is never carried out. Drop, rename or reload the target yourself if need "
-                   "be."));
+    const bool is_drop = event.operation == Operation::Drop;
+    report_problem(
+        config.sync.id, is_drop ? Problem::DroppedTable : Problem::RenamedTable,
+        finding(fmt::format("table {} was {} upstream, and its target was left as it is",
+                            name.quoted(), is_drop ? "dropped" : "renamed"))
+            .hint("DDL is never carried out. Drop, rename or reload the target yourself if need "
+                  "be."),
+        name.quoted());
 }
 
 void warn_of_moved_key(const TablePlan &plan)
 {
-    warn(plan.config.sync.id, "moved key",
-         pg::Error(ERRCODE_WARNING,
-                   fmt::format("an update changed a key of {}, in a topic with several shards",
-                               plan.target.name()))
-             .detail("It can overtake an earlier change to the old key, which is in another shard.")
-             .hint("Have the producer shard by table, or use a topic with one shard."));
+    report_problem(
+        plan.config.sync.id, Problem::MovedKey,
+        finding(fmt::format("an update changed a key of {}, in a topic with several shards",
+                            plan.target.name()))
+            .detail("It can overtake an earlier change to the old key, which is in another shard.")
+            .hint("Have the producer shard by table, or use a topic with one shard."));
 }
 
 } // namespace datahub::sync

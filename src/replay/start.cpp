@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "datahub_fdw/catalog/warnings.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -231,10 +231,9 @@ bool needs_initial_load(const Sync &sync, const Properties &properties, const St
 
 pg::Error initial_load_warning(const Sync &sync)
 {
-    return pg::Error(ERRCODE_WARNING,
-                     fmt::format("{} needs an initial load, because it starts empty and the "
-                                 "topic's oldest changes have expired",
-                                 pg::qualified_name(sync.target)))
+    return finding(fmt::format("{} needs an initial load, because it starts empty and the "
+                               "topic's oldest changes have expired",
+                               pg::qualified_name(sync.target)))
         .detail("Rows that have not changed within the topic's retention will be missing.")
         .hint(
             fmt::format("Load a copy of the upstream table while the sync is stopped. Then replay "
@@ -244,7 +243,7 @@ pg::Error initial_load_warning(const Sync &sync)
 
 void warn_of_initial_load(const Sync &sync)
 {
-    warn(sync.id, "initial load", initial_load_warning(sync));
+    report_problem(sync.id, Problem::EmptyTarget, initial_load_warning(sync));
 }
 
 } // namespace datahub::sync

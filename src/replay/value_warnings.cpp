@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/list.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -13,6 +13,28 @@ extern "C" {
 }
 
 namespace datahub::sync {
+namespace {
+
+Problem problem_of(value::Doubt doubt)
+{
+    switch (doubt) {
+    case value::Doubt::DateOrder:
+        return Problem::AmbiguousDateOrder;
+    case value::Doubt::TimeZone:
+        return Problem::AmbiguousZone;
+    case value::Doubt::TimeUnit:
+        return Problem::UnlikelyUnit;
+    case value::Doubt::Escapes:
+        return Problem::EscapedBytes;
+    case value::Doubt::ChangedKey:
+        return Problem::ChangedKey;
+    case value::Doubt::Century:
+        return Problem::AmbiguousCentury;
+    }
+    pg_unreachable();
+}
+
+} // namespace
 
 Oid ValueWarnings::target() const
 {
@@ -31,12 +53,12 @@ void ValueWarnings::warn(value::Doubt doubt, pg::Error warning)
     std::string where = fmt::format("column {}", pg::quoted(column()));
     if (target() != config_.sync.target)
         where += fmt::format(" of {}", pg::qualified_name(target()));
-    std::string subject = fmt::format("value {} in {}", fmt::underlying(doubt), where);
+    std::string about = where;
     if (const Entry &entry = place_.entry)
         where += fmt::format(", first at {}",
                              describe_record(config_.source.topic, entry.shard(), entry.record()));
     warning.prefix(where);
-    waiting_.push_back({doubt, target(), column(), std::move(subject), std::move(warning)});
+    waiting_.push_back({doubt, target(), column(), std::move(about), std::move(warning)});
 }
 
 std::string ValueWarnings::command_to_set(const ValueOptions &options, const char *option,
@@ -53,7 +75,7 @@ std::string ValueWarnings::command_to_set(const ValueOptions &options, const cha
 void ValueWarnings::store() const
 {
     for (const Waiting &each : waiting_)
-        sync::warn(config_.sync.id, each.subject, each.warning);
+        report_problem(config_.sync.id, problem_of(each.doubt), each.warning, each.about);
 }
 
 namespace {
@@ -94,11 +116,10 @@ void find_overridden_units(const SyncConfig &config, std::vector<pg::Error> &fou
         const auto of_column = Options{own}.keyword<TimestampUnit>("timestamp_unit");
         if (has_option && of_column != *unit)
             found.push_back(
-                pg::Error(ERRCODE_WARNING,
-                          fmt::format("column {} is read in {}s, as the property timestamp_unit "
-                                      "says, though its own option says {}",
-                                      pg::quoted(column.name), unit_name(*unit),
-                                      unit_name(of_column)))
+                finding(fmt::format("column {} is read in {}s, as the property timestamp_unit "
+                                    "says, though its own option says {}",
+                                    pg::quoted(column.name), unit_name(*unit),
+                                    unit_name(of_column)))
                     .hint(unset_unit_hint(config.sync)));
     }
 }
@@ -115,7 +136,7 @@ std::vector<pg::Error> doubtful_value_settings(const SyncConfig &config)
 void warn_of_value_settings(const SyncConfig &config)
 {
     for (const pg::Error &warning : doubtful_value_settings(config))
-        warn(config.sync.id, warning.message(), warning);
+        report_problem(config.sync.id, Problem::OverriddenUnit, warning, warning.message());
 }
 
 } // namespace datahub::sync

@@ -1,6 +1,6 @@
 #include "datahub_fdw/target/partition_settings.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/settings/table.hpp"
 
@@ -69,8 +69,8 @@ Partitioning parse_stored(Oid table)
 
 pg::Error cannot_make(Oid table, std::string_view reason, std::string hint)
 {
-    return pg::Error(ERRCODE_WARNING, fmt::format("no partitions are made for {}, because {}",
-                                                  pg::qualified_name(table), reason))
+    return finding(fmt::format("no partitions are made for {}, because {}",
+                               pg::qualified_name(table), reason))
         .hint(std::move(hint));
 }
 
@@ -179,7 +179,7 @@ void partitioning_property_changed(Oid table, std::string_view name,
         fix_time_zone(table);
     // Scripts set this key first, so it is too early to look at the others.
     if (const auto problem = problem_with_table(table, period_key))
-        problem->report(WARNING);
+        report_problem(no_sync, Problem::NoPartitions, *problem);
 }
 
 void fix_time_zone(Oid table)
@@ -200,11 +200,11 @@ bool is_kept_alive(Oid partition)
 
 void warn_of_partitioning(SyncId id, Oid table)
 {
-    const std::string subject = fmt::format("partitions of {}", pg::qualified_name(table));
+    const std::string name = pg::qualified_name(table);
     if (const auto problem = PartitionSettings::load(table).problem)
-        replace_warning(id, subject, *problem);
+        report_problem(id, Problem::NoPartitions, *problem, name);
     else
-        withdraw_warning(id, subject);
+        withdraw_problem(id, Problem::NoPartitions, name);
 }
 
 } // namespace datahub::sync

@@ -1,7 +1,7 @@
 #include "datahub_fdw/target/plan_checks.hpp"
 #include "datahub_fdw/catalog/error_policy.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
-#include "datahub_fdw/catalog/warnings.hpp"
 #include "datahub_fdw/client/text.hpp"
 #include "datahub_fdw/pg/compat.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -337,17 +337,15 @@ std::optional<pg::Error> keyless_upsert_warning(const TablePlan &plan)
 {
     if (!plan.properties.upsert_mode_was_set || plan.keyed())
         return std::nullopt;
-    return pg::Error(
-               ERRCODE_WARNING,
+    return finding(
                fmt::format("upsert_mode has no effect, because {} has no key", plan.target.name()))
         .hint(R"(Add a primary key, or name the columns of a unique index in the property "key".)");
 }
 
-// By subject.
-std::map<std::string, std::optional<pg::Error>> setup_warnings(const TablePlan &plan)
+std::map<Problem, std::optional<pg::Error>> setup_warnings(const TablePlan &plan)
 {
-    return {{"apply_as", foreign_key_warning(plan.config, plan.foreign_keys)},
-            {"key", keyless_upsert_warning(plan)}};
+    return {{Problem::UnorderedForeignKey, foreign_key_warning(plan.config, plan.foreign_keys)},
+            {Problem::KeylessUpsert, keyless_upsert_warning(plan)}};
 }
 
 } // namespace
@@ -355,10 +353,10 @@ std::map<std::string, std::optional<pg::Error>> setup_warnings(const TablePlan &
 std::vector<std::string> report_setup_warnings(const TablePlan &plan)
 {
     std::vector<std::string> messages;
-    for (const auto &[subject, warning] : setup_warnings(plan)) {
+    for (const auto &[problem, warning] : setup_warnings(plan)) {
         if (!warning)
             continue;
-        warning->report(WARNING);
+        report_problem(no_sync, problem, *warning);
         messages.push_back(warning->message());
     }
     return messages;
@@ -366,11 +364,11 @@ std::vector<std::string> report_setup_warnings(const TablePlan &plan)
 
 void store_setup_warnings(const TablePlan &plan)
 {
-    for (const auto &[subject, warning] : setup_warnings(plan)) {
+    for (const auto &[problem, warning] : setup_warnings(plan)) {
         if (warning)
-            warn(plan.config.sync.id, subject, *warning);
+            report_problem(plan.config.sync.id, problem, *warning);
         else
-            withdraw_warning(plan.config.sync.id, subject);
+            withdraw_problem(plan.config.sync.id, problem);
     }
 }
 

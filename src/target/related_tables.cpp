@@ -1,4 +1,5 @@
 #include "datahub_fdw/target/related_tables.hpp"
+#include "datahub_fdw/catalog/problems.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/text.hpp"
@@ -74,13 +75,17 @@ void refuse_unordered_actions(const SyncConfig &config, std::span<const ForeignK
 {
     for (const ForeignKey &key : keys)
         if (key.has_action && has_other_sync(config, key.other, future_targets))
-            throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, describe(config, key))
-                .detail("Separate syncs have no order between them, so the key's action can delete "
+            report_problem(
+                config.sync.id, Problem::UnorderedActions,
+                finding(describe(config, key))
+                    .detail(
+                        "Separate syncs have no order between them, so the key's action can delete "
                         "or change a row that is newer than its cause.")
-                .hint(fmt::format("Set it on both syncs. {}\nTo have the actions run, which can "
-                                  "lose such rows: {}",
-                                  replica_hint(config.sync),
-                                  set_sync_property_command(config.sync, "apply_as", "origin")));
+                    .hint(
+                        fmt::format("Set it on both syncs. {}\nTo have the actions run, which can "
+                                    "lose such rows: {}",
+                                    replica_hint(config.sync),
+                                    set_sync_property_command(config.sync, "apply_as", "origin"))));
 }
 
 std::optional<pg::Error> foreign_key_warning(const SyncConfig &config,
@@ -90,7 +95,7 @@ std::optional<pg::Error> foreign_key_warning(const SyncConfig &config,
         keys, [&](const ForeignKey &each) { return has_other_sync(config, each.other, {}); });
     if (key == keys.end())
         return std::nullopt;
-    return pg::Error(ERRCODE_WARNING, describe(config, *key))
+    return finding(describe(config, *key))
         .detail(
             "Separate topics have no order between them, so a change can wait for ever for a row "
             "that has already come and gone.")

@@ -31,9 +31,6 @@ void delete_passed_skips(SyncId id);
 
 // A sync's positions as a subscription's offsets, and the table datahub.offset_sessions.
 
-// The subject of the warning that the last copy failed.
-inline constexpr const char *copy_failure_subject = "subscription";
-
 // Leaves out a shard whose position the current transaction has written, since that may roll back.
 client::OffsetCommit load_offset_commit(SyncId id, ShardSubset shards);
 

@@ -27,7 +27,7 @@ private:
         value::Doubt doubt;
         Oid target;
         std::string column;
-        std::string subject;
+        std::string about;
         pg::Error warning;
     };
 

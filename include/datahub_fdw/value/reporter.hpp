@@ -11,7 +11,6 @@
 namespace datahub::value {
 
 // The reasons why a converted value may be wrong. Each is reported once for a column.
-// Their numbers are in the subjects of stored warnings, so a new one goes at the end.
 enum class Doubt { DateOrder, TimeZone, TimeUnit, Escapes, ChangedKey, Century };
 
 // The one that was made last serves all conversions until it is destroyed.
