@@ -186,22 +186,22 @@ std::optional<Number> parse_natural(const std::optional<std::string> &text)
 
 Places from_jsonb(Datum datum)
 {
-    const pg::Json json = pg::Json::of(datum);
-    if (!json.is_object() || json.members().empty())
+    const auto members = pg::json_members(datum);
+    if (!members || members->empty())
         throw malformed("positions must be a JSON object with at least one shard");
 
     Places places;
-    for (const auto &[key, value] : json.members()) {
-        const std::vector<pg::Json> pair = value.elements();
-        const auto shard = parse_natural<int>(key);
-        const auto sequence = pair.empty() ? std::nullopt : parse_natural<int64>(pair[0].text());
-        std::optional<int32> index = 0;
-        if (value.is_array())
-            index = pair.size() == 2 ? parse_natural<int32>(pair[1].text()) : std::nullopt;
+    for (const pg::Json &member : *members) {
+        const auto pair = member.elements.value_or(std::vector<pg::Json>{member, {"", "0"}});
+        const auto shard = parse_natural<int>(member.key);
+        const auto sequence = pair.size() == 2 ? parse_natural<int64>(pair[0].text) : std::nullopt;
+        const auto index = pair.size() == 2 ? parse_natural<int32>(pair[1].text) : std::nullopt;
+        const std::string given = member.text.value_or("null");
         if (!shard)
-            throw malformed(fmt::format("{} is not a shard", pg::quoted(key)));
+            throw malformed(fmt::format("{} is not a shard", pg::quoted(member.key)));
         if (!sequence || !index)
-            throw malformed(fmt::format("invalid position for shard {}: {}", *shard, value.json()));
+            throw malformed(fmt::format("invalid position for shard {}: {}", *shard,
+                                        member.is_string ? pg::quoted(given) : given));
         if (!places.emplace(*shard, client::Position{*sequence, static_cast<uint32>(*index)})
                  .second)
             throw malformed(fmt::format("shard {} is given twice", *shard));

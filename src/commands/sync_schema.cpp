@@ -55,12 +55,12 @@ Oid schema_argument(FunctionCallInfo fcinfo, int index, const char *argument)
 // An array stands for a list with commas, as in `columns`.
 std::optional<std::string> property_text(const pg::Json &value)
 {
-    if (!value.is_array())
-        return value.text();
+    if (!value.elements)
+        return value.text;
     std::vector<std::string> items;
-    for (const pg::Json &element : value.elements())
-        if (std::optional<std::string> item = element.text())
-            items.push_back(std::move(*item));
+    for (const pg::Json &element : *value.elements)
+        if (element.text)
+            items.push_back(*element.text);
     return client::join(items);
 }
 
@@ -71,12 +71,12 @@ std::vector<GivenProperty> property_arguments(FunctionCallInfo fcinfo)
         properties.push_back({&find_property_key("sync_mode"), mode});
     if (PG_ARGISNULL(4))
         return properties;
-    const pg::Json object = pg::Json::of(PG_GETARG_DATUM(4));
-    if (!object.is_object())
+    const auto members = pg::json_members(PG_GETARG_DATUM(4));
+    if (!members)
         throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "properties must be a JSON object")
             .hint(R"(For example: properties => '{"on_error": "dead_letter"}'.)");
-    for (const auto &[spelling, value] : object.members()) {
-        std::string name = pg::keyword(spelling);
+    for (const pg::Json &member : *members) {
+        std::string name = pg::keyword(member.key);
         if (name.starts_with(property_prefix))
             name.erase(0, property_prefix.size());
         const Setting *key = &find_property_key(name);
@@ -84,7 +84,7 @@ std::vector<GivenProperty> property_arguments(FunctionCallInfo fcinfo)
             throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
                             fmt::format("property {} is given twice", pg::quoted(key->name)))
                 .hint("Keep one of the two.");
-        properties.push_back({key, property_text(value)});
+        properties.push_back({key, property_text(member)});
     }
     // What an expression means depends on other keys, such as sync_mode and timezone.
     std::stable_partition(properties.begin(), properties.end(), [](const GivenProperty &property) {

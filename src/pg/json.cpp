@@ -1,80 +1,45 @@
 #include "datahub_fdw/pg/json.hpp"
 
 extern "C" {
-#include "utils/builtins.h"
+#include "utils/jsonb.h"
 }
 
 namespace datahub::pg {
+namespace {
 
-Json Json::of(Datum jsonb)
+std::optional<std::string> json_text(JsonbValue &value)
 {
-    Json root;
-    call([&] {
-        Jsonb *whole = DatumGetJsonbP(jsonb);
-        if (!JsonbExtractScalar(&whole->root, &root.value_))
-            JsonbToJsonbValue(whole, &root.value_);
-    });
-    return root;
-}
-
-Json Json::parse(const std::string &text)
-{
-    return of(call([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text.c_str())); }));
-}
-
-bool Json::is_array() const
-{
-    return value_.type == jbvBinary && JsonContainerIsArray(value_.val.binary.data);
-}
-
-bool Json::is_object() const
-{
-    return value_.type == jbvBinary && JsonContainerIsObject(value_.val.binary.data);
-}
-
-// In an object, keys and values take turns.
-std::vector<Json> Json::children() const
-{
-    std::vector<Json> found;
-    call([&] {
-        JsonbIterator *iterator = JsonbIteratorInit(value_.val.binary.data);
-        Json child;
-        while (const JsonbIteratorToken token = JsonbIteratorNext(&iterator, &child.value_, true))
-            if (token == WJB_KEY || token == WJB_VALUE || token == WJB_ELEM)
-                found.push_back(child);
-    });
-    return found;
-}
-
-std::vector<std::pair<std::string, Json>> Json::members() const
-{
-    Assert(is_object());
-    const std::vector<Json> parts = children();
-    std::vector<std::pair<std::string, Json>> found;
-    for (size_t i = 0; i < parts.size(); i += 2)
-        found.emplace_back(parts[i].text().value(), parts[i + 1]);
-    return found;
-}
-
-std::vector<Json> Json::elements() const
-{
-    return is_array() ? children() : std::vector{*this};
-}
-
-std::optional<std::string> Json::text() const
-{
-    if (value_.type == jbvNull)
+    if (value.type == jbvNull)
         return std::nullopt;
-    return is_string() ? std::string(value_.val.string.val, value_.val.string.len) : json();
+    if (value.type == jbvString)
+        return std::string(value.val.string.val, value.val.string.len);
+    return call([&] { return JsonbToCString(nullptr, &JsonbValueToJsonb(&value)->root, 0); });
 }
 
-std::string Json::json() const
+std::vector<Json> json_children(JsonbContainer *parent)
 {
-    return call([&] {
-        JsonbValue value = value_;
-        Jsonb *whole = JsonbValueToJsonb(&value);
-        return JsonbToCString(nullptr, &whole->root, VARSIZE(whole));
-    });
+    std::vector<Json> children;
+    JsonbIterator *iterator = call([&] { return JsonbIteratorInit(parent); });
+    JsonbValue item;
+    std::string key;
+    while (const auto token = call([&] { return JsonbIteratorNext(&iterator, &item, true); })) {
+        if (token == WJB_KEY)
+            key = json_text(item).value();
+        if (token == WJB_VALUE || token == WJB_ELEM)
+            children.push_back({key, json_text(item), item.type == jbvString});
+        if (token == WJB_VALUE && item.type == jbvBinary &&
+            JsonContainerIsArray(item.val.binary.data))
+            children.back().elements = json_children(item.val.binary.data);
+    }
+    return children;
+}
+
+} // namespace
+
+std::optional<std::vector<Json>> json_members(Datum jsonb)
+{
+    Jsonb *json = call([&] { return DatumGetJsonbP(jsonb); });
+    return JB_ROOT_IS_OBJECT(json) ? std::optional(json_children(&json->root)) : std::nullopt;
 }
 
 } // namespace datahub::pg

@@ -221,16 +221,18 @@ SettingValue as_patterns(const Setting &key, Text text)
 std::vector<std::pair<std::string, Names>> parse_object(const Setting &key, Text text,
                                                         const char *hint, bool takes_arrays = false)
 {
-    const pg::Json json = pg::Json::parse(text);
-    if (!json.is_object())
+    const auto members = pg::json_members(
+        pg::call([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text.c_str())); }));
+    if (!members)
         throw bad_value(key, text, hint);
     std::vector<std::pair<std::string, Names>> object;
-    for (const auto &[name, member] : json.members()) {
-        Names &strings = object.emplace_back(name, Names{}).second;
-        for (const pg::Json &each : takes_arrays ? member.elements() : std::vector{member}) {
-            if (!each.is_string())
+    for (const pg::Json &member : *members) {
+        Names &strings = object.emplace_back(member.key, Names{}).second;
+        for (const pg::Json &each :
+             takes_arrays &&member.elements ? *member.elements : std::vector{member}) {
+            if (!each.is_string)
                 throw bad_value(key, text, hint);
-            strings.push_back(each.text().value());
+            strings.push_back(each.text.value());
         }
     }
     return object;

@@ -1,12 +1,6 @@
 // The options of servers, mappings, tables, columns and imports.
 #pragma once
 
-#include <chrono>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "datahub_fdw/settings/table.hpp"
 
 extern "C" {
