@@ -24,8 +24,9 @@ LINK := $(CXX) -pthread $(CXXFLAGS) $(LDFLAGS) -Wl,--as-needed
 SERVER_FLAGS = -isystem $(includedir_server) -D_GNU_SOURCE -fno-strict-aliasing -fwrapv
 UNOPTIMIZED = -O0 -g0
 # Sources are included by their path from the root. GCC then takes them for headers, in which a
-# member of a private type would be a mistake.
-UNITY_FLAGS = -iquote . -Wno-subobject-linkage
+# member of a private type would be a mistake. Its limit on inlining spares small files only, so
+# it is raised to let a folder be inlined as much as its sources would be.
+UNITY_FLAGS = -iquote . -Wno-subobject-linkage --param=inline-unit-growth=100
 EMULATOR_FLAGS = -iquote emulator $(shell pkg-config --cflags cpp-httplib)
 VERSION_FLAGS = -DDATAHUB_FDW_VERSION='"$(EXTVERSION)"'
 CODEC_LIBS = -lcrypto -llz4 -lzstd -lz -lisal -lfmt
