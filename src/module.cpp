@@ -26,7 +26,7 @@ void _PG_init(void)
                              nullptr, &datahub::sync::direct_write_enabled, true, PGC_USERSET, 0,
                              nullptr, nullptr, nullptr);
     datahub::worker::initialize();
-    datahub::hologres::install_with_clause_hook();
+    datahub::commands::install_with_clause_hook();
     datahub::pg::reserve_setting_prefix("datahub_fdw");
 }
 

@@ -19,40 +19,6 @@ extern "C" {
 }
 
 namespace datahub::worker {
-
-DATAHUB_SQL_FUNCTION(datahub_start_sync)
-{
-    pg::call([] { PreventCommandIfReadOnly("datahub.start_sync"); });
-    if (!shmem::exists())
-        throw explain(BlockReason::NotPreloaded);
-    const sync::Sync sync = sync::lock_for_change(sync::find_or_create_sync(fcinfo));
-    const BlockReason reason = owner_block_reason(sync.owner);
-    if (reason == BlockReason::OwnerGone)
-        throw explain(reason);
-    sync::validate(sync);
-    sync::pin_latest(sync);
-    sync::set_started(sync.id, true);
-    if (reason != BlockReason::None)
-        explain(reason).prefix("the sync is blocked").report(WARNING);
-    if (paused)
-        sync::report_problem(sync.id, sync::Problem::Paused,
-                             sync::finding("the sync will not run while datahub_fdw.paused is on")
-                                 .hint("To resume all started syncs, a superuser turns the setting "
-                                       "off and reloads the "
-                                       "configuration."));
-    PG_RETURN_VOID();
-}
-
-DATAHUB_SQL_FUNCTION(datahub_stop_sync)
-{
-    pg::call([] { PreventCommandIfReadOnly("datahub.stop_sync"); });
-    for (const sync::Sync &sync : sync::require_syncs(fcinfo))
-        sync::set_started(sync::lock_for_change(sync).id, false);
-    PG_RETURN_VOID();
-}
-
-// The part of the status views that comes from shared memory.
-
 namespace {
 
 struct Report {
@@ -132,6 +98,37 @@ Datum milliseconds(sync::SyncStats::Duration time)
 }
 
 } // namespace
+
+DATAHUB_SQL_FUNCTION(datahub_start_sync)
+{
+    pg::call([] { PreventCommandIfReadOnly("datahub.start_sync"); });
+    if (!shmem::exists())
+        throw explain(BlockReason::NotPreloaded);
+    const sync::Sync sync = sync::lock_for_change(sync::find_or_create_sync(fcinfo));
+    const BlockReason reason = owner_block_reason(sync.owner);
+    if (reason == BlockReason::OwnerGone)
+        throw explain(reason);
+    sync::validate(sync);
+    sync::pin_latest(sync);
+    sync::set_started(sync.id, true);
+    if (reason != BlockReason::None)
+        explain(reason).prefix("the sync is blocked").report(WARNING);
+    if (paused)
+        sync::report_problem(sync.id, sync::Problem::Paused,
+                             sync::finding("the sync will not run while datahub_fdw.paused is on")
+                                 .hint("To resume all started syncs, a superuser turns the setting "
+                                       "off and reloads the "
+                                       "configuration."));
+    PG_RETURN_VOID();
+}
+
+DATAHUB_SQL_FUNCTION(datahub_stop_sync)
+{
+    pg::call([] { PreventCommandIfReadOnly("datahub.stop_sync"); });
+    for (const sync::Sync &sync : sync::require_syncs(fcinfo))
+        sync::set_started(sync::lock_for_change(sync).id, false);
+    PG_RETURN_VOID();
+}
 
 DATAHUB_SQL_FUNCTION(datahub_sync_counters)
 {

@@ -1,3 +1,4 @@
+// Finds or creates a sync, and has the procedures that manage one without running it.
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/catalog/dead_letters.hpp"
 #include "datahub_fdw/catalog/positions.hpp"
@@ -47,8 +48,6 @@ Sync find_or_create_sync(FunctionCallInfo fcinfo)
 {
     return find_or_create_sync(relation_argument(fcinfo, 0), relation_argument(fcinfo, 1));
 }
-
-// The procedures that manage a sync without running it.
 
 DATAHUB_SQL_FUNCTION(datahub_drop_sync)
 {

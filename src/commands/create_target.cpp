@@ -24,9 +24,6 @@ extern "C" {
 }
 
 namespace datahub::sync {
-
-// CALL datahub.create_target.
-
 namespace {
 
 struct NewColumn {
@@ -102,6 +99,36 @@ std::string table_body(Oid source, const std::vector<NewColumn> &columns,
     return "(" + client::join(parts) + ")";
 }
 
+// The table that an argument names, in the schema where CREATE TABLE would put it.
+class NewTable {
+public:
+    explicit NewTable(Datum name)
+    {
+        pg::call([&] {
+            const RangeVar *given =
+                makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(name)));
+            name_ = given->relname;
+            schema_ = RangeVarGetCreationNamespace(given);
+        });
+    }
+
+    std::string qualified_name() const
+    {
+        return pg::call(
+            [&] { return quote_qualified_identifier(get_namespace_name(schema_), name_); });
+    }
+
+    // Once it has been created.
+    Oid oid() const
+    {
+        return pg::call([&] { return get_relname_relid(name_, schema_); });
+    }
+
+private:
+    const char *name_ = nullptr;
+    Oid schema_ = InvalidOid;
+};
+
 } // namespace
 
 DATAHUB_SQL_FUNCTION(datahub_create_target)
@@ -134,20 +161,14 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
             fmt::format("the source is not a change stream of sync_mode {}", pg::quoted(mode)))
             .hint(fmt::format("Give sync_mode => '{}'.", likely->mode));
 
-    RangeVar *target = pg::call([&] {
-        return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(target_text)));
-    });
-    const Oid schema = pg::call([&] { return RangeVarGetCreationNamespace(target); });
-    pg::execute("CREATE TABLE " + std::string(pg::call([&] {
-                    return quote_qualified_identifier(get_namespace_name(schema), target->relname);
-                })) +
-                " " + table_body(relid, choose_columns(source, format, key), key));
+    const NewTable target(target_text);
+    pg::execute(fmt::format("CREATE TABLE {} {}", target.qualified_name(),
+                            table_body(relid, choose_columns(source, format, key), key)));
 
     // 'none' may be just the default. Left unset, the mode keeps a change stream from being
     // synced as plain writes.
     if (format.has_changes)
-        store_table_property(pg::call([&] { return get_relname_relid(target->relname, schema); }),
-                             std::string(property_prefix) + "sync_mode", mode);
+        store_table_property(target.oid(), std::string(property_prefix) + "sync_mode", mode);
     else if (likely != nullptr)
         report_problem(
             no_sync, Problem::TargetIsLog,
@@ -159,24 +180,16 @@ DATAHUB_SQL_FUNCTION(datahub_create_target)
     PG_RETURN_VOID();
 }
 
-// CALL datahub.create_mirror.
-
 DATAHUB_SQL_FUNCTION(datahub_create_mirror)
 {
     const Oid source = relation_argument(fcinfo, 0);
     const Datum given = pg::required_argument(fcinfo, 1, "mirror");
     const std::string mode = pg::datum_string(pg::required_argument(fcinfo, 2, "sync_mode"));
 
-    const RangeVar *name = pg::call(
-        [&] { return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(given))); });
-    const Oid schema = pg::call([&] { return RangeVarGetCreationNamespace(name); });
-    MirrorTable(
-        fmt::format("{}.{}",
-                    pg::sql_identifier(pg::call([&] { return get_namespace_name(schema); })),
-                    pg::sql_identifier(name->relname)))
-        .create();
+    const NewTable table(given);
+    MirrorTable(table.qualified_name()).create();
 
-    const Oid mirror = pg::call([&] { return get_relname_relid(name->relname, schema); });
+    const Oid mirror = table.oid();
     set_table_property(mirror, "datahub_sync_mode", mode);
     with_config(find_or_create_sync(source, mirror), check_mirror);
     PG_RETURN_VOID();

@@ -13,7 +13,7 @@ extern "C" {
 #include "utils/lsyscache.h"
 }
 
-namespace datahub::hologres {
+namespace datahub::commands {
 namespace {
 
 using sync::PartitionSettings;
@@ -131,4 +131,4 @@ DATAHUB_SQL_FUNCTION(datahub_maintain_partitions)
     PG_RETURN_VOID();
 }
 
-} // namespace datahub::hologres
+} // namespace datahub::commands

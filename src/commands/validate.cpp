@@ -4,7 +4,6 @@
 #include "datahub_fdw/commands/create_sync.hpp"
 #include "datahub_fdw/pg/memory.hpp"
 #include "datahub_fdw/pg/scope.hpp"
-#include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/pg/wait.hpp"
 #include "datahub_fdw/replay/bindings.hpp"
 #include "datahub_fdw/replay/reconcile.hpp"

@@ -21,7 +21,7 @@ extern "C" {
 #include "utils/rel.h"
 }
 
-namespace datahub::hologres {
+namespace datahub::commands {
 namespace {
 
 ProcessUtility_hook_type next_utility_hook = nullptr;
@@ -106,7 +106,7 @@ List *take_properties(const List *parameters, DefElemAction action, Split &split
     return others;
 }
 
-// PostgreSQL passes over an unknown name in RESET. So a SET that has only our keys becomes a RESET
+// PostgreSQL ignores an unknown name in RESET. So a SET that has only our keys becomes a RESET
 // of them, which keeps the statement's checks, its event triggers and the weakest lock.
 void take_properties(AlterTableCmd *command, Split &split)
 {
@@ -221,4 +221,4 @@ void install_with_clause_hook()
     ProcessUtility_hook = process_utility;
 }
 
-} // namespace datahub::hologres
+} // namespace datahub::commands
