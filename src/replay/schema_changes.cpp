@@ -8,7 +8,6 @@
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/replay/columns.hpp"
-
 #include "datahub_fdw/replay/schema_changes.hpp"
 #include "datahub_fdw/source/imported_fields.hpp"
 #include "datahub_fdw/target/plan.hpp"

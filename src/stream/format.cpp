@@ -51,6 +51,24 @@ bool is_control_field(const Format &format, const FormatOptions &options, std::s
     return format.control.has(field);
 }
 
+bool is_column_field(const Format &format, const FormatOptions &options, std::string_view field)
+{
+    return !format.has_members && !is_control_field(format, options, field);
+}
+
+std::vector<size_t> chosen_fields(const Format &format, const FormatOptions &options,
+                                  const client::Topic &topic)
+{
+    if (format.has_members)
+        return {message_field(topic, options)};
+    std::vector<size_t> chosen;
+    for (size_t i = 0; i < topic.schema->fields.size(); i++)
+        if (const std::string &name = topic.schema->fields[i].name;
+            is_control_field(format, options, name) && !format.control.has(name))
+            chosen.push_back(i);
+    return chosen;
+}
+
 std::vector<std::string> field_names(const client::Topic &topic)
 {
     std::vector<std::string> names;

@@ -49,8 +49,8 @@ public:
         // A column that only one spelling names gets it; one that both do gets the preferred.
         std::vector<const SourceColumn *> unmatched;
         for (const SourceColumn &column : config_.source.columns)
-            if (!is_control_column(config_.properties, column) &&
-                (!config_.format().has_members || column.origin != Origin::Field))
+            if (column.origin != Origin::Field ||
+                is_column_field(config_.format(), config_.properties.format_options, column.field))
                 unmatched.push_back(&column);
         for (const bool stripped : {control_.prefers_prefix, !control_.prefers_prefix})
             std::erase_if(unmatched, [&](auto *column) { return place(*column, stripped); });

@@ -311,20 +311,12 @@ FormatOptions format_options(const SyncConfig &config, const TablePlan *plan)
 std::unique_ptr<Decoder> open_decoder(const SyncConfig &config, const TablePlan *plan,
                                       const client::Topic &topic)
 {
-    std::vector<std::string> fields;
-    for (const client::Field &field : topic.schema->fields)
-        fields.push_back(field.name);
-    check_mode_was_chosen(config, fields);
-
+    check_mode_was_chosen(config, field_names(topic));
     const FormatOptions options = format_options(config, plan);
     try {
         std::unique_ptr<Decoder> decoder = make_decoder(config.format(), topic, options);
-        if (config.format().has_members)
-            require_readable(config, topic, message_field(topic, options));
-        for (size_t i = 0; i < fields.size(); i++)
-            if (!config.format().control.has(fields[i]) &&
-                is_control_field(config.format(), options, fields[i]))
-                require_readable(config, topic, i);
+        for (const size_t field : chosen_fields(config.format(), options, topic))
+            require_readable(config, topic, field);
         return decoder;
     } catch (const DecodeError &error) {
         throw to_error(ERRCODE_UNDEFINED_COLUMN, error);

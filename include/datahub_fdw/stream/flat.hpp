@@ -8,9 +8,7 @@
 
 namespace datahub::sync {
 
-// The formats in which a record is a row, with fields that describe the change.
-//
-// In those of DTS, DataWorks and OMS, these are an operation and two flags, and an update is two
+// DTS, DataWorks and OMS describe a change by an operation and two flags. An update is two
 // records: one with the before flag, then one with the after flag.
 
 inline constexpr std::string_view dts_names[] = {"operation_flag", "before_flag", "after_flag",

@@ -60,6 +60,12 @@ struct Format {
 // Whether the field describes the change, and so is not copied.
 bool is_control_field(const Format &format, const FormatOptions &options, std::string_view field);
 
+// Whether the field is a column of the source table. The columns of messages are no fields.
+bool is_column_field(const Format &format, const FormatOptions &options, std::string_view field);
+// The fields that the decoder reads on the user's word, and not by the format's own names.
+std::vector<size_t> chosen_fields(const Format &format, const FormatOptions &options,
+                                  const client::Topic &topic);
+
 std::vector<std::string> field_names(const client::Topic &topic);
 
 // Event::time for a count of seconds, milliseconds or microseconds since 1970.

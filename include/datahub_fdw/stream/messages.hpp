@@ -9,8 +9,6 @@
 
 namespace datahub::sync {
 
-// What a decoder of JSON messages remembers about each upstream table.
-
 using DeclaredTypes = std::map<std::string, WireType, std::less<>>;
 
 // Gives each member of a table a place in its images. Members are added as rows bring them and keep

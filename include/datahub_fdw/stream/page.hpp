@@ -108,7 +108,6 @@ struct Entry {
 };
 
 // The unit of replay: a record, or a pair of them, which is applied or rejected as one.
-
 struct Unit {
     Entry first;
     // In a pair. A split or merge can put it in another shard than `first`.

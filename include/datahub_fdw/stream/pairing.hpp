@@ -3,7 +3,7 @@
 // Nearly always it is the next record of the same shard. There are three exceptions:
 //
 //   1. It has not been published yet. The before image waits until it is pair_timeout old.
-//   2. The next record is the half of another update; see unpaired_images.hpp.
+//   2. The next record is the half of another update; see UnpairedImages.
 //   3. A split or merge closed the shard between the two:
 //
 //          shard 0, closed:  ...  B(1)

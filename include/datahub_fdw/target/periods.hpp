@@ -10,8 +10,6 @@ extern "C" {
 
 namespace datahub::sync {
 
-// The periods into which auto_partitioning divides time: their labels, and when they begin.
-//
 // A period is a stretch of the wall clock, and begins the first time that the clock reaches it.
 // So periods never overlap and leave no gap, whatever daylight saving does. In New York the hour
 // 2024110301 lasts two hours, and the hour 2024031002 is empty.
@@ -42,7 +40,6 @@ struct Calendar {
 };
 
 // A partition key whose values fall into periods.
-
 struct PeriodKey {
     // Locks the table. None unless it is partitioned by one column of a type that fits.
     static std::optional<PeriodKey> of(Oid table);

@@ -15,7 +15,6 @@ extern "C" {
 namespace datahub::sync {
 
 // Compares rows by key, as the key's index does.
-
 class KeyOrder {
 public:
     explicit KeyOrder(const Target &target);
@@ -63,8 +62,6 @@ public:
 private:
     SortSupportData order_{};
 };
-
-// The last step of a replay: sets of rows go into the target. A writer decides nothing.
 
 // One SQL statement without its rows. WritePolicy makes these.
 struct Write {

@@ -16,7 +16,6 @@ extern "C" {
 namespace datahub::sync {
 
 // A statement that a writer runs many times. It lasts as long as the caller's SPI connection.
-
 class Prepared {
 public:
     // `cursor_options` can ask for a generic or a custom plan.
