@@ -87,11 +87,23 @@ class Model:
 
     def _would_run_action(self, change: Change, statements: Statements) -> bool:
         """Whether an update would delete a row that another refers to."""
-        old, _ = images(change)
-        return bool(self.referrers and change.operation == "update"
-                    and self._delete(old) in statements
-                    and self.db.rows(f"SELECT FROM {self.table} t WHERE {self.has_key} "
-                                     f"AND EXISTS ({self.referrers})", *self._key(old)))
+        old, new = images(change)
+        if not (self.referrers and change.operation == "update" and old):
+            return False
+        partition = self.db.column(
+            f"SELECT NULLIF(tableoid, '{self.table}'::regclass) FROM {self.table} t "
+            f"WHERE {self.has_key} AND EXISTS ({self.referrers})", *self._key(old))
+        if not partition or self._delete(old) in statements:
+            return bool(partition)
+        # To move a row to another partition is to delete it from the first.
+        return partition != [None] and partition != self._partition_after(statements[-1])
+
+    def _partition_after(self, statement: tuple[str, Values]) -> list[int]:
+        self.db.sql("BEGIN")
+        try:
+            return self.db.column(f"{statement[0]} RETURNING tableoid", *statement[1])
+        finally:
+            self.db.sql("ROLLBACK")
 
     def _is_well_formed(self, change: Change) -> bool:
         return change.operation != "unknown" and all(
