@@ -115,18 +115,14 @@ RowReader::RowReader(const Source &source, const client::Topic &topic,
                      std::span<const AttrNumber> used)
     : topic_(&source.topic), wanted_fields_(topic.blob ? 1 : topic.schema->fields.size())
 {
-    std::vector<size_t> fields;
     for (const SourceColumn &column : source.columns) {
         const ColumnReader reader = ColumnReader::bind(source, column, topic);
         if (std::ranges::find(used, column.attnum) == used.end())
             continue;
         columns_.push_back({reader, column.attnum - 1, &column.name});
-        if (const std::optional<size_t> field = reader.field()) {
+        if (const std::optional<size_t> field = reader.field())
             wanted_fields_[*field] = true;
-            fields.push_back(*field);
-        }
     }
-    prefetcher_ = client::Prefetcher(std::move(fields));
 }
 
 void RowReader::read(const client::Page &page, const client::Record &record, Datum *values,
@@ -141,7 +137,6 @@ void RowReader::read(const client::Page &page, const client::Record &record, Dat
                 "To leave out its records, give the foreign table the columns _shard and "
                 "_sequence, and add the condition (_shard <> {} OR _sequence <> {}).",
                 page.shard, record.sequence));
-    prefetcher_.look_past(page, record);
     Place place(*topic_, page.shard, record);
     try {
         pg::call([&] {

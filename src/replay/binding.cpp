@@ -97,7 +97,8 @@ Binding::Output Binding::bind(const ColumnSource &source, const ColumnMatch &mat
         bind_expression(source.expression, plan.properties.mapping_table, output);
     else
         bind_by_name(match, output);
-    output.is_plain = output.inputs.size() == 1 && output.reader_role == InvalidOid;
+    if (output.inputs.size() == 1 && output.reader_role == InvalidOid)
+        output.plain = output.inputs.front();
 
     if (output.is_key) {
         for (const Input &input : output.inputs)
@@ -277,17 +278,17 @@ void Binding::fill_row(const Row &row, Columns &absent, const Row &before)
     for (const Output &output : outputs) {
         place_->column = output.name;
         const int index = output.column - 1;
+        const bool null_is_absent =
+            output.is_key || (is_before ? !by_image : keeps && output.is_kept_on_null);
         // Nearly every value needs no more than this.
-        if (output.is_plain && is_believed) {
-            const Input &input = output.inputs.front();
-            if (const client::Cell &cell = image[input.index]; !cell.is_null()) {
-                row.values[index] = input.converter.read(cell, &row.nulls[index]);
-                if (!row.nulls[index])
+        if (output.plain && is_believed) {
+            const client::Cell &cell = image[output.plain->index];
+            if (!cell.is_null() || (!null_is_absent && !is_unchanged(cell))) {
+                row.values[index] = output.plain->converter.read(cell, &row.nulls[index]);
+                if (!null_is_absent || !row.nulls[index])
                     continue;
             }
         }
-        const bool null_is_absent =
-            output.is_key || (is_before ? !by_image : keeps && output.is_kept_on_null);
         if (produce(output, null_is_absent, row))
             continue;
         row.values[index] = 0;

@@ -130,14 +130,6 @@ public:
         (has_after(operation) ? event.after : event.before) = tables_.row_of(record, events);
     }
 
-    std::vector<size_t> fields_read() const override
-    {
-        std::vector<size_t> fields{fields_.operation, fields_.before_flag, fields_.after_flag,
-                                   fields_.database,  fields_.table,       fields_.time};
-        std::erase(fields, Fields::absent);
-        return fields;
-    }
-
 private:
     Operation operation_of(const client::Record &record) const
     {
@@ -275,8 +267,6 @@ public:
                           tables_.find(), tables_.row_of(record, events));
         }
     }
-
-    std::vector<size_t> fields_read() const override { return {operation_}; }
 
 private:
     bool has_old_key(const client::Record &record) const

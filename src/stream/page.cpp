@@ -1,6 +1,5 @@
 #include <cassert>
 
-#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/stream/page.hpp"
 
 namespace datahub::sync {
@@ -80,14 +79,12 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder, size_t first, s
     : Page(*page), original_(std::move(page))
 {
     static const auto unknown_table = std::make_shared<const SourceTable>();
-    const client::Prefetcher prefetcher(decoder.fields_read());
     std::vector<Event> &events = buffer_.events_;
     records_ = records_.subspan(first);
     events.reserve(size());
     first_events_.reserve(size() + 1);
     first_events_.push_back(0);
     for (const client::Record &record : records_) {
-        prefetcher.look_past(*this, record);
         buffer_.bytes_before_record_ = buffer_.bytes_;
         try {
             if (record.unreadable != nullptr)

@@ -424,12 +424,13 @@ Input *Input::make(const WireType &from, const ValueOptions &options, Oid type, 
     const Functions functions = functions_for(base);
     auto *input = new (palloc(sizeof(Input))) Input{.from_string = functions.string,
                                                     .from_number = functions.number,
+                                                    .domain = base != type ? type : InvalidOid,
                                                     .from = &from,
                                                     .options = options,
                                                     .type = base,
                                                     .typmod = typmod,
                                                     .category = TypeCategory(base),
-                                                    .domain = base != type ? type : InvalidOid,
+
                                                     .memory = CurrentMemoryContext};
     Oid function = InvalidOid;
     getTypeInputInfo(base, &function, &input->input_parameter);

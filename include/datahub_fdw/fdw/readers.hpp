@@ -5,7 +5,6 @@
 #include <deque>
 #include <memory>
 
-#include "datahub_fdw/client/prefetcher.hpp"
 #include "datahub_fdw/client/read/reader.hpp"
 #include "datahub_fdw/source/column_reader.hpp"
 
@@ -104,7 +103,6 @@ private:
     const client::TopicRef *topic_;
     std::vector<Column> columns_;
     std::vector<bool> wanted_fields_;
-    client::Prefetcher prefetcher_;
 };
 
 } // namespace datahub::fdw

@@ -70,10 +70,10 @@ private:
         const char *name;
         bool is_key;
         bool is_kept_on_null;
-        std::vector<Input> inputs{}; // several if their names differ only in case
+        std::optional<Input> plain{}; // its one input, if it has no reader_role
+        std::vector<Input> inputs{};  // several if their names differ only in case
         std::optional<ColumnReader> of_record{};
         Oid reader_role = InvalidOid; // if it is not the sync's owner
-        bool is_plain = false;        // it has one input, and no such role
         Computation computation{};
         Computation cast{};
         const SourceColumn *cast_key = nullptr; // if a cast of that column may change a key

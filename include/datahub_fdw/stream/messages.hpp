@@ -96,7 +96,6 @@ public:
                    WireType undeclared);
 
     void decode(const client::Record &record, EventBuffer &events) final;
-    std::vector<size_t> fields_read() const final { return {field_}; }
 
 protected:
     // The message is an object, unless the format is "json".

@@ -61,8 +61,6 @@ public:
     virtual ~Decoder() = default;
     // If it throws DecodeError, the events that it has added are dropped and the record is bad.
     virtual void decode(const client::Record &record, EventBuffer &events) = 0;
-    // The fields that decode() looks at, for prefetching.
-    virtual std::vector<size_t> fields_read() const { return {}; }
 };
 
 class DecodedPage : public client::Page {

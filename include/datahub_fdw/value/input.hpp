@@ -52,7 +52,8 @@ struct Input {
     Function convert = nullptr; // for a cell of the wire type
     Function from_string = nullptr;
     Function from_number = nullptr;
-    bool gave_null = false; // the cell stands for NULL, as a zero date can
+    bool gave_null = false;  // the cell stands for NULL, as a zero date can
+    Oid domain = InvalidOid; // over `type`
 
     const WireType *from;
     ValueOptions options;
@@ -64,7 +65,6 @@ struct Input {
 
     FmgrInfo input_function{};
     Oid input_parameter = InvalidOid;
-    Oid domain = InvalidOid; // over `type`
     void *domain_cache = nullptr;
     MemoryContext memory = nullptr;
 
