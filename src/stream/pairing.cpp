@@ -44,6 +44,23 @@ std::string key_of(const Entry &entry)
     return key;
 }
 
+// The page was decoded on another core. An event, the cells of its key and their text are each
+// fetched in time to tell where the next is.
+[[gnu::always_inline]] inline void prefetch_keys(const DecodedPage &page, size_t current)
+{
+    constexpr size_t distance = 8;
+    if (current + 3 * distance >= page.size())
+        return;
+    __builtin_prefetch(page.events(current + 3 * distance).data());
+    for (const Event &event : page.events(current + 2 * distance))
+        for (const size_t column : event.table->key_columns)
+            __builtin_prefetch(&event.row()[column]);
+    for (const Event &event : page.events(current + distance))
+        for (const size_t column : event.table->key_columns)
+            if (const client::Cell &cell = event.row()[column]; cell.kind == client::CellKind::Text)
+                __builtin_prefetch(cell.data);
+}
+
 } // namespace
 
 // Two images of one key count as unpaired if their times differ, since the row may have moved away
@@ -53,12 +70,13 @@ void UnpairedImages::note(const DecodedPage &page)
     assert(page.size() > 0);
     Shard &shard = by_shard_[page.shard];
     for (size_t i = 0; i < page.size(); i++) {
+        prefetch_keys(page, i);
         const Entry entry{&page, i};
         const Entry next{&page, i + 1};
         if (entry.is(Operation::BeforeImage) && i + 1 < page.size() &&
             next.is(Operation::AfterImage) && next->system_time == entry->system_time &&
             same_key(entry, next)) {
-            i++;
+            prefetch_keys(page, ++i);
         } else if (entry.is(Operation::BeforeImage) || entry.is(Operation::AfterImage)) {
             if (!is_indexed_ && entry.is(Operation::AfterImage) &&
                 !follows_its_before_image(entry, shard))

@@ -430,7 +430,6 @@ Input *Input::make(const WireType &from, const ValueOptions &options, Oid type, 
                                                     .type = base,
                                                     .typmod = typmod,
                                                     .category = TypeCategory(base),
-
                                                     .memory = CurrentMemoryContext};
     Oid function = InvalidOid;
     getTypeInputInfo(base, &function, &input->input_parameter);

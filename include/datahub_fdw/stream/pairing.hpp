@@ -38,7 +38,7 @@ namespace datahub::sync {
 //
 // The first row that moves leaves an after image that does not follow a before image of its key.
 // Most streams have no such image, so nothing is indexed by key until one arrives.
-
+//
 // Keys are compared as they are on the wire. Each Entry given is a before or an after image.
 class UnpairedImages {
 public:
