@@ -54,28 +54,6 @@ private:
     size_t bytes_ = 0;
 };
 
-// A record was decoded long before its turn, on another core. Its event, its image and its values
-// are each fetched in time to tell where the next is.
-[[gnu::always_inline]] inline void prefetch_events(std::span<const Unit> upcoming)
-{
-    constexpr size_t distance = 4;
-    constexpr size_t cells_per_line = 64 / sizeof(client::Cell);
-    if (upcoming.size() <= 3 * distance)
-        return;
-    const auto cells_of = [](const Unit &unit) {
-        const std::span<const Event> events = unit.last().events();
-        return (events.empty() ? Image() : events.front().row()).cells();
-    };
-    __builtin_prefetch(upcoming[3 * distance].last().events().data());
-    const std::span next = cells_of(upcoming[2 * distance]);
-    for (size_t i = 0; i < next.size(); i += cells_per_line)
-        __builtin_prefetch(&next[i]);
-    const std::span soon = cells_of(upcoming[distance]);
-    for (size_t i = 0; i < soon.size(); i += cells_per_line / 2)
-        if (soon[i].kind == client::CellKind::Text)
-            __builtin_prefetch(soon[i].data);
-}
-
 uint32 hash_key(const Target &target, const Row &row)
 {
     uint32 hash = target.relid();
@@ -459,10 +437,8 @@ size_t attempt_units(Replay &replay, std::span<const Unit> units)
     Attempt attempt(replay, units.size() > 1);
     size_t taken = 0;
     attempt.run([&] {
-        while (taken < units.size() && !replay.commits.wants_commit()) {
-            prefetch_events(units.subspan(taken));
+        while (taken < units.size() && !replay.commits.wants_commit())
             attempt.add(units[taken++]);
-        }
     });
     return taken;
 }
