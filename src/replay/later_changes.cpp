@@ -108,6 +108,12 @@ bool is_gone(const Watch &watch)
     return watch.since.fate == Fate::Replaced || watch.since.fate == Fate::Deleted;
 }
 
+std::span<const Watch> watches_of(const DeadLetter &letter, int number)
+{
+    return {std::ranges::lower_bound(letter.watches, number, {}, &Watch::number),
+            std::ranges::upper_bound(letter.watches, number, {}, &Watch::number)};
+}
+
 constexpr const char *entangled = "A later change to the row depended on this one.";
 
 // Why the letter's effect on a row cannot be merged with the later changes to it, or null.
@@ -332,8 +338,7 @@ const Watch *LaterChanges::find_watch(const RowChange &row, const Row &key)
     Table &table = table_for(row.plan);
     const std::vector<std::string> texts =
         row.generates_key ? std::vector<std::string>() : table.key.texts(key);
-    for (const Watch &watch : std::ranges::equal_range(retried_[turn_of(row.unit)].watches,
-                                                       row.number, {}, &Watch::number))
+    for (const Watch &watch : watches_of(retried_[turn_of(row.unit)], row.number))
         if (watch.target == table.stored_as && watch.layout == table.key.layout() &&
             watch.key == texts)
             return &watch;
@@ -344,8 +349,7 @@ bool LaterChanges::may_be_superseded(const RowChange &row) const
 {
     if (row.policy.deletes_cascade() || row.policy.updates_keys())
         return false;
-    const auto watches = std::ranges::equal_range(retried_[turn_of(row.unit)].watches, row.number,
-                                                  {}, &Watch::number);
+    const std::span watches = watches_of(retried_[turn_of(row.unit)], row.number);
     return !watches.empty() && std::ranges::all_of(watches, is_gone);
 }
 
