@@ -328,6 +328,7 @@ std::vector<Watch> lock_watches(SyncId id, int64 before, Oid target, int64 layou
                                 const std::set<int64> &hashes)
 {
     std::vector<std::string> texts;
+    texts.reserve(hashes.size());
     for (const int64 hash : hashes)
         texts.push_back(std::to_string(hash));
     std::vector<Watch> watches;

@@ -282,6 +282,7 @@ DATAHUB_SQL_FUNCTION(datahub_sync_schema)
     transactions.run_with_retries([&] {
         tables = match_tables(source_schema, target_schema);
         std::vector<Oid> targets;
+        targets.reserve(tables.size());
         for (const Table &table : tables)
             targets.push_back(table.sync.target);
         for (Table &table : tables)

@@ -57,10 +57,10 @@ Expr *placeholder_for(Expr *value)
 
 } // namespace
 
-Binding::Binding(std::shared_ptr<const SourceTable> given, const client::Topic &topic,
+Binding::Binding(std::shared_ptr<const SourceTable> source_table, const client::Topic &topic,
                  WritePolicy &policy, Feed &feed)
-    : table(std::move(given)), policy(policy), plan(policy.plan()), feed(feed), topic_(topic),
-      source_(plan.config.source),
+    : table(std::move(source_table)), policy(policy), plan(policy.plan()), feed(feed),
+      topic_(topic), source_(plan.config.source),
       source_role_(role_for(plan.config.sync, plan.properties, source_.relid)),
       evaluator_(plan, topic, *table), is_in_key_(table->columns.size())
 {

@@ -30,7 +30,7 @@ using P = sync::Properties;
 using sync::FormatOptions, sync::Partitioning, sync::TablePattern;
 
 // The type's own hint wins. A property's name is added by the caller, who knows where it was set.
-pg::Error bad_value(const Setting &key, Text text, std::string hint = {})
+pg::Error bad_value(const Setting &key, Text text, const std::string &hint = {})
 {
     const std::string value = pg::quoted(text);
     return pg::Error(
@@ -39,7 +39,7 @@ pg::Error bad_value(const Setting &key, Text text, std::string hint = {})
                    ? fmt::format("invalid value for option {}: {}", pg::quoted(key.name), value)
                : key.has(Scope::Hologres) ? fmt::format("{} is not valid for {}", value, key.name)
                                           : fmt::format("{} is not valid", value))
-        .hint(key.type.hint.empty() ? std::move(hint) : key.type.hint);
+        .hint(key.type.hint.empty() ? hint : key.type.hint);
 }
 
 SettingValue as_text(const Setting &, Text text)

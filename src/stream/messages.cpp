@@ -133,9 +133,9 @@ Image TableLayout::make_sparse_image(Image base, EventBuffer &events)
     std::ranges::reverse(row_);
     for (size_t i = 0; i < base.cells().size(); i++)
         row_.emplace_back(base.column_at(i), base.cells()[i]);
-    const auto member_of = &decltype(row_)::value_type::first;
-    std::ranges::stable_sort(row_, {}, member_of);
-    row_.erase(std::ranges::unique(row_, {}, member_of).begin(), row_.end());
+    std::ranges::stable_sort(row_, {}, &decltype(row_)::value_type::first);
+    const auto is_same_member = [](const auto &a, const auto &b) { return a.first == b.first; };
+    row_.erase(std::unique(row_.begin(), row_.end(), is_same_member), row_.end());
 
     const auto [cells, members] = events.new_sparse_image(row_.size());
     for (size_t i = 0; i < row_.size(); i++)

@@ -73,7 +73,7 @@ std::map<int, std::set<int>> ancestors_by_shard(const client::TopicSurvey &surve
 
 Stream::Stream(const client::TopicSurvey &survey, Positions positions, ShardSubset shards,
                StreamRules rules, StreamHooks hooks, StreamMemory &memory)
-    : survey_(survey), positions_(std::move(positions)), shards_(shards), rules_(std::move(rules)),
+    : survey_(survey), positions_(std::move(positions)), shards_(shards), rules_(rules),
       hooks_(std::move(hooks)), memory_(memory), queues_(make_queues()),
       pairing_(queues_, rules_.has_pairs, rules_.pair_timeout, hooks_.service_time)
 {

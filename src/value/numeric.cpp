@@ -166,12 +166,12 @@ Datum numeric_from_text(std::string_view text, int32 typmod)
     return pack(groups.data(), last, whole / group_digits, scale, decimal->negative);
 }
 
-Datum numeric_from_bytes(std::string_view bytes, int32 given, int32 typmod)
+Datum numeric_from_bytes(std::string_view bytes, int32 wire_scale, int32 typmod)
 {
     constexpr int most_digits = powers_of_ten.size() - 1;
-    const auto [scale, whole_digits] = Limit(typmod, given);
-    if (bytes.empty() || bytes.size() > sizeof(Magnitude) || given < 0 || given > most_digits ||
-        scale > max_digits || whole_digits < 0)
+    const auto [scale, whole_digits] = Limit(typmod, wire_scale);
+    if (bytes.empty() || bytes.size() > sizeof(Magnitude) || wire_scale < 0 ||
+        wire_scale > most_digits || scale > max_digits || whole_digits < 0)
         return 0;
     const bool negative = (bytes.front() & 0x80) != 0;
     Magnitude rest = negative ? ~Magnitude{0} : 0;
@@ -179,8 +179,8 @@ Datum numeric_from_bytes(std::string_view bytes, int32 given, int32 typmod)
         rest = rest << 8 | byte;
     rest = negative ? -rest : rest;
 
-    const int kept = std::min(given, scale);
-    if (const Magnitude dropped = powers_of_ten[given - kept]; dropped > 1)
+    const int kept = std::min(wire_scale, scale);
+    if (const Magnitude dropped = powers_of_ten[wire_scale - kept]; dropped > 1)
         rest = (rest + dropped / 2) / dropped;
     if (whole_digits + kept <= most_digits && rest >= powers_of_ten[whole_digits + kept])
         return 0;

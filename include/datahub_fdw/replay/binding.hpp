@@ -27,7 +27,7 @@ struct Feed {
 class Binding {
 public:
     // Throws the set-up mistakes that only the topic or the source table can show.
-    Binding(std::shared_ptr<const SourceTable> table, const client::Topic &topic,
+    Binding(std::shared_ptr<const SourceTable> source_table, const client::Topic &topic,
             WritePolicy &policy, Feed &feed);
     Binding(const Binding &) = delete;
     Binding &operator=(const Binding &) = delete;
