@@ -2,7 +2,7 @@
 #include "datahub_fdw/catalog/error_policy.hpp"
 #include "datahub_fdw/catalog/sync_config.hpp"
 #include "datahub_fdw/pg/compat.hpp"
-#include "datahub_fdw/pg/list.hpp"
+#include "datahub_fdw/pg/query.hpp"
 #include "datahub_fdw/pg/scope.hpp"
 #include "datahub_fdw/pg/text.hpp"
 #include "datahub_fdw/target/rights.hpp"
@@ -11,7 +11,6 @@ extern "C" {
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/typcache.h"
 }
 
 namespace datahub::sync {
@@ -31,19 +30,23 @@ bool refuses_null(Form_pg_attribute column)
 }
 
 // A domain is checked when its row is made, which may be before earlier rows are written.
+// The type cache would plan the checks, and so run code of the domain's owner as the current role.
 bool domain_may_run_queries(Oid type)
 {
-    if (const Oid element = get_element_type(type); element != InvalidOid)
-        return domain_may_run_queries(element);
-    if (get_typtype(type) != TYPTYPE_DOMAIN)
+    if (is_builtin_type(type))
         return false;
-    auto *domain = static_cast<DomainConstraintRef *>(palloc(sizeof(DomainConstraintRef)));
-    InitDomainConstraintRef(type, domain, CurrentMemoryContext, false);
-    return std::ranges::any_of(pg::items<DomainConstraintState>(domain->constraints),
-                               [](const DomainConstraintState *check) {
-                                   return may_run_queries(
-                                       reinterpret_cast<Node *>(check->check_expr));
-                               });
+    const std::vector<pg::ResultRow> checks = pg::query_bookkeeping(
+        "WITH RECURSIVE within (type) AS (SELECT $1 UNION"
+        "  SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END"
+        "  FROM pg_type JOIN within ON oid = type)"
+        " SELECT conbin::text FROM pg_constraint JOIN within ON contypid = type"
+        " WHERE type <> 0 AND conbin IS NOT NULL",
+        {type});
+    return std::ranges::any_of(checks, [](const pg::ResultRow &check) {
+        const auto text = check.get<std::string>(0);
+        return pg::call(
+            [&] { return may_run_queries(static_cast<Node *>(stringToNode(text.c_str()))); });
+    });
 }
 
 void check_may_go_unfilled(const Target &target, AttrNumber column)
@@ -137,9 +140,7 @@ TablePlan::TablePlan(const SyncConfig &sync_config, Oid relid)
     expressions_see_target = may_query(filter) ||
                              std::ranges::any_of(sources, may_query, &ColumnSource::expression) ||
                              std::ranges::any_of(filled, [&](AttrNumber column) {
-                                 return pg::call([&] {
-                                     return domain_may_run_queries(target.column(column)->atttypid);
-                                 });
+                                 return domain_may_run_queries(target.column(column)->atttypid);
                              });
     as_writer([&] {
         for (const AttrNumber column : target.columns())
