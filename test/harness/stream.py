@@ -9,6 +9,8 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
+import psycopg2
+
 from .changes import Change, Table, after, before, delete, drop, insert, numbered, truncate, update
 from .emulator import Emulator, Record
 from .formats import FORMATS, Fields, Flat
@@ -44,6 +46,18 @@ class Sync:
     def call(self, procedure: str = "sync", *arguments: object) -> str:
         """Returns the notices and warnings."""
         return "".join(self.db.notices(self.statement(procedure, *arguments)))
+
+    def call_past(self, sqlstates: str, procedure: str = "sync") -> None:
+        """A batch can end between two images, while another shard is being read. A worker would
+        then try again, and so does this."""
+        for _ in range(4):
+            try:
+                self.call(procedure)
+                return
+            except psycopg2.Error as error:
+                if error.pgcode not in sqlstates.split():
+                    raise
+        self.call(procedure)
 
     def error(self, procedure: str = "sync", *arguments: object) -> Failure:
         return self.db.error(self.statement(procedure, *arguments))

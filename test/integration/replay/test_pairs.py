@@ -62,7 +62,7 @@ def child(db, stream):
 
 
 def finish(db, stream, procedure, records):
-    stream.call(procedure)
+    stream.call_past("09000", procedure)
     db.wait_for("SELECT records FROM datahub.sync_status", records)
 
 

@@ -286,4 +286,5 @@ def test_a_pair_with_a_record_between_is_an_update_to_a_foreign_key(db, new_stre
     t.call()
     db.sql(f"CREATE TABLE child (id bigint REFERENCES t {action}); INSERT INTO child VALUES (1)")
     t.publish(before(1, "a"), insert(5, "x"), after(1, "b"))
-    assert t.synced() == [(1, "b"), (5, "x")]
+    t.call_past("23503 23001")
+    assert t.rows() == [(1, "b"), (5, "x")]
