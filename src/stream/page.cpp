@@ -99,7 +99,7 @@ DecodedPage::DecodedPage(client::PagePtr page, Decoder &decoder, size_t first, s
             break;
     }
     records_ = records_.first(first_events_.size() - 1);
-        bytes_ = bytes_ * size() / std::max<size_t>(original_->records().size(), 1) + buffer_.bytes();
+    bytes_ = bytes_ * size() / std::max<size_t>(original_->records().size(), 1) + buffer_.bytes();
 }
 
 const DecodeError &DecodedPage::error_of(const Event &invalid) const
